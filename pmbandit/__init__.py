@@ -1,0 +1,49 @@
+"""Bayesian bandits in which every policy is an ordinary PyMC model.
+
+Names load on first use, so that importing the package costs nothing.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_MODULES = {
+    "backends": "backends",
+    "beds": "simulation.beds",
+    "models": "models",
+    "plots": "plots",
+    "schedules": "agents.schedules",
+}
+_HOMES = {
+    "agents": (
+        "Agent BayesianAgent BayesUCB EmpiricalKLUCB EpsilonGreedy InformationDirected KLUCB "
+        "Profitable Softmax ThompsonSampling TopTwo UCB UCBTuned UCBV load"
+    ),
+    "analysis.calibration": "check_calibration",
+    "analysis.comparison": "compare_backends",
+    "analysis.offpolicy": "evaluate",
+    "arms": "design_matrix factorial",
+    "backends.gibbs": "AlbertChib",
+    "backends.sun": "TruncatedMultivariateNormal UnifiedSkewNormal",
+    "errors": "SampleCollapsed SamplingBudgetExceeded SamplingWarning UnsupportedModel",
+    "simulation": "Environment simulate",
+}
+_NAMES = {name: home for home, names in _HOMES.items() for name in names.split()}
+
+__all__ = [*_MODULES, *_NAMES]  # noqa: PLE0604
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        value: Any = import_module(f"{__name__}.{_MODULES[name]}")
+    elif name in _NAMES:
+        value = getattr(import_module(f"{__name__}.{_NAMES[name]}"), name)
+    else:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = value
+    return value

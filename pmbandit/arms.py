@@ -1,0 +1,259 @@
+"""Arms, their labels, and design matrices."""
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pmbandit import checks
+from pmbandit.numerics.jit import Floats, Ints, Mask
+
+type Labels = Sequence[Any] | NDArray[Any] | pd.Index[Any] | pd.Series[Any]
+type ArmsLike = int | Labels | pd.DataFrame
+type PerArm = float | Labels | Mapping[Any, float]
+
+MAX_FACTORIAL = 10_000_000
+
+
+def is_one_label(value: object) -> bool:
+    """Whether ``value`` stands for a single label or level, not for several."""
+    return isinstance(value, str | bytes) or not isinstance(value, Iterable) or (
+        isinstance(value, np.ndarray) and value.ndim == 0
+    )
+
+
+def join_levels(table: pd.DataFrame) -> "pd.Index[str]":
+    r"""Labels such as ``red|sans|3``. A level's own ``|`` or ``\`` is escaped, so none collide."""
+    columns = [
+        [str(level).replace("\\", "\\\\").replace("|", "\\|") for level in column]
+        for _, column in table.items()
+    ]
+    return pd.Index(["|".join(row) for row in zip(*columns, strict=True)], name="arm")
+
+
+def factorial(**factors: int | Iterable[Any]) -> pd.DataFrame:
+    """Every combination of some factors' levels, one arm per row.
+
+    Parameters
+    ----------
+    **factors
+        Each factor's levels, or their number n for the levels 0 to n − 1.
+
+    Returns
+    -------
+    pandas.DataFrame
+        One categorical column per factor. The last factor varies fastest.
+
+    Examples
+    --------
+    >>> factorial(colour=["red", "blue"], size=2).index.tolist()
+    ['red|0', 'red|1', 'blue|0', 'blue|1']
+    """
+    if not factors:
+        raise ValueError("give at least one factor, as in factorial(colour=['red', 'blue'])")
+    levels = {name: _distinct(f"levels of {name!r}", given) for name, given in factors.items()}
+    sizes = [len(index) for index in levels.values()]
+    if math.prod(sizes) > MAX_FACTORIAL:
+        raise ValueError(f"{math.prod(sizes):,} arms are past the limit of {MAX_FACTORIAL:,}")
+    codes = np.indices(sizes).reshape(len(sizes), -1)
+    table = pd.DataFrame(
+        {
+            name: pd.Categorical.from_codes(code, index)
+            for code, (name, index) in zip(codes, levels.items(), strict=True)
+        }
+    )
+    return arm_table(table.set_axis(join_levels(table)))
+
+
+def _distinct(what: str, given: Any) -> "pd.Index[Any]":
+    if isinstance(given, Integral):
+        return pd.Index(np.arange(checks.whole(f"the number of {what}", given)))
+    if is_one_label(given) or isinstance(given, set | frozenset):
+        raise TypeError(f"{what} must be a number or a list, not {given!r}")
+    values = list(given)
+    for position, value in enumerate(values):
+        if not is_one_label(value) or pd.isna(value):
+            raise ValueError(
+                f"{what} must be strings or numbers, not {value!r} at position {position}"
+            )
+    index = pd.Index(values)
+    if index.empty:
+        raise ValueError(f"there are no {what}")
+    if index.has_duplicates:
+        position = int(index.duplicated().argmax())
+        raise ValueError(f"{what} must differ, but {values[position]!r} returns at {position}")
+    return index
+
+
+def arm_table(arms: ArmsLike) -> pd.DataFrame:
+    """Any spelling of ``arms`` as a table of our own whose index holds distinct labels."""
+    if not isinstance(arms, pd.DataFrame):
+        return pd.DataFrame(index=_distinct("arms", arms).rename("arm"))
+    if arms.columns.has_duplicates:
+        raise ValueError(f"the column {arms.columns[arms.columns.duplicated()][0]!r} stands twice")
+    return arms.set_axis(_distinct("arms", arms.index).rename("arm")).copy()
+
+
+def as_factor(column: "pd.Series[Any]") -> "pd.Categorical[Any] | None":
+    """A categorical or text column with its levels, sorted unless declared; None for numbers."""
+    missing = column.isna() | column.isin([np.inf, -np.inf])
+    if missing.any():
+        arm = column.index[missing][0]
+        raise ValueError(f"the column {column.name!r} holds {column[arm]} for the arm {arm!r}")
+    return None if pd.api.types.is_numeric_dtype(column) else pd.Categorical(column)
+
+
+def design_matrix(arms: ArmsLike, formula: str | None = None) -> pd.DataFrame:
+    """The arms' features, one row per arm and one column per coefficient.
+
+    Parameters
+    ----------
+    arms
+        A table of arms. Arms without columns get one coefficient each and no intercept.
+    formula
+        A formulaic formula such as ``"colour * font + layout"``. By default there is an
+        intercept, a dummy for each level but the first of each factor, and each numeric column.
+
+    Examples
+    --------
+    >>> design_matrix(factorial(colour=["red", "blue"])).to_numpy()
+    array([[1., 0.],
+           [1., 1.]])
+    """
+    table = arm_table(arms)
+    factors = {name: as_factor(column) for name, column in table.items()}
+    if formula is not None:
+        design = pd.DataFrame(evaluate_formula(table, formula), index=table.index, dtype=float)
+    elif table.columns.empty:
+        design = pd.DataFrame(np.eye(len(table)), table.index, table.index.astype(str))
+    else:
+        design = _main_effects(table, factors)
+    checks.finite("the design matrix", design)
+    return design.rename_axis(columns="coef")
+
+
+def evaluate_formula(table: pd.DataFrame, formula: str) -> Any:
+    """formulaic's model matrix for the right-hand side ``formula``."""
+    import formulaic
+
+    if "~" in formula.strip().removeprefix("~"):
+        raise ValueError(f"the formula {formula!r} must have no left-hand side")
+    try:
+        return formulaic.model_matrix(formula, table, context={}, na_action="raise")
+    except formulaic.errors.FormulaicError as error:
+        raise ValueError(
+            f"cannot read the formula {formula!r} over the columns {list(table.columns)}: {error}"
+        ) from None
+
+
+def _main_effects(table: pd.DataFrame, factors: dict[Hashable, Any]) -> pd.DataFrame:
+    columns: list[tuple[str, Floats]] = []
+    needs_intercept = True
+    for name, factor in factors.items():
+        if factor is None:
+            values = table[name].to_numpy(float)
+            needs_intercept &= not (values[0] != 0 and np.all(values == values[0]))
+            columns.append((str(name), values))
+        else:
+            levels = enumerate(factor.categories[1:], 1)
+            columns += [(f"{name}[{level}]", factor.codes == code) for code, level in levels]
+    if needs_intercept:
+        columns.insert(0, ("Intercept", np.ones(len(table))))
+    names = _distinct("coefficient names", [name for name, _ in columns])
+    return pd.DataFrame(np.column_stack([c for _, c in columns]), table.index, names, dtype=float)
+
+
+class Arms:
+    """Turns labels into positions, once, at the edge of the library."""
+
+    def __init__(self, arms: ArmsLike) -> None:
+        self.table = arm_table(arms)
+        self.index: pd.Index[Any] = self.table.index
+        self.labels: list[Any] = self.index.tolist()
+        self.array: NDArray[Any] = self.index.to_numpy()
+        self.position = {label: i for i, label in enumerate(self.labels)}
+        self.everything: Mask = np.ones(len(self.labels), dtype=bool)
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Arms":
+        return self  # never changed, so copies of an agent share it
+
+    def describe(self) -> str:
+        """The first few labels, for messages."""
+        return ", ".join(map(repr, self.labels[:6])) + (", ..." if len(self) > 6 else "")
+
+    def positions(self, labels: Any, what: str = "arms") -> Ints:
+        """The position of each label in a sequence."""
+        if isinstance(labels, np.ndarray | pd.Series | pd.Index | pd.Categorical | pd.DataFrame):
+            if labels.ndim != 1:
+                raise ValueError(f"{what} must be one-dimensional, not of shape {labels.shape}")
+            if len(labels) > 2000:
+                codes, seen = pd.factorize(labels)
+                known = [self.position.get(label, -1) for label in seen.tolist()]
+                found: Ints = np.array([*known, -1], dtype=np.int64)[codes]
+                if found.min() >= 0:
+                    return found
+            labels = labels.tolist()
+        else:
+            labels = list(labels)
+        try:
+            return np.array([self.position[label] for label in labels], dtype=np.int64)
+        except (KeyError, TypeError):
+            at = next(
+                i for i, x in enumerate(labels) if not is_one_label(x) or x not in self.position
+            )
+        raise ValueError(
+            f"unknown arm {labels[at]!r} at position {at} of {what}; "
+            f"the arms are {self.describe()}"
+        )
+
+    def mask(self, available: Labels | None, context: Mapping[str, Any] | None) -> Mask:
+        """Which arms are both available and in the context."""
+        if available is None and not context:
+            return self.everything
+        mask = self.everything.copy()
+        if available is not None:
+            if is_one_label(available):
+                raise TypeError(f"available must be a list of labels, as in [{available!r}]")
+            labels = list(available)
+            if self.index.dtype != bool and any(isinstance(x, bool | np.bool_) for x in labels):
+                raise TypeError("available must hold labels; for a mask pass agent.arms[mask]")
+            mask[:] = False
+            mask[self.positions(labels, "available")] = True
+        for name, value in (context or {}).items():
+            if name not in self.table.columns:
+                raise ValueError(
+                    f"the context names {name!r}, but the arms' columns are "
+                    f"{list(self.table.columns)}; with a hand-written model, pass the table as arms="
+                )
+            matches = self.table[name].to_numpy() == value
+            if not matches.any():
+                levels = self.table[name].unique().tolist()[:10]
+                raise ValueError(f"no arm has {name}={value!r}; its values include {levels}")
+            mask &= matches
+        if not mask.any():
+            raise ValueError("no arm is available: allow at least one")
+        return mask
+
+
+def per_label(name: str, values: PerArm, labels: "pd.Index[Any]") -> Floats:
+    """One number per label, from a number, a sequence in order, or a mapping or Series."""
+    if isinstance(values, Mapping | pd.Series):
+        given = dict(values.items())
+        if len(given) != len(values):
+            raise ValueError(f"{name} names a label twice")
+        if missing := [label for label in labels if label not in given]:
+            raise ValueError(f"{name} has no value for {missing[0]!r}")
+        if unknown := [label for label in given if label not in labels]:
+            raise ValueError(f"{name} has a value for the unknown label {unknown[0]!r}")
+        values = [given[label] for label in labels]
+    array = checks.finite(name, values)
+    if array.shape not in ((), (len(labels),)):
+        raise ValueError(f"{name} must be one number or {len(labels)}, not of shape {array.shape}")
+    return np.broadcast_to(array, len(labels)).copy()

@@ -1,0 +1,113 @@
+"""The backend protocol."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from pmbandit.errors import UnsupportedModel
+from pmbandit.history import Statistics
+from pmbandit.models.reader import ReadModel
+from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.links import PROBIT
+from pmbandit.numerics.random import categorical, new_streams
+
+type State = Mapping[str, NDArray[Any]]
+
+
+class Chains(NamedTuple):
+    """Independent chains of draws."""
+
+    points: Floats
+    """Shape (chain, draw, ``model.size``)."""
+    stats: Mapping[str, NDArray[Any]] = {}
+    """ArviZ's ``sample_stats``, each of shape (chain, draw)."""
+
+
+class Backend(ABC):
+    """Computes a posterior. A backend holds only settings; all that changes is in a state.
+
+    A state is a dict of arrays that is replaced, never changed, so that it can be saved and
+    undone. A point is a vector of ``model.size`` numbers; ``model.points`` makes points from named
+    values, and ``model.values`` reads them. Subclasses write ``update`` and ``draw``.
+    """
+
+    name: str = "custom"
+    approximate: ClassVar[bool] = False
+    """Whether the draws stay off the posterior however many are taken."""
+    needs_whole_counts: bool = False
+    """Whether discounted data must be refused."""
+
+    def start(self, model: ReadModel, rng: Generator) -> State:
+        """The state before any data. Raise ``UnsupportedModel`` here, and keep this cheap."""
+        return {}
+
+    @abstractmethod
+    def update(
+        self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
+    ) -> State:
+        """The state given ``statistics``, which describe all data so far, possibly none."""
+
+    @abstractmethod
+    def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
+        """``n`` joint draws from an updated state, as an array of shape (n, ``model.size``)."""
+
+    def atoms(self, model: ReadModel, state: State) -> tuple[Floats, Floats] | None:
+        """The points and weights that ``draw`` picks from, if it picks from a finite sample."""
+        return None
+
+    def closed_form(self, model: ReadModel) -> bool:
+        """Whether agents may skip the draws and use ``model.conjugate`` directly."""
+        return False
+
+    def fit(self, model: ReadModel, statistics: Statistics, rng: Generator) -> State:
+        """A fresh state given ``statistics``."""
+        return self.update(model, self.start(model, rng), statistics, rng)
+
+    def chains(
+        self, model: ReadModel, statistics: Statistics, state: State, draws: int, chains: int,
+        rng: Generator,
+    ) -> Chains:  # fmt: skip
+        """Chains that are independent of each other; by default each from a fresh fit."""
+        fits = (self.fit(model, statistics, rng) for _ in range(chains))
+        return Chains(np.stack([self.draw(model, fit, draws, rng) for fit in fits]))
+
+    def log_evidence(
+        self, model: ReadModel, statistics: Statistics, state: State, rng: Generator
+    ) -> float | None:
+        """The log probability of the rewards. None leaves it to a run of SMC."""
+        return None
+
+    def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
+        """The health of the live sample."""
+        return {}
+
+    def __repr__(self) -> str:
+        settings = (f"{k}={v!r}" for k, v in vars(self).items() if not k.startswith("_"))
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+
+class SampleBackend(Backend):
+    """A backend whose state holds a finite sample: ``points`` and, if unequal, ``weights``."""
+
+    def atoms(self, model: ReadModel, state: State) -> tuple[Floats, Floats]:
+        points = state["points"]
+        return points, state["weights"] if "weights" in state else np.ones(len(points))
+
+    def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
+        points, weights = self.atoms(model, state)
+        return points[categorical(new_streams(rng), weights, n)]
+
+
+def probit_design(model: ReadModel, backend: str) -> tuple[Floats, Floats]:
+    """The design and the offset of a probit model whose points have the prior N(0, I)."""
+    latent = model.latent
+    if latent is None or latent.link != PROBIT or len(latent.scale_sds):
+        raise UnsupportedModel(
+            f"{backend} serves only a probit link with a Gaussian prior, and "
+            f"{model.why_not_probit}; use backend='smc' or 'nuts', which honour the whole model"
+        )
+    return latent.design.toarray(), latent.offset

@@ -1,0 +1,17 @@
+"""The errors and warnings that pmbandit adds to the built-in ones."""
+
+
+class UnsupportedModel(ValueError):
+    """A model breaks the contract, or a backend cannot serve it."""
+
+
+class SamplingBudgetExceeded(RuntimeError):
+    """An exact sampler would need more work than its budget allows."""
+
+
+class SampleCollapsed(RuntimeError):
+    """The moves of SMC could not restore the variety of its particles."""
+
+
+class SamplingWarning(UserWarning):
+    """A Markov chain diverged or mixed poorly, so its draws may be biased."""

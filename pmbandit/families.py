@@ -1,0 +1,61 @@
+"""Families of rewards: which values they take, and what must be kept of them."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from pmbandit.numerics import tally
+from pmbandit.numerics.jit import Floats, Ints
+
+_LARGEST = sys.float_info.max
+
+
+@dataclass(frozen=True)
+class Family:
+    """What a reward may be.
+
+    ``needs`` says what a learner must keep per arm besides the count: the total, also the
+    centred sum of squares, or the rewards themselves.
+    """
+
+    name: str
+    code: int = tally.OTHER
+    low: float = -_LARGEST
+    high: float = _LARGEST
+    whole: bool = False
+    needs: Literal["totals", "squares", "rewards"] = "totals"
+    first_impossible: Callable[[Ints, Floats], int] | None = None
+    """Given arm positions and rewards, the first that a model's own likelihood rules out, or −1."""
+
+    def describe(self) -> str:
+        """The allowed values, for messages."""
+        if self.first_impossible is not None:
+            return "a value to which that distribution gives a finite log density"
+        if self.high == 1 and self.whole:
+            return "0 or 1"
+        kind = "a whole number" if self.whole else "a finite number"
+        if self.high < _LARGEST:
+            return f"{kind} from {self.low:g} to {self.high:g}"
+        return f"{kind} of at least {self.low:g}" if self.low > -_LARGEST else kind
+
+    def covers(self, other: "Family") -> bool:
+        """Whether every reward of ``other`` is one of this family."""
+        return self.low <= other.low and other.high <= self.high and self.whole <= other.whole
+
+
+BERNOULLI = Family("bernoulli", tally.BERNOULLI, 0.0, 1.0, whole=True)
+POISSON = Family("poisson", tally.POISSON, 0.0, whole=True)
+EXPONENTIAL = Family("exponential", tally.EXPONENTIAL, 0.0)
+GAUSSIAN = Family("gaussian", tally.GAUSSIAN)
+GAUSSIAN_UNKNOWN_SIGMA = replace(GAUSSIAN, code=tally.STUDENT, needs="squares")
+ANY = Family("real")
+
+_BY_NAME = {f.name: f for f in (BERNOULLI, POISSON, EXPONENTIAL, GAUSSIAN)} | {"normal": GAUSSIAN}
+
+
+def family_named(name: str) -> Family:
+    """The family that a user names."""
+    if name not in _BY_NAME:
+        raise ValueError(f"family must be one of {', '.join(map(repr, _BY_NAME))}, not {name!r}")
+    return _BY_NAME[name]

@@ -1,0 +1,1 @@
+"""Array kernels in Numba. Nothing here knows of PyMC, pandas, xarray or labels."""

@@ -1,0 +1,241 @@
+"""Closed-form posteriors of independent arms.
+
+A prior is an array with one column per arm, and a posterior is three numbers (p, q, r):
+
+===========  ==========================  ====================================================
+family       prior rows                  the mean reward is
+===========  ==========================  ====================================================
+BERNOULLI    alpha, beta                 Beta(p, q)
+POISSON      shape, rate                 Gamma(p, rate q)
+EXPONENTIAL  shape, rate                 1 / Gamma(p, rate q)
+GAUSSIAN     mu, kappa, variance         Normal(r, variance q)
+STUDENT      mu, kappa, alpha, beta      Normal(r, variance q / Gamma(p, 1)): Student-t, 2p df
+===========  ==========================  ====================================================
+"""
+
+import math
+
+import numpy as np
+
+from pmbandit.numerics import random, special
+from pmbandit.numerics.jit import Floats, Mask, inline, kernel
+from pmbandit.numerics.links import log_ndtr
+from pmbandit.numerics.random import Stream
+from pmbandit.numerics.tally import (
+    BERNOULLI,
+    COUNT,
+    EXPONENTIAL,
+    GAUSSIAN,
+    POISSON,
+    SQUARES,
+    TOTAL,
+)
+
+type Posterior = tuple[float, float, float]
+
+
+@inline
+def posterior(family: int, prior: Floats, table: Floats, arm: int) -> Posterior:
+    """An arm's posterior."""
+    n, total, first, second = table[COUNT, arm], table[TOTAL, arm], prior[0, arm], prior[1, arm]
+    if family == BERNOULLI:
+        return first + total, second + max(n - total, 0.0), 0.0
+    if family == POISSON:
+        return first + total, second + n, 0.0
+    if family == EXPONENTIAL:
+        return first + n, second + total, 0.0
+    weight = second + n
+    if weight == 0:
+        return 0.0, 0.0, 0.0
+    centre = (second * first + total) / weight
+    if family == GAUSSIAN:
+        return 1.0, prior[2, arm] / weight, centre
+    gap = total / n - first if n > 0 else 0.0
+    spread = table[SQUARES, arm] + gap * gap * n * second / weight
+    if spread < 1e-26 * n * centre * centre:  # equal rewards, but for rounding
+        spread = 0.0
+    shape = prior[2, arm] + 0.5 * (n if second > 0 else n - 1.0)
+    return shape, (prior[3, arm] + 0.5 * spread) / weight, centre
+
+
+@inline
+def is_proper(post: Posterior) -> bool:
+    """Whether the posterior is a distribution."""
+    return post[0] > 0 and post[1] > 0
+
+
+@kernel
+def posteriors(family: int, prior: Floats, table: Floats) -> Floats:
+    """Every arm's posterior, as three rows."""
+    out = np.empty((3, table.shape[1]))
+    for arm in range(table.shape[1]):
+        out[0, arm], out[1, arm], out[2, arm] = posterior(family, prior, table, arm)
+    return out
+
+
+@inline
+def draw(family: int, post: Posterior, stream: Stream) -> tuple[float, float]:
+    """A draw of the mean reward, and for ``STUDENT`` of its variance given sigma."""
+    p, q, r = post
+    if family == BERNOULLI:
+        return random.beta(stream, p, q), 0.0
+    if family != GAUSSIAN:
+        size = max(random.gamma(stream, p), 1e-300)
+        if family == POISSON:
+            return size / q, 0.0
+        if family == EXPONENTIAL:
+            return q / size, 0.0
+        q /= size
+    return r + math.sqrt(q) * random.normal(stream), q
+
+
+@kernel
+def draws(family: int, posts: Floats, n: int, stream: Stream) -> Floats:
+    """``n`` of each arm's ``draw``, in an array of shape (2, arms, n)."""
+    out = np.empty((2, posts.shape[1], n))
+    for arm in range(posts.shape[1]):
+        post = posts[0, arm], posts[1, arm], posts[2, arm]
+        for i in range(n):
+            out[0, arm, i], out[1, arm, i] = draw(family, post, stream)
+    return out
+
+
+@kernel
+def moments(family: int, post: Posterior) -> tuple[float, float]:
+    """The mean and the standard deviation; infinite where the tails are too heavy for them."""
+    p, q, r = post
+    if family == BERNOULLI:
+        return p / (p + q), math.sqrt(p * q / (p + q + 1.0)) / (p + q)
+    if family == POISSON:
+        return p / q, math.sqrt(p) / q
+    if family == EXPONENTIAL:
+        mean = q / (p - 1.0) if p > 1 else math.inf
+        return mean, mean / math.sqrt(p - 2.0) if p > 2 else math.inf
+    if family == GAUSSIAN:
+        return r, math.sqrt(q)
+    return r, math.sqrt(q / (p - 1.0)) if p > 1 else math.inf
+
+
+@kernel
+def tail(family: int, post: Posterior, x: float, upper: bool) -> float:
+    """P(μ ≥ x) if ``upper``, else P(μ ≤ x)."""
+    p, q, r = post
+    if family <= EXPONENTIAL and x <= 0:
+        return 1.0 if upper else 0.0
+    if family == BERNOULLI:
+        x = min(x, 1.0)
+        return float(special.betainc(q, p, 1.0 - x, 0) if upper else special.betainc(p, q, x, 0))
+    if family <= EXPONENTIAL:
+        y = q * x if family == POISSON else q / x
+        beyond = upper == (family == POISSON)
+        return float(special.gammaincc(p, y, 0) if beyond else special.gammainc(p, y, 0))
+    gap = r - x if upper else x - r
+    if family == GAUSSIAN:
+        return math.exp(log_ndtr(gap / math.sqrt(q)))
+    return float(special.stdtr(2.0 * p, gap / math.sqrt(q / p), 0))
+
+
+@kernel
+def quantile(family: int, post: Posterior, chance: float, upper: bool) -> float:
+    """The x at which ``tail`` is ``chance``."""
+    p, q, r = post
+    if family == BERNOULLI:
+        if upper:
+            return float(special.betainccinv(p, q, chance, 0))
+        return float(special.betaincinv(p, q, chance, 0))
+    if family <= EXPONENTIAL:
+        beyond = upper == (family == POISSON)
+        y = special.gammainccinv(p, chance, 0) if beyond else special.gammaincinv(p, chance, 0)
+        return float(y / q if family == POISSON else q / y)
+    if family == GAUSSIAN:
+        gap = math.sqrt(q) * special.ndtri(chance, 0)
+    else:
+        gap = math.sqrt(q / p) * special.stdtrit(2.0 * p, chance, 0)
+    return float(r - gap if upper else r + gap)
+
+
+@kernel
+def describe(family: int, posts: Floats, outside: float) -> Floats:
+    """Rows of mean, sd, and the quantiles that leave ``outside`` below and above."""
+    out = np.empty((4, posts.shape[1]))
+    for arm in range(posts.shape[1]):
+        post = posts[0, arm], posts[1, arm], posts[2, arm]
+        out[0, arm], out[1, arm] = moments(family, post)
+        out[2, arm] = quantile(family, post, outside, False)
+        out[3, arm] = quantile(family, post, outside, True)
+    return out
+
+
+@kernel
+def exceedance(family: int, posts: Floats, levels: Floats) -> Floats:
+    """P(μ ≥ level) for each arm."""
+    out = np.empty(levels.size)
+    for arm in range(levels.size):
+        out[arm] = tail(family, (posts[0, arm], posts[1, arm], posts[2, arm]), levels[arm], True)
+    return out
+
+
+_FAR = 1e-13
+
+
+@kernel
+def _log_cdfs(family: int, posts: Floats, ends: Floats, x: float) -> Floats:
+    out = np.zeros(ends.size)
+    for arm in range(ends.size):
+        if x < ends[arm]:
+            post = posts[0, arm], posts[1, arm], posts[2, arm]
+            out[arm] = math.log(max(tail(family, post, x, False), 1e-300))
+    return out
+
+
+@kernel
+def _normal_score(log_cdfs: Floats, copies: Floats) -> float:
+    level = math.exp((log_cdfs * copies).sum())
+    return float(special.ndtri(min(max(level, _FAR), 1.0 - _FAR), 0))
+
+
+@kernel
+def _race(family: int, posts: Floats, copies: Floats) -> Floats:
+    """P(best) of an arm with each posterior, of which ``copies`` exist.
+
+    With G the distribution function of the maximum, P(a best) = ∫ G d(log Fₐ). Cells are halved
+    until each spans a small step of G's normal score, so the nodes go where the posteriors are,
+    and each cell's mass is shared in proportion to the rise of log Fₐ.
+    """
+    ends, left = np.empty(copies.size), -math.inf
+    for arm in range(copies.size):
+        post = posts[0, arm], posts[1, arm], posts[2, arm]
+        ends[arm] = min(quantile(family, post, _FAR, True), 1e150)
+        left = max(left, max(quantile(family, post, _FAR, False), -1e150))
+    at_left = _log_cdfs(family, posts, ends, left)
+    left_score = _normal_score(at_left, copies)
+    # What lies below the first node is next to nothing, unless rounding piles mass on it.
+    mass = math.exp((at_left * copies).sum())
+    shares = np.full(copies.size, mass / copies.sum())
+    waiting = [(ends.max(), np.zeros(copies.size))]
+    while waiting:
+        right, at_right = waiting[-1]
+        right_score, middle = _normal_score(at_right, copies), 0.5 * (left + right)
+        step = 0.08 + 0.06 * min(left_score * left_score, right_score * right_score) ** 0.75
+        if right_score - left_score > step and left < middle < right:
+            waiting.append((middle, _log_cdfs(family, posts, ends, middle)))
+            continue
+        rise = np.maximum(at_right - at_left, 0.0)
+        whole_rise = (rise * copies).sum()
+        if whole_rise > 0:
+            mass = -math.exp((at_right * copies).sum()) * math.expm1(-whole_rise)
+            shares += mass / whole_rise * rise
+        left, at_left, left_score = right, at_right, right_score
+        waiting.pop()
+    shares /= (shares * copies).sum()
+    return shares
+
+
+def prob_best(family: int, posts: Floats, mask: Mask) -> Floats:
+    """Each arm's chance of having the largest mean among those in ``mask``."""
+    distinct, back, copies = np.unique(
+        posts[:, mask], axis=1, return_inverse=True, return_counts=True
+    )
+    out = np.zeros(mask.size)
+    out[mask] = _race(family, np.ascontiguousarray(distinct), copies.astype(float))[back.ravel()]
+    return out

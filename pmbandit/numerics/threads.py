@@ -1,0 +1,43 @@
+"""Spreads GIL-free kernels over the cores.
+
+Numba's own ``parallel=True`` is not used: its thread pools either abort when two agents call at
+once or do not survive the fork that ``pm.sample`` makes. Callers cut their work into pieces that
+do not depend on the number of threads, so a seed gives the same result with any number.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import numba
+
+_local = threading.local()
+
+
+def thread_count() -> int:
+    """The threads that kernels may use: ``NUMBA_NUM_THREADS``, by default one per core."""
+    return 1 if getattr(_local, "is_worker", False) else int(numba.config.NUMBA_NUM_THREADS)
+
+
+def become_worker() -> None:
+    """Keep this thread's kernels on this thread, because its siblings use the other cores."""
+    _local.is_worker = True
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(thread_count(), "pmbandit", initializer=become_worker)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def parallel_map[T, R](function: Callable[[T], R], pieces: Iterable[T]) -> list[R]:
+    """``[function(piece) for piece in pieces]`` on all cores. Ctrl-C drops the waiting pieces."""
+    work = list(pieces)
+    if len(work) < 2 or thread_count() < 2:
+        return [function(piece) for piece in work]
+    return list(_pool().map(function, work))

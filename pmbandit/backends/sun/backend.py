@@ -1,0 +1,147 @@
+"""The ``sun`` backend."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from pmbandit import checks
+from pmbandit.backends.base import Backend, Chains, State, probit_design
+from pmbandit.backends.sun.choice import Choice, Search
+from pmbandit.backends.sun.counts import Counts
+from pmbandit.backends.sun.rejection import DEFAULT_BUDGET
+from pmbandit.errors import SamplingBudgetExceeded
+from pmbandit.history import Statistics
+from pmbandit.models.reader import ReadModel
+from pmbandit.numerics.jit import Floats
+
+_FREE_BOXES = 3**8
+"""Outside a round a few milliseconds are no loss, so an envelope this fine is always built."""
+_EVIDENCE_DRAWS = 20_000
+"""About as many draws as the weights for the evidence cost."""
+_DIAGNOSTIC_DRAWS = 1000
+
+
+class SUN(Backend):
+    """Exact, independent draws from a probit posterior with a Gaussian prior.
+
+    That posterior is unified skew-normal. Both methods are rejection samplers, so there is no
+    burn-in and no autocorrelation. Where the work is out of reach they raise
+    ``SamplingBudgetExceeded``; they never return an approximate draw.
+
+    Parameters
+    ----------
+    method : {"auto", "additive", "envelope"}
+        ``"additive"`` suits few observations and any number of coefficients, and cannot take a
+        discount. ``"envelope"`` suits few coefficients and any number of observations. ``"auto"``
+        picks the cheaper for each call.
+    budget : float
+        The most work that one call may be expected to take, in seconds of one core. Work is
+        estimated from counts of operations, not from a clock, so results are reproducible.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> agent = pmb.ThompsonSampling(pmb.models.probit(2), backend=SUN("envelope"), seed=1)
+    >>> agent.update([0, 1], [2, 7], trials=[6, 8])
+    >>> round(agent.log_evidence(), 1)
+    -8.9
+    """
+
+    name = "sun"
+
+    def __init__(self, method: str = "auto", budget: float = DEFAULT_BUDGET) -> None:
+        self.method = checks.one_of("method", method, ("auto", "additive", "envelope"))
+        self.budget = checks.number("budget", budget, above=0)
+
+    @property
+    def needs_whole_counts(self) -> bool:  # type: ignore[override]
+        """The additive method has one latent value per observation."""
+        return self.method == "additive"
+
+    def start(self, model: ReadModel, rng: Generator) -> State:
+        _, offset = probit_design(model, self.name)
+        return self.update(model, {}, Statistics.empty(len(offset)), rng)
+
+    def update(
+        self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
+    ) -> State:
+        # The set-up waits for `draw`: what is worth building depends on the draws wanted.
+        return {"successes": statistics.total, "failures": statistics.failures}
+
+    def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
+        return self._sample(model, state, n, 1, rng)[0]
+
+    def chains(
+        self, model: ReadModel, statistics: Statistics, state: State, draws: int, chains: int,
+        rng: Generator,
+    ) -> Chains:  # fmt: skip
+        state, shape = self.update(model, state, statistics, rng), (chains, draws)
+        points, method, rate = self._sample(model, state, draws * chains, _FREE_BOXES, rng)
+        stats = {"method": np.full(shape, method), "acceptance_rate": np.full(shape, rate)}
+        return Chains(points.reshape(*shape, -1), stats)
+
+    def log_evidence(
+        self, model: ReadModel, statistics: Statistics, state: State, rng: Generator
+    ) -> float:
+        counts = self._counts(model, self.update(model, state, statistics, rng))
+        if not counts.arms:
+            return 0.0
+        return self._with_cheapest(
+            lambda choice: choice.sampler.log_mass(rng, self.budget),
+            "the evidence", counts, _EVIDENCE_DRAWS, _FREE_BOXES, rng,
+        )  # fmt: skip
+
+    def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
+        """The method, acceptance rate and nominal work per draw to expect of 1,000 draws."""
+        counts = self._counts(model, state)
+        if not counts.arms:
+            return {"method": self._idle_method, "acceptance_rate": 1.0, "seconds_per_draw": 0.0}
+
+        def describe(choice: Choice) -> dict[str, Any]:
+            rate, seconds = choice.estimate.acceptance, choice.estimate.seconds(1)
+            return {"method": choice.method, "acceptance_rate": rate, "seconds_per_draw": seconds}
+
+        rng = np.random.default_rng(0)
+        return self._with_cheapest(describe, "draws", counts, _DIAGNOSTIC_DRAWS, _FREE_BOXES, rng)
+
+    @property
+    def _idle_method(self) -> str:
+        """Without data either method is a draw from the prior."""
+        return "additive" if self.method == "auto" else self.method
+
+    def _counts(self, model: ReadModel, state: State) -> Counts:
+        return Counts(*probit_design(model, self.name), state["successes"], state["failures"])
+
+    def _sample(
+        self, model: ReadModel, state: State, n: int, free_boxes: int, rng: Generator
+    ) -> tuple[Floats, str, float]:
+        """``n`` points, the method that drew them, and its acceptance rate."""
+        counts = self._counts(model, state)
+        if not (counts.arms and n):
+            return rng.standard_normal((n, model.size)), self._idle_method, 1.0
+
+        def sample(choice: Choice) -> tuple[Floats, str, float]:
+            draws, rate = choice.sampler.sample(n, choice.estimate, rng, self.budget)
+            return counts.lift(draws, rng), choice.method, rate
+
+        wanted = f"{n:,} exact draw{'s' * (n > 1)}"
+        return self._with_cheapest(sample, wanted, counts, n, free_boxes, rng)
+
+    def _with_cheapest[R](
+        self, use: Callable[[Choice], R], wanted: str, counts: Counts, draws: int,
+        free_boxes: int, rng: Generator,
+    ) -> R:  # fmt: skip
+        """Apply ``use`` to the sampler that is cheapest for ``draws``, or say why none serves."""
+        search = Search(counts, draws, self.budget, free_boxes, rng)
+        if choice := search.run(self.method):
+            with search.noting(choice.method):
+                return use(choice)
+        reasons = "; ".join(f"the {name} method {why}" for name, why in search.reasons.items())
+        other = "" if self.method == "auto" else ", try SUN(method='auto')"
+        raise SamplingBudgetExceeded(
+            f"sun cannot give {wanted} for {counts.observations:,.0f} observations on "
+            f"{counts.rank} coefficients: {reasons}. Use backend='smc'{other}, "
+            "or raise SUN(budget=...)"
+        )

@@ -141,7 +141,7 @@ class SUN(Backend):
         reasons = "; ".join(f"the {name} method {why}" for name, why in search.reasons.items())
         other = "" if self.method == "auto" else ", try SUN(method='auto')"
         raise SamplingBudgetExceeded(
-            f"sun cannot give {wanted} for {counts.observations:,.0f} observations on "
-            f"{counts.rank} coefficients: {reasons}. Use backend='smc'{other}, "
+            f"sun cannot give {wanted} for {counts.observations:,.0f} observations that inform "
+            f"{counts.rank} dimensions: {reasons}. Use backend='smc'{other}, "
             "or raise SUN(budget=...)"
         )

@@ -9,11 +9,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
 from pmbandit.numerics.jit import Floats, kernel
 from pmbandit.numerics.links import LOG_ROOT_TAU, PROBIT, binomial_terms
-from pmbandit.numerics.rows import Rows
+from pmbandit.numerics.rows import ProbitRows
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 _PANEL_SDS, _DEPTH = 3.0, 18.0
@@ -123,14 +122,15 @@ def _root(design: Floats, tau: Floats) -> Floats:
     scaled, identity = design * np.sqrt(tau)[:, None], np.eye(design.shape[1])
     precision = scaled.T @ scaled + identity
     if precision.max() < 1e9:
-        lower = np.linalg.cholesky(precision)
+        upper = np.linalg.cholesky(precision, upper=True)
     else:  # the product has rounded the prior away
-        lower = np.linalg.qr(np.vstack([scaled, identity]), mode="r").T
-    return np.asarray(lapack.dtrtri(lower, lower=1)[0], dtype=np.float64)
+        upper = np.linalg.qr(np.vstack([scaled, identity]), mode="r")
+    # Not SciPy's triangular inverse: its BLAS has threads of its own, which stall NumPy's.
+    return np.asarray(np.linalg.inv(upper).T, dtype=np.float64)
 
 
 def approximate(
-    rows: Rows, sites: Floats | None = None, tolerance: float = 1e-4, most_passes: int = 500
+    rows: ProbitRows, sites: Floats | None = None, tolerance: float = 1e-4, most_passes: int = 500
 ) -> Gaussian:
     """Update the sites, from ``sites`` or from nothing, until all moments match."""
     design, offset = rows.design, rows.offset

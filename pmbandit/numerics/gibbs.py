@@ -5,20 +5,21 @@ the latent normals. Of those only each row's sum and the sum of all squares are 
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from pmbandit.numerics.ep import Gaussian, shift
+from pmbandit.numerics.ep import approximate, shift
 from pmbandit.numerics.jit import Floats, inline, kernel
 from pmbandit.numerics.links import PROBIT, binomial_terms
 from pmbandit.numerics.random import Stream, exponential, gamma, normal, normal_above
-from pmbandit.numerics.rows import Rows, standard_normal
+from pmbandit.numerics.rows import ProbitRows, standard_normal
 from pmbandit.numerics.threads import parallel_map
 from pmbandit.numerics.vectors import dot
 
 _WORK_PER_CALL = 3e7  # latent draws between two chances for Ctrl-C
-_PROPOSALS, _FREEDOM = 16, 8.0
+_PROPOSALS, _FREEDOM = 16, 8
 
 
 @inline
@@ -126,13 +127,13 @@ def _sweeps(
 class Sampler(NamedTuple):
     """The sampler for one data set, factored once."""
 
-    rows: Rows
+    rows: ProbitRows
     axes: Floats
     columns: Floats
     variance: Floats
 
     @classmethod
-    def of(cls, rows: Rows) -> "Sampler":
+    def of(cls, rows: ProbitRows) -> "Sampler":
         """Find the principal axes. The counts must be whole."""
         scaled = rows.design * np.sqrt(rows.successes + rows.failures)[:, None]
         gram = scaled.T @ scaled
@@ -190,21 +191,25 @@ def _metropolis(
     return at
 
 
-def settle(stream: Stream, rows: Rows, near: Gaussian, last: Floats | None) -> Floats:
-    """A start in the bulk of the posterior, by a few Metropolis steps from ``last``.
+def settle(stream: Stream, rows: ProbitRows, lasts: Sequence[Floats | None]) -> Floats:
+    """Starts in the bulk of the posterior, each by a few Metropolis steps from a last point.
 
     A sweep moves by about 1/√n, so no fixed burn-in brings a chain in from afar after a large
-    batch. The proposals are Student-t around ``near``. They leave the posterior invariant, and
-    separate starts lie as far apart as posterior draws, which is what R-hat needs.
+    batch. The proposals are Student-t around a rough EP fit. The steps leave the posterior
+    invariant, and separate starts lie as far apart as posterior draws, which is what R-hat needs.
     """
-    size = len(near.mean)
-    noise = standard_normal(stream, _PROPOSALS + 1, size)
-    noise /= np.sqrt(np.mean(standard_normal(stream, len(noise), int(_FREEDOM)) ** 2, 1))[:, None]
-    if last is not None:
-        away = last - near.mean
-        noise[0] = np.linalg.solve(near.root.T, away) if near.root.ndim == 2 else away / near.root
-    candidates = shift(near.mean, near.root, noise)
-    log_proposal = -0.5 * (_FREEDOM + size) * np.log1p(np.sum(noise**2, axis=1) / _FREEDOM)
-    log_weights = -0.5 * np.sum(candidates**2, axis=1) - log_proposal
-    eta = rows.offset + candidates @ rows.design.T
-    return candidates[_metropolis(stream, log_weights, eta, rows.successes, rows.failures), :]
+    mean, root, *_ = approximate(rows, tolerance=0.05, most_passes=100)
+    starts = np.empty((len(lasts), len(mean)))
+    for chain, last in enumerate(lasts):
+        noise = standard_normal(stream, _PROPOSALS + 1, len(mean))
+        noise /= np.sqrt(np.mean(standard_normal(stream, len(noise), _FREEDOM) ** 2, 1))[:, None]
+        if last is not None:
+            away = last - mean
+            noise[0] = np.linalg.solve(root.T, away) if root.ndim == 2 else away / root
+        candidates = shift(mean, root, noise)
+        log_proposal = -0.5 * (_FREEDOM + len(mean)) * np.log1p(np.sum(noise**2, 1) / _FREEDOM)
+        log_weights = -0.5 * np.sum(candidates**2, axis=1) - log_proposal
+        eta = rows.offset + candidates @ rows.design.T
+        at = _metropolis(stream, log_weights, eta, rows.successes, rows.failures)
+        starts[chain] = candidates[at]
+    return starts

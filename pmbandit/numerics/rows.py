@@ -32,7 +32,7 @@ class Span(NamedTuple):
         return points
 
 
-class Rows(NamedTuple):
+class ProbitRows(NamedTuple):
     """Counts with success probability Φ(offset + design @ w), for w ~ N(0, I) in ``span``.
 
     Every row has data, and there are never more columns than rows.
@@ -45,7 +45,9 @@ class Rows(NamedTuple):
     span: Span
 
 
-def observed_rows(design: Floats, offset: Floats, successes: Floats, failures: Floats) -> Rows:
+def observed_rows(
+    design: Floats, offset: Floats, successes: Floats, failures: Floats
+) -> ProbitRows:
     """Drop what has no bearing on the posterior, so that a wide design costs its rank."""
     seen = np.flatnonzero(successes + failures > 0)
     design = design[seen]
@@ -56,7 +58,7 @@ def observed_rows(design: Floats, offset: Floats, successes: Floats, failures: F
     if len(columns) > len(seen):
         basis, triangle = np.linalg.qr(design.T)
         design = triangle.T
-    return Rows(design, offset[seen], successes[seen], failures[seen], Span(columns, basis))
+    return ProbitRows(design, offset[seen], successes[seen], failures[seen], Span(columns, basis))
 
 
 def standard_normal(stream: Stream, *shape: int) -> Floats:

@@ -1,0 +1,1 @@
+"""Comparing backends, calibration and off-policy evaluation."""

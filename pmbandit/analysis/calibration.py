@@ -1,0 +1,162 @@
+"""Simulation-based calibration of a model and a backend."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from arviz_stats.base import array_stats
+
+from pmbandit import checks
+from pmbandit.agents.policies import ThompsonSampling
+from pmbandit.analysis.scalars import scalar_draws, scalar_labels
+from pmbandit.backends import SMC, Backend
+from pmbandit.history import Statistics
+from pmbandit.progress import progress_bar
+
+MISFIT = "(misfit)"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Calibration:
+    """The result of ``check_calibration``. It is true if the check passed.
+
+    Attributes
+    ----------
+    ranks : DataFrame
+        By simulation and quantity, the truth's place among the posterior draws, between 0 and 1.
+        Under a right posterior each column is uniform.
+    table : DataFrame
+        By quantity: ``mean_rank`` (0.5 is right), ``coverage_90`` (how often the central 90%
+        interval held the truth), ArviZ's ``p_value`` of uniformity, and ``passed``.
+    """
+
+    ranks: pd.DataFrame
+    table: pd.DataFrame
+    backend: str
+    level: float
+
+    @property
+    def passed(self) -> bool:
+        """Whether no p-value lies below ``level`` divided by the number of quantities."""
+        return bool(self.table["passed"].all())
+
+    def plot(self, quantities: str | list[str] | None = None, **options: Any) -> Any:
+        """ArviZ's ``plot_ecdf_pit`` of the ranks, which takes ``options``.
+
+        Parameters
+        ----------
+        quantities : str or list of str, optional
+            Rows of ``table``. By default the twelve with the smallest p-values.
+
+        Returns
+        -------
+        arviz.PlotCollection
+        """
+        if quantities is None:
+            quantities = list(self.table["p_value"].nsmallest(12).index)
+        shown = {}
+        for name in [quantities] if isinstance(quantities, str) else quantities:
+            checks.one_of("quantity", name, tuple(self.ranks))
+            # Matplotlib would read a label between dollar signs as a formula.
+            shown[name.replace("$", r"\$")] = ("chain", "draw"), self.ranks[name].to_numpy()[None]
+        coords = {"chain": [0], "draw": np.arange(len(self.ranks))}
+        tree = xr.DataTree.from_dict({"prior_sbc": xr.Dataset(shown, coords)})
+        threshold = {"envelope_prob": 1 - self.level / len(self.table)}
+        caption = {"text": lambda p: f"p = {p:.2g}"}
+        return az.plot_ecdf_pit(
+            tree, **threshold | {"visuals": {"p_value_text": caption}} | options
+        )
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        verdict = "passed" if self.passed else "FAILED"
+        table = self.table.to_string(float_format="{:.3g}".format, max_rows=40)
+        return f"Calibration of {self.backend} {verdict} in {len(self.ranks)} simulations\n{table}"
+
+
+def check_calibration(
+    model: pm.Model, backend: str | Backend = "auto", *, simulations: int = 200, pulls: int = 10,
+    draws: int = 100, thin: int = 10, level: float = 0.01, seed: checks.Seed = None,
+    progress: bool = True,
+) -> Calibration:  # fmt: skip
+    """Test whether a backend computes a model's posterior, by simulation-based calibration.
+
+    Each simulation draws a truth from the prior and rewards from the truth, and ranks the truth
+    among draws of ``agent.posterior()``. A right posterior makes the ranks uniform. Ranked are each
+    parameter and ``(misfit)``, the squared distance of the mean rewards from the observed means:
+    a backend that ignored the data would pass on the parameters alone.
+
+    Parameters
+    ----------
+    model : pymc.Model
+        A bandit model with a proper prior.
+    backend : str or Backend
+        As an agent takes it.
+    simulations : int
+        The number of fits. More of them find smaller errors.
+    pulls : int
+        Rewards per arm in each simulation.
+    draws, thin : int
+        The truth is ranked among ``draws`` draws, ``thin`` apart. A Markov chain that remembers
+        further back than that can fail although it is right in the long run.
+    level : float
+        About the chance that a right backend fails.
+    seed : int or numpy.random.Generator, optional
+    progress : bool
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    Calibration
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> pmb.check_calibration(pmb.models.bernoulli(2), "conjugate", simulations=50, seed=1).passed
+    True
+    """
+    simulations = checks.whole("simulations", simulations, 10)
+    pulls, draws = checks.whole("pulls", pulls), checks.whole("draws", draws)
+    thin, level = checks.whole("thin", thin), checks.number("level", level, above=0, below=1)
+    rng = checks.generator(seed)
+    blank = ThompsonSampling(model, backend=backend, seed=rng)
+    read, arms = blank.read_model, blank.arms
+
+    # Forward draws would ignore Potentials and constraints; SMC without data honours them.
+    prior = SMC(particles=max(5000, 20 * simulations))
+    truths = prior.draw(read, prior.fit(read, Statistics.empty(len(arms)), rng), simulations, rng)
+    true_scalars, true_means = read.value_rows(truths), read.means(read.scores(truths)).T
+    data = read.draw_rewards(truths.repeat(pulls, axis=0), rng).reshape(simulations, pulls, -1)
+
+    ranks = np.empty((simulations, true_scalars.shape[1] + 1))
+    with progress_bar("Calibrating", simulations, progress) as advance:
+        for i, rewards in enumerate(data):
+            agent = blank.with_backend(backend, seed=rng)
+            agent.update(list(arms) * pulls, rewards.ravel())
+            tree = agent.posterior(draws=draws * thin, chains=1)
+            drawn = scalar_draws(tree, read.names)[:, 0, ::thin]
+            means = scalar_draws(tree, ["mean_reward"])[:, 0, ::thin].T
+            means = np.vstack([true_means[i], means])
+            misfit = np.sum((means - rewards.mean(axis=0)) ** 2, axis=1)
+            values = np.vstack([np.column_stack([true_scalars[i], drawn]), misfit])
+            # Spreading a rank over its ties and its cell makes it exactly uniform.
+            below, level_with = (values < values[:, :1]).sum(1), (values == values[:, :1]).sum(1)
+            ranks[i] = (below + level_with * rng.random(len(values))) / values.shape[1]
+            advance(1)
+
+    labels = pd.Index([*scalar_labels(tree, read.names), MISFIT], name="quantity")
+    p_values = array_stats.uniformity_test(ranks.T)[0]
+    columns = {
+        "mean_rank": ranks.mean(axis=0),
+        "coverage_90": (np.abs(ranks - 0.5) < 0.45).mean(axis=0),
+        "p_value": p_values,
+        "passed": p_values >= level / len(labels),
+    }
+    table = pd.DataFrame(columns, index=labels)
+    return Calibration(pd.DataFrame(ranks, columns=labels), table, blank.backend.name, level)

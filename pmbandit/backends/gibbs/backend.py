@@ -1,0 +1,114 @@
+"""The ``gibbs`` backend."""
+
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from pmbandit import checks
+from pmbandit.backends.base import Chains, SampleBackend, State, probit_design
+from pmbandit.errors import SamplingBudgetExceeded
+from pmbandit.history import Statistics
+from pmbandit.models.reader import ReadModel
+from pmbandit.numerics.gibbs import Sampler, settle
+from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.random import new_streams
+from pmbandit.numerics.rows import observed_rows
+
+
+class Gibbs(SampleBackend):
+    """Albert and Chib's Gibbs sampler, for a probit link with a Gaussian prior.
+
+    A sweep draws one latent normal per observation, so its cost grows with the data. It mixes
+    slowly when successes are rare or the data nearly separate: ``agent.diagnostics()`` and
+    ``compare_backends`` show by how much. Before its burn-in a chain takes a few Metropolis
+    steps, which bring it to the posterior after a batch of any size.
+
+    Parameters
+    ----------
+    burn_in : int
+        Sweeps dropped after new data, and at the start of each chain of ``posterior()``.
+    expand : bool
+        Whether to rescale the latents in each sweep (Liu and Wu's parameter expansion).
+    draws : int
+        Sweeps kept after new data, which decisions are drawn from.
+    restart : bool
+        Whether new data start a new chain. Otherwise it goes on from its last point.
+    budget : float
+        The most latent draws in one chain. A longer run raises ``SamplingBudgetExceeded`` at once.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> plain = pmb.backends.Gibbs(expand=False)
+    >>> agent = pmb.ThompsonSampling(pmb.models.probit(2), backend=plain, seed=1)
+    >>> agent.update([0, 1], [2, 7], trials=[6, 8])
+    >>> agent.posterior(draws=500, chains=2).posterior["theta"].shape
+    (2, 500, 2)
+    """
+
+    name = "gibbs"
+    needs_whole_counts = True
+
+    def __init__(
+        self, burn_in: int = 200, expand: bool = True, draws: int = 2000, restart: bool = False,
+        budget: float = 5e10,
+    ) -> None:  # fmt: skip
+        self.burn_in = checks.whole("burn_in", burn_in, 0)
+        self.expand = bool(checks.one_of("expand", expand, (True, False)))
+        self.draws = checks.whole("draws", draws)
+        self.restart = bool(checks.one_of("restart", restart, (True, False)))
+        self.budget = checks.number("budget", budget, above=0)
+
+    def start(self, model: ReadModel, rng: Generator) -> State:
+        probit_design(model, self.name)
+        return {}
+
+    def update(
+        self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
+    ) -> State:
+        last = None if self.restart or "points" not in state else state["points"][-1]
+        return {"points": self._run(model, statistics, [last], self.draws, rng)[0]}
+
+    def chains(
+        self, model: ReadModel, statistics: Statistics, state: State, draws: int, chains: int,
+        rng: Generator,
+    ) -> Chains:  # fmt: skip
+        """New chains, unthinned and in order, from starts that are independent of each other."""
+        return Chains(self._run(model, statistics, [None] * chains, draws, rng))
+
+    def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
+        """ArviZ's bulk ESS and split R-hat of the live chain, for its worst coordinate."""
+        from arviz_stats.base import array_stats  # slow to import, and rarely needed
+
+        points = state["points"]
+        ess = r_hat = np.nan
+        if half := len(points) // 2 if len(points) >= 8 else 0:
+            halves = points[: 2 * half].T.reshape(-1, 2, half)
+            ess, r_hat = array_stats.ess(halves).min(), array_stats.rhat(halves).max()
+        return {"draws": len(points), "effective_size": float(ess), "r_hat": float(r_hat)}
+
+    def _run(
+        self, model: ReadModel, statistics: Statistics, lasts: list[Floats | None], draws: int,
+        rng: Generator,
+    ) -> Floats:  # fmt: skip
+        """A chain from each last point, or from none: shape (chain, draw, ``model.size``)."""
+        counts = np.array([statistics.total, statistics.failures])
+        if (counts % 1).any():
+            raise ValueError(
+                f"gibbs needs whole counts, not {counts[counts % 1 > 0][0]:g}; for discounted "
+                "data use backend='sun', 'smc', 'nuts' or 'ep'"
+            )
+        sweeps = self.burn_in + draws
+        if counts.sum() * sweeps > self.budget:
+            raise SamplingBudgetExceeded(
+                f"gibbs would draw {counts.sum():.3g} latent normals in each of {sweeps:,} sweeps, "
+                f"more than its budget of {self.budget:.3g} in all; use backend='sun', 'smc' or "
+                "'nuts', whose cost does not grow with the data, or raise Gibbs(budget=)"
+            )
+        rows = observed_rows(*probit_design(model, self.name), counts[0], counts[1])
+        stream = new_streams(rng)
+        starts = settle(stream, rows, [x if x is None else rows.span.project(x) for x in lasts])
+        streams = new_streams(rng, len(lasts))
+        inside = Sampler.of(rows).run(streams, starts, sweeps, self.expand)
+        return rows.span.complete(stream, inside[:, self.burn_in :], model.size)

@@ -73,6 +73,13 @@ def test_truths_honour_a_potential():
     assert not pmb.check_calibration(model, Beta(lambda counts: counts), thin=1, seed=1)
 
 
+def test_the_warnings_of_all_fits_come_as_one():
+    hasty = pmb.backends.EP(max_passes=1)
+    with pytest.warns(pmb.SamplingWarning, match="10 warnings in 10") as caught:
+        pmb.check_calibration(probit(), hasty, simulations=10, seed=1)
+    assert len(caught) == 1
+
+
 def test_bad_input():
     with pytest.raises(ValueError, match="proper"):
         pmb.check_calibration(pmb.models.poisson(2), "conjugate")

@@ -1,5 +1,6 @@
 """Simulation-based calibration of a model and a backend."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +13,10 @@ from arviz_stats.base import array_stats
 
 from pmbandit import checks
 from pmbandit.agents.policies import ThompsonSampling
+from pmbandit.analysis.measure import sampling_warnings
 from pmbandit.analysis.scalars import scalar_draws, scalar_labels
 from pmbandit.backends import SMC, Backend
+from pmbandit.errors import SamplingWarning
 from pmbandit.history import Statistics
 from pmbandit.progress import progress_bar
 
@@ -135,7 +138,10 @@ def check_calibration(
     data = read.draw_rewards(truths.repeat(pulls, axis=0), rng).reshape(simulations, pulls, -1)
 
     ranks = np.empty((simulations, true_scalars.shape[1] + 1))
-    with progress_bar("Calibrating", simulations, progress) as advance:
+    with (
+        progress_bar("Calibrating", simulations, progress) as advance,
+        sampling_warnings() as doubts,
+    ):
         for i, rewards in enumerate(data):
             agent = blank.with_backend(backend, seed=rng)
             agent.update(list(arms) * pulls, rewards.ravel())
@@ -150,6 +156,9 @@ def check_calibration(
             ranks[i] = (below + level_with * rng.random(len(values))) / values.shape[1]
             advance(1)
 
+    if doubts:
+        message = f"{len(doubts)} warnings in {simulations} simulations; the first: {doubts[0]}"
+        warnings.warn(message, SamplingWarning, stacklevel=2)
     labels = pd.Index([*scalar_labels(tree, read.names), MISFIT], name="quantity")
     p_values = array_stats.uniformity_test(ranks.T)[0]
     columns = {

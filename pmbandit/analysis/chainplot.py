@@ -39,8 +39,10 @@ def plot_chains(
         for c, chain in enumerate(chains):
             memory = array_stats.autocorr(chain) if np.ptp(chain) else np.ones(len(chain))
             lags.plot(memory[: _LAGS + 1], color=f"C{c}", linewidth=1)
-            ranks.stairs(*np.histogram(shares[c], _BINS, (0, 1), density=True), color=f"C{c}")
+            heights, edges = np.histogram(shares[c], _BINS, (0, 1), density=True)
+            ranks.stairs(heights, edges, baseline=None, color=f"C{c}")
             _density(marginal, chain, color=f"C{c}", linewidth=1)
+        ranks.set_ylim(0, max(2, ranks.get_ylim()[1]))
         if exact is not None:
             _density(marginal, exact.ravel(), color="black", linestyle="--", label="exact")
         marginal.set_yticks([])

@@ -1,6 +1,8 @@
 """Runs one backend on an agent's data, and measures its speed and its mixing."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
@@ -30,6 +32,20 @@ def _tails() -> list[float]:
     return sorted([rcParams["stats.ci_prob"], 1 - rcParams["stats.ci_prob"]])
 
 
+@contextmanager
+def sampling_warnings() -> Iterator[list[str]]:
+    """Hold back each ``SamplingWarning``; the list holds their texts once the block has ended."""
+    texts: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", SamplingWarning)
+        yield texts
+    for w in caught:
+        if issubclass(w.category, SamplingWarning):
+            texts.append(str(w.message))
+        else:
+            warnings.warn_explicit(w.message, w.category, w.filename, w.lineno)
+
+
 def sample(
     agent: BayesianAgent, choice: Choice, draws: int, chains: int, rng: Generator
 ) -> tuple[xr.DataTree, Backend, float]:
@@ -54,17 +70,15 @@ def measure(
 ) -> tuple[xr.DataTree, dict[str, Any]]:
     """One backend's draws and its row."""
     names = agent.read_model.names
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", SamplingWarning)
-        # What a short run takes longer the first time is one-off work. A kernel that only the
-        # long run needs is timed by Numba.
+    # What a short run takes longer the first time is one-off work. A kernel that only the long
+    # run needs is timed by Numba.
+    with sampling_warnings():
         cold, warm = (sample(agent, choice, min(draws, 100), 1, rng)[2] for _ in range(2))
-        short_runs = len(caught)
+    with sampling_warnings() as doubts:
         compiling: list[float] = []
         with event.install_timer("numba:compiler_lock", compiling.append):
             tree, backend, seconds = sample(agent, choice, draws, chains, rng)
         seconds -= sum(compiling)
-        doubts = [str(w.message) for w in caught[short_runs:] if w.category is SamplingWarning]
         scalars = scalar_draws(tree, names)
         bulk, tail, r_hat = _mixing(scalars)
         if isinstance(backend, SMC) or type(backend).chains is Backend.chains:
@@ -73,9 +87,6 @@ def measure(
                 more = scalar_draws(sample(agent, choice, draws, _RUNS - chains, rng)[0], names)
                 runs = np.concatenate([scalars, more], axis=1)
             bulk, tail = np.minimum((bulk, tail), chains * _ess_between(runs))
-    for w in caught:
-        if w.category is not SamplingWarning:
-            warnings.warn_explicit(w.message, w.category, w.filename, w.lineno)
     return tree, {
         "seconds": seconds,
         "compile_seconds": max(cold - warm, 0.0) + sum(compiling),
@@ -85,7 +96,7 @@ def measure(
         "ess_per_second": bulk.min() / seconds,
         "r_hat": np.fmax.reduce(r_hat),
         "worst": scalar_labels(tree, names)[bulk.argmin()],
-        "note": "; ".join(["approximate"] * backend.approximate + list(dict.fromkeys(doubts))),
+        "note": "; ".join(["approximate"] * backend.approximate + doubts[-1:]),
     }
 
 

@@ -25,7 +25,7 @@ class EP(Backend):
     number of observations does not matter, and discounted counts are served.
 
     With one coefficient per arm, the means, sds and evidence are exact. Otherwise expect means
-    within 0.05 posterior sd, sds within 5% and the log evidence within 0.1; where the data nearly
+    within 0.05 posterior sd, sds within 5% and the log evidence within 0.2; where the data nearly
     separate under a wide prior, sds can be a third too small. A Gaussian has no skew, so the tails
     of an arm with hardly any successes are wrong: check with ``compare_backends``.
 

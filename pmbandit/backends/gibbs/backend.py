@@ -97,7 +97,7 @@ class Gibbs(SampleBackend):
         if (counts % 1).any():
             raise ValueError(
                 f"gibbs needs whole counts, not {counts[counts % 1 > 0][0]:g}; for discounted "
-                "data use backend='sun', 'smc', 'nuts' or 'ep'"
+                "data use backend='smc', 'nuts' or 'ep'"
             )
         sweeps = self.burn_in + draws
         if counts.sum() * sweeps > self.budget:

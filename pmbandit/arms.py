@@ -21,8 +21,10 @@ MAX_FACTORIAL = 10_000_000
 
 def is_one_label(value: object) -> bool:
     """Whether ``value`` stands for a single label or level, not for several."""
-    return isinstance(value, str | bytes) or not isinstance(value, Iterable) or (
-        isinstance(value, np.ndarray) and value.ndim == 0
+    return (
+        isinstance(value, str | bytes)
+        or not isinstance(value, Iterable)
+        or (isinstance(value, np.ndarray) and value.ndim == 0)
     )
 
 
@@ -136,14 +138,16 @@ def design_matrix(arms: ArmsLike, formula: str | None = None) -> pd.DataFrame:
     return design.rename_axis(columns="coef")
 
 
-def evaluate_formula(table: pd.DataFrame, formula: str) -> Any:
-    """formulaic's model matrix for the right-hand side ``formula``."""
+def evaluate_formula(table: pd.DataFrame, formula: str, full_rank: bool = True) -> Any:
+    """formulaic's model matrix. Without ``full_rank``, every level keeps its column."""
     import formulaic
 
     if "~" in formula.strip().removeprefix("~"):
         raise ValueError(f"the formula {formula!r} must have no left-hand side")
     try:
-        return formulaic.model_matrix(formula, table, context={}, na_action="raise")
+        return formulaic.model_matrix(
+            formula, table, context={}, na_action="raise", ensure_full_rank=full_rank
+        )
     except formulaic.errors.FormulaicError as error:
         raise ValueError(
             f"cannot read the formula {formula!r} over the columns {list(table.columns)}: {error}"
@@ -209,8 +213,7 @@ class Arms:
                 i for i, x in enumerate(labels) if not is_one_label(x) or x not in self.position
             )
         raise ValueError(
-            f"unknown arm {labels[at]!r} at position {at} of {what}; "
-            f"the arms are {self.describe()}"
+            f"unknown arm {labels[at]!r} at position {at} of {what}; the arms are {self.describe()}"
         )
 
     def mask(self, available: Labels | None, context: Mapping[str, Any] | None) -> Mask:

@@ -1,9 +1,11 @@
 """Checked feedback, kept as per-arm statistics."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from pmbandit import checks
 from pmbandit.arms import Arms, is_one_label
@@ -79,6 +81,8 @@ class History:
         """Counts the changes, so that what was computed from the data can be cached."""
         self.observations = 0.0
         """The number of rewards ever recorded, without discount."""
+        self.log_base = 0.0
+        """The part of the log likelihood that is free of parameters: −Σ log r! for Poisson."""
 
     @property
     def pulls(self) -> Floats:
@@ -114,6 +118,8 @@ class History:
         tally.record_one(self.table, self.log, arm, value, self.step_size)
         self.version += 1
         self.observations += 1
+        if family.code == tally.POISSON:
+            self.log_base -= math.lgamma(value + 1)
         return True
 
     def add(
@@ -144,6 +150,8 @@ class History:
             tally.record_totals(self.table, self.log, arms, counts, values, spreads, self.step_size)
         self.version += 1
         self.observations += len(values) if trials is None else float(counts.sum())
+        if self.family.code == tally.POISSON:
+            self.log_base += _poisson_base(values, 1.0 if trials is None else counts)
 
     def _paired(self, labels: Any, rewards: Any) -> tuple[Ints, Floats]:
         """Labels as positions and rewards as floats, of one length."""
@@ -225,12 +233,15 @@ class History:
             )
         self.table[: tally.LAST, target[target >= 0]] = old.table[: tally.LAST, target >= 0]
         self.observations, self.version = old.observations, old.version
+        self.log_base = old.log_base if self.family.code == tally.POISSON else 0.0
         rewards = old.kept()
         rewards[:, 0] = target[rewards[:, 0].astype(np.int64)]
         rewards = rewards[rewards[:, 0] >= 0]
         if old.keeps_rewards:
             self._check_rewards(rewards[:, 0].astype(np.int64), rewards[:, 1].copy())
             self.restore_rewards(rewards)
+            if self.family.code == tally.POISSON != old.family.code:
+                self.log_base = _poisson_base(rewards[:, 1], 1.0)
         elif self.pulls.any() and (
             self.keeps_rewards
             or not self.family.covers(old.family)
@@ -245,6 +256,10 @@ class History:
         """Fill the log with rows of (arm position, reward, weight) that the table already counts."""
         self.log = tally.with_room(self.log, len(rewards))
         tally.keep_all(self.log, self.table, np.ascontiguousarray(rewards))
+
+
+def _poisson_base(totals: Floats, trials: Floats | float) -> float:
+    return float((special.xlogy(totals, trials) - special.gammaln(totals + 1)).sum())
 
 
 def _floats(name: str, values: Any) -> Floats:

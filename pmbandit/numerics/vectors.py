@@ -35,3 +35,14 @@ def exp_negative(x: float) -> float:
     series = 1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r * series)))
     power = np.int64((np.int64(k) + 1023) << 52).view(np.float64)
     return float((1.0 + r * (1.0 + r * (0.5 + r * series))) * power) if x > -700.0 else 0.0
+
+
+@reduction
+def largest(x: Floats) -> float:
+    """max x, for an array without NaN."""
+    lanes = np.full(16, -math.inf)
+    for first in range(0, x.size, 16):
+        part = x[first : first + 16]
+        for i in range(part.size):
+            lanes[i] = part[i] if part[i] > lanes[i] else lanes[i]
+    return float(lanes.max())

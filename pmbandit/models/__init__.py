@@ -1,0 +1,16 @@
+"""Ready-made PyMC models, and the reader that takes any ``pm.Model`` apart."""
+
+from pmbandit.models.independent import bernoulli, exponential, normal, poisson
+from pmbandit.models.reader import ReadModel
+from pmbandit.models.regression import hierarchical, logit, probit
+
+__all__ = [
+    "ReadModel",
+    "bernoulli",
+    "exponential",
+    "hierarchical",
+    "logit",
+    "normal",
+    "poisson",
+    "probit",
+]

@@ -1,0 +1,92 @@
+"""The contract that a model keeps, checked with messages that show the fix."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.logprob.utils import ParameterValueError
+from pymc.model.transform.optimization import freeze_dims_and_data
+from pymc.pytensorf import rvs_in_graph
+
+from pmbandit.errors import UnsupportedModel
+from pmbandit.models.graphs import Graph, depends_on, interpreted, shape_of
+
+_EXAMPLE = 'pm.Bernoulli("reward", p=rate, dims="arm")'
+
+
+def checked_copy(model: Any) -> pm.Model:
+    """A copy of a model that keeps the contract, with its data frozen as they are now."""
+    if not isinstance(model, pm.Model):
+        raise TypeError(
+            f"model must be a pm.Model, such as pmb.models.bernoulli(arms), "
+            f"not {type(model).__name__}"
+        )
+    if "arm" not in model.coords:
+        raise UnsupportedModel(
+            'the model has no coordinate "arm": write pm.Model(coords={"arm": labels})'
+        )
+    if "reward" not in model.named_vars:
+        raise UnsupportedModel(
+            f'the model has no variable "reward": add one pull of each arm, as in {_EXAMPLE}'
+        )
+    if model["reward"] not in model.free_RVs:
+        raise UnsupportedModel(
+            f'"reward" must be an unobserved random variable, as in {_EXAMPLE}; '
+            "data go to agent.update(arms, rewards), not to observed="
+        )
+    if tuple(model.named_vars_to_dims.get("reward", ())) != ("arm",):
+        raise UnsupportedModel(f'"reward" needs dims="arm", as in {_EXAMPLE}')
+    copy = freeze_dims_and_data(model)
+    reward = copy["reward"]
+    parameters = [rv for rv in copy.free_RVs if rv is not reward]
+    if not parameters:
+        raise UnsupportedModel(
+            'the model has nothing to learn: add a prior, as in rate = pm.Beta("rate", 1, 1, '
+            'dims="arm")'
+        )
+    for rv in parameters:
+        if not rv.dtype.startswith("float"):
+            raise UnsupportedModel(
+                f"the parameter {rv.name!r} is discrete: sum it out, with pm.Mixture for example"
+            )
+    means = [copy["mean_reward"]] if "mean_reward" in copy.named_vars else []
+    for variable in [*parameters, *copy.observed_RVs, *copy.potentials, *means]:
+        if depends_on(variable, [reward]):
+            raise UnsupportedModel(
+                f'{variable.name!r} depends on "reward": write it in terms of the parameters'
+            )
+    if means and shape_of(means[0]) != shape_of(reward):
+        raise UnsupportedModel(
+            f'"mean_reward" has shape {shape_of(means[0])}, but needs one value per arm: '
+            'pm.Deterministic("mean_reward", rate * price, dims="arm")'
+        )
+    return copy
+
+
+def split(model: pm.Model) -> tuple[pm.Model, Graph]:
+    """A copy of the model without ``reward``, and reward's distribution in the copy's terms."""
+    prior = freeze_dims_and_data(model)
+    reward = prior["reward"]
+    gone = [reward, *(d for d in prior.deterministics if depends_on(d, [reward]))]
+    for variable in gone:
+        (prior.free_RVs if variable is reward else prior.deterministics).remove(variable)
+        del prior.named_vars[variable.name]
+        prior.named_vars_to_dims.pop(variable.name, None)
+    del prior.values_to_rvs[prior.rvs_to_values.pop(reward)]
+    del prior.rvs_to_transforms[reward], prior.rvs_to_initial_values[reward]
+    reward.name = None
+    return prior, reward
+
+
+def check_fixed_priors(prior: pm.Model, values: dict[str, Any]) -> None:
+    """Refuse a prior whose fixed parameters are invalid, such as a standard deviation of 0."""
+    for rv in prior.free_RVs:
+        if rvs_in_graph(rv.owner.inputs):
+            continue
+        try:
+            log_density = interpreted([], pm.logp(rv, values[rv.name][0]))()
+            fault = "a NaN" if np.isnan(log_density).any() else None
+        except ParameterValueError as error:
+            fault = f"an invalid parameter: it needs {str(error).splitlines()[0]}"
+        if fault:
+            raise ValueError(f"the prior of {rv.name!r} has {fault}")

@@ -1,0 +1,203 @@
+"""Looking into PyTensor graphs, and evaluating them at many points at once."""
+
+import math
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+from pymc.pytensorf import constant_fold, rvs_in_graph
+from pytensor.compile.mode import Mode
+from pytensor.compile.ops import TypeCastingOp
+from pytensor.graph.replace import clone_replace, vectorize_graph
+from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import Elemwise
+
+from pmbandit.errors import UnsupportedModel
+from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.links import LOGIT, PROBIT, inverse_link
+
+type Graph = Any
+
+_POLYNOMIAL = frozenset(
+    ["Add", "Sub", "Mul", "Neg", "Sqr", "Identity", "Second", "Sum", "Dot", "CumOp", "DimShuffle", "Reshape", "SpecifyShape", "Alloc", "Join", "MakeVector", "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", "IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1", "Repeat", "JoinDims", "SplitDims", "StructuredDot"]
+)
+RATIONAL = frozenset({"TrueDiv", "Reciprocal", "Sqrt", "Pow"})
+
+
+def _core(op: Any) -> Any:
+    return (
+        op.scalar_op
+        if isinstance(op, Elemwise)
+        else op.core_op
+        if isinstance(op, Blockwise)
+        else op
+    )
+
+
+def depends_on(graph: Graph, variables: Iterable[Graph]) -> bool:
+    """Whether any of ``variables`` is the graph or stands in it."""
+    return not set(variables).isdisjoint(ancestors([graph]))
+
+
+def is_polynomial(graph: Graph, variables: Iterable[Graph], also: Iterable[str] = ()) -> bool:
+    """Whether only sums, products, indexing and the ops in ``also`` lead from the variables.
+
+    Such a graph has no kink or threshold to hide, so if it equals a formula at a few random
+    points, it equals it everywhere. That lets the reader accept any spelling.
+    """
+    varying, allowed = set(variables), _POLYNOMIAL.union(also)
+    for node in toposort([graph], blockers=varying):
+        used = [x in varying for x in node.inputs]
+        op = _core(node.op)
+        name = type(op).__name__
+        if not any(used) or name in ("Shape", "Shape_i"):
+            continue
+        if not (
+            name in allowed
+            or isinstance(op, TypeCastingOp)
+            or (name == "TrueDiv" and not used[1])
+            or (name == "Cast" and node.outputs[0].dtype == "float64")
+        ):
+            return False
+        varying.update(node.outputs)
+    return True
+
+
+def shape_of(variable: Graph) -> tuple[int, ...]:
+    """The shape of a variable in a model whose data are frozen."""
+    known = variable.type.shape
+    return tuple(map(int, constant_fold(tuple(variable.shape)) if None in known else known))
+
+
+def interpreted(inputs: Sequence[Graph], outputs: Any) -> Callable[..., Any]:
+    """A function that runs on NumPy, op by op: ready at once, and with no compiler."""
+    return _function(inputs, outputs, Mode("py", None))
+
+
+def _function(inputs: Sequence[Graph], outputs: Any, mode: Any) -> Callable[..., Any]:
+    function = pytensor.function(inputs, outputs, mode=mode, on_unused_input="ignore")
+    lock = threading.Lock()  # a PyTensor function keeps its arguments in itself
+
+    def call(*arguments: Any) -> Any:
+        with lock, np.errstate(all="ignore"):
+            return function(*arguments)
+
+    return call
+
+
+def compiled(inputs: Sequence[Graph], outputs: Any) -> Callable[..., Any]:
+    """A function compiled with Numba."""
+    return _function(inputs, outputs, "NUMBA")
+
+
+def constant(graph: Graph) -> Floats:
+    """The value of a graph without variables."""
+    value = graph.data if hasattr(graph, "data") else interpreted([], graph)()
+    return np.asarray(value, dtype=np.float64)
+
+
+def without_checks(log_density: Graph) -> Graph:
+    """The graph with −∞ where PyMC would raise for a parameter out of range.
+
+    It is a copy, so its random variables must have been replaced before.
+    """
+    rewrite = in2out(local_check_parameter_to_ninf_switch)
+    return rewrite_graph(clone_replace(log_density), include=(), custom_rewrite=rewrite)
+
+
+class Layout:
+    """Lays variables end to end in a vector, and evaluates graphs at a matrix of such vectors."""
+
+    def __init__(self, variables: Sequence[Graph], shapes: Sequence[tuple[int, ...]]) -> None:
+        self.variables, self.shapes = list(variables), list(shapes)
+        self.names: list[str] = [variable.name for variable in variables]
+        ends = np.cumsum([0, *map(math.prod, shapes)])
+        self.slices = [slice(int(a), int(b)) for a, b in zip(ends, ends[1:], strict=False)]
+        self.size = int(ends[-1])
+
+    def pack(self, values: Iterable[Any]) -> Floats:
+        """Each variable's values, with a leading axis of draws, as one matrix."""
+        arrays = [np.asarray(value, dtype=np.float64) for value in values]
+        return np.hstack([array.reshape(len(array), -1) for array in arrays])
+
+    def unpack(self, matrix: Floats) -> dict[str, Floats]:
+        """The inverse of ``pack``, by name."""
+        parts = zip(self.names, self.slices, self.shapes, strict=True)
+        return {name: matrix[:, where].reshape(-1, *shape) for name, where, shape in parts}
+
+    def vectorize(self, graphs: Sequence[Graph]) -> tuple[Graph, list[Graph]]:
+        """A matrix input, and the graphs with a leading axis over its rows."""
+        matrix = pt.tensor("points", shape=(None, self.size), dtype="float64")
+        symbols = [variable.type() for variable in self.variables]
+        swap = dict(zip(self.variables, symbols, strict=True))
+        graphs = [substitute(graph, swap) for graph in graphs]
+        if stray := rvs_in_graph(graphs):
+            raise UnsupportedModel(
+                f"the model uses a random variable ({next(iter(stray))}) that is not one of its "
+                "own: create it inside the model, with a name, not with .dist()"
+            )
+        rows = matrix.shape[0]
+        batches = {
+            symbol: matrix[:, where].reshape((rows, *shape)).astype(symbol.dtype)
+            for symbol, where, shape in zip(symbols, self.slices, self.shapes, strict=True)
+        }
+        return matrix, [
+            out if out.ndim > graph.ndim else pt.broadcast_to(out, (rows, *graph.shape))
+            for graph, out in zip(graphs, vectorize_graph(graphs, batches), strict=True)
+        ]
+
+    def function(self, graphs: Sequence[Graph]) -> Callable[[Floats], list[Floats]]:
+        """The graphs as an interpreted function of a matrix."""
+        matrix, outputs = self.vectorize(graphs)
+        return interpreted([matrix], outputs)
+
+
+def substitute(graph: Graph, replacements: Mapping[Graph, Graph]) -> Graph:
+    """The graph with some variables replaced, all at once.
+
+    Unlike ``clone_replace`` it copies only what changes: a copied random variable would no longer
+    be the model's.
+    """
+    new = dict(replacements)
+    for node in toposort([graph], blockers=replacements):
+        if any(x in new for x in node.inputs):
+            rebuilt = node.clone_with_new_inputs([new.get(x, x) for x in node.inputs], strict=False)
+            for old, output in zip(node.outputs, rebuilt.outputs, strict=True):
+                new.setdefault(old, output)
+    return new.get(graph, graph)
+
+
+def find_link(p: Graph, variables: Iterable[Graph]) -> tuple[int, Graph] | None:
+    """The link and the graph of η, if the probability ``p`` is exactly Φ(η) or σ(η)."""
+    variables = list(variables)
+    squashers = (ps.Erf, ps.Erfc, ps.Sigmoid)
+    nodes = [n for n in toposort([p], blockers=variables) if isinstance(_core(n.op), squashers)]
+    if not nodes:
+        return None
+    node = nodes[-1]
+    (inner,), (outer,) = node.inputs, node.outputs
+    hole = outer.type()
+    around = substitute(p, {outer: hole})
+    if depends_on(around, variables) or not is_polynomial(around, [hole]):
+        return None
+
+    def straightened(x: Graph) -> Graph:
+        """Where ``outer`` is a·F(y) + b, put a·y + b."""
+        y = np.sqrt(2.0) * x
+        op = type(_core(node.op))
+        return substitute(around, {hole: {ps.Erf: 2 * y - 1, ps.Erfc: -2 * y, ps.Sigmoid: x}[op]})
+
+    link = LOGIT if isinstance(_core(node.op), ps.Sigmoid) else PROBIT
+    probe = pt.as_tensor(np.random.default_rng(0).normal(size=shape_of(inner)))
+    rate, eta = interpreted([], [substitute(around, {hole: node.op(probe)}), straightened(probe)])()
+    if not np.allclose(rate, inverse_link(link, eta), rtol=0, atol=1e-12):
+        return None
+    return link, straightened(inner)

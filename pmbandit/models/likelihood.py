@@ -1,0 +1,198 @@
+"""The likelihood of per-arm statistics, as one graph for ``agent.model``, NUTS and SMC."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.moments.means import mean as distribution_mean
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.tensor.random.basic import BernoulliRV, BinomialRV, ExponentialRV, NormalRV, PoissonRV
+from pytensor.tensor.random.op import RandomVariable
+
+from pmbandit import families
+from pmbandit.errors import UnsupportedModel
+from pmbandit.history import Statistics
+from pmbandit.models.graphs import Graph, depends_on, find_link, shape_of
+from pmbandit.numerics import tally
+from pmbandit.numerics.links import LOGIT, PROBIT
+
+type Linked = Callable[[int, Graph, Graph, Graph], Graph]
+
+_TOTALS = {PROBIT: "ProbitTotals", LOGIT: "LogitTotals"}
+
+
+def parameters_of(rv: Graph) -> list[Graph]:
+    """The parameters of a distribution, as its op holds them."""
+    return list(rv.owner.op.dist_params(rv.owner))
+
+
+def _times(count: Graph, log_value: Graph) -> Graph:
+    return pt.switch(pt.eq(count, 0), 0.0, count * log_value)
+
+
+def portable_term(link: int, eta: Graph, successes: Graph, failures: Graph) -> Graph:
+    """s·log F(η) + f·log F(−η) in standard ops, with a finite value and gradient at any η."""
+    if link == LOGIT:
+        return -successes * pt.softplus(-eta) - failures * pt.softplus(eta)
+    size = pt.switch(eta < 0, -eta, eta)
+    unlikely = pt.log(0.5 * pt.erfcx(size * math.sqrt(0.5))) - 0.5 * size**2
+    likely = pt.log1p(-pt.exp(unlikely))
+    return pt.switch(
+        eta < 0, successes * unlikely + failures * likely, successes * likely + failures * unlikely
+    )
+
+
+class Likelihood:
+    """The distribution of ``reward``: its family, and its parameters by arm as graphs.
+
+    The parameters are η (under a link) or p, the Poisson or exponential mean, or μ and σ.
+    """
+
+    def __init__(self, reward: Graph, variables: list[Graph]) -> None:
+        self.reward, self.arms = reward, shape_of(reward)[0]
+        self.link: int | None = None
+        op = reward.owner.op
+        given = parameters_of(reward) if isinstance(op, RandomVariable) else []
+        if isinstance(op, BernoulliRV):
+            self.family = families.BERNOULLI
+            if found := find_link(given[0], variables):
+                self.link, given = found[0], [found[1]]
+        elif isinstance(op, PoissonRV):
+            self.family = families.POISSON
+        elif isinstance(op, ExponentialRV):
+            self.family = families.EXPONENTIAL
+        elif isinstance(op, NormalRV):
+            unknown = depends_on(given[1], variables)
+            self.family = families.GAUSSIAN_UNKNOWN_SIGMA if unknown else families.GAUSSIAN
+        else:
+            name = str(op.name).removesuffix("_rv")
+            whole = not reward.dtype.startswith("float")
+            self.family = replace(families.ANY, name=name, whole=whole, needs="rewards")
+        self.parameters = [self.by_arm(x) for x in given if self.family.needs != "rewards"]
+
+    def by_arm(self, graph: Graph) -> Graph:
+        """The graph as floats with one entry per arm."""
+        graph = graph.astype("float64")
+        return graph if graph.type.shape == (self.arms,) else pt.broadcast_to(graph, (self.arms,))
+
+    def score(self) -> Graph:
+        """The mean reward of each arm, or η under a link."""
+        if self.parameters:
+            return self.parameters[0]
+        try:
+            return self.by_arm(distribution_mean(self.reward))
+        except (NotImplementedError, pm.exceptions.UndefinedMomentException):
+            raise UnsupportedModel(
+                f"PyMC knows no mean for a {self.family.name} reward: say what to maximise with "
+                'pm.Deterministic("mean_reward", ..., dims="arm")'
+            ) from None
+
+    def data(self, statistics: Statistics, merge: bool = True) -> dict[str, Any]:
+        """The arrays that ``terms`` takes. Floats, so that no count is cut off or wraps around."""
+        if self.family.needs != "rewards":
+            data = {"pulls": statistics.pulls, "total": statistics.total}
+            if len(self.parameters) == 2:
+                data["squares"] = np.nan_to_num(statistics.squares)
+            return data
+        rows = statistics.rewards[(statistics.rewards[:, 2] != 0) | (not merge)]
+        weights = rows[:, 2].copy()
+        if merge and self.family.whole and len(rows):
+            rows, back = np.unique(rows[:, :2], axis=0, return_inverse=True)
+            weights = np.bincount(back.ravel(), weights)
+        if merge and not len(rows):  # compiled code takes no empty arrays
+            rows, weights = np.array([[0.0, 1.0]]), np.zeros(1)
+        return {"pulled": rows[:, 0].astype(np.int64), "seen": rows[:, 1].copy(), "weight": weights}
+
+    def terms(self, data: Mapping[str, Graph], linked: Linked = portable_term) -> Graph:
+        """The log likelihood of each arm, or of each kept reward."""
+        if self.family.needs == "rewards":
+            return _times(data["weight"], self.log_density(data["pulled"], data["seen"]))
+        return self._totals(linked, data["total"], *self._given(data))
+
+    def _given(self, data: Mapping[str, Graph]) -> list[Graph]:
+        return [data["pulls"], *self.parameters, *([data["squares"]] if "squares" in data else [])]
+
+    def _totals(self, linked: Linked, total: Graph, n: Graph, mean: Graph, *rest: Graph) -> Graph:
+        """Poisson rewards lack the factor 1/Π r!, which their totals do not determine."""
+        if self.link is not None:
+            return linked(self.link, mean, total, n - total)
+        if self.family.code == tally.BERNOULLI:
+            value = _times(total, pt.log(mean)) + _times(n - total, pt.log1p(-mean))
+            return pt.switch((mean >= 0) & (mean <= 1), value, -np.inf)
+        if self.family.code == tally.POISSON:
+            return pt.switch(mean >= 0, _times(total, pt.log(mean)) - n * mean, -np.inf)
+        if self.family.code == tally.EXPONENTIAL:
+            return pt.switch(mean > 0, -n * pt.log(mean) - total / mean, -np.inf)
+        sigma, squares = rest
+        spread = squares + n * (total / pt.switch(n > 0, n, 1.0) - mean) ** 2
+        value = -n * (pt.log(sigma) + 0.5 * math.log(2 * math.pi)) - 0.5 * spread / sigma**2
+        return pt.switch(sigma > 0, value, -np.inf)
+
+    def _predictive(self, n: Graph, mean: Graph, *rest: Graph) -> Graph:
+        """The distribution of each arm's total."""
+        *rest_given, size = rest
+        if self.family.code == tally.BERNOULLI:
+            squash = {None: lambda p: p, PROBIT: pm.math.invprobit, LOGIT: pm.math.invlogit}
+            total = pm.Binomial.dist(pt.round(n), squash[self.link](mean), size=size)
+        elif self.family.code == tally.POISSON:
+            total = pm.Poisson.dist(n * mean, size=size)
+        elif self.family.code == tally.EXPONENTIAL:
+            total = pm.Gamma.dist(pt.maximum(n, 1e-300), 1 / mean, size=size)
+        else:
+            total = n * mean + pt.sqrt(n) * pm.Normal.dist(0, rest_given[0], size=size)
+        return total.astype("float64")
+
+    def replicate(self, statistics: Statistics) -> Graph:
+        """A random graph of data like these: each arm's total, or each kept reward."""
+        if self.family.needs != "rewards":
+            return self._predictive(pt.as_tensor(statistics.pulls), *self.parameters, None)
+        arms = statistics.rewards[:, 0].astype(np.int64)
+        return change_dist_size(self.reward, len(arms), expand=True)[np.arange(len(arms)), arms]
+
+    def log_density(self, arms: Graph, rewards: Graph) -> Graph:
+        """The log density of each reward under its own arm."""
+        op = self.reward.owner.op
+        if isinstance(op, RandomVariable) and not any(op.ndims_params):
+            given = (pt.broadcast_to(x, (self.arms,))[arms] for x in parameters_of(self.reward))
+            return pm.logp(op(*given), rewards.astype(self.reward.dtype))
+        every = pt.broadcast_to(rewards[:, None], (rewards.shape[0], self.arms))
+        under_all = pm.logp(self.reward, every.astype(self.reward.dtype))
+        return (under_all * 1.0)[pt.arange(arms.shape[0]), arms]
+
+    def observe(self, statistics: Statistics, linked: Linked) -> None:
+        """Add the data to the enclosing model, which holds this likelihood's variables."""
+        dims = None if self.family.needs == "rewards" else "arm"
+        data = {k: pm.Data(f"reward_{k}", v, dims=dims) for k, v in self.data(statistics).items()}
+        if self.family.needs == "rewards":
+            pm.Potential("reward", self.terms(data))
+            return
+        pm.CustomDist(
+            "reward",
+            *self._given(data),
+            logp=partial(self._totals, linked),
+            dist=self._predictive,
+            class_name="Totals" if self.link is None else _TOTALS[self.link],
+            observed=data["total"],
+            dims="arm",
+        )
+
+
+def binomial_data(model: pm.Model) -> list[tuple[int, Graph, Graph, Graph]]:
+    """(link, η, successes, trials) of each observed probit or logit variable of a model."""
+    found = []
+    for rv in model.observed_RVs:
+        op, successes = rv.owner.op, model.rvs_to_values[rv]
+        ours = [link for link, name in _TOTALS.items() if name in type(op).__name__]
+        if ours:
+            trials, eta = parameters_of(rv)[:2]
+            found.append((ours[0], eta, successes, trials))
+        elif isinstance(op, BernoulliRV | BinomialRV):
+            *trials, p = parameters_of(rv)
+            if linked := find_link(p, model.free_RVs):
+                found.append((*linked, successes, trials[0] if trials else pt.ones(())))
+    return found

@@ -1,0 +1,90 @@
+"""A model's parameters: their values, their unconstrained values, and their prior."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.random import Generator
+from pytensor.compile.mode import Mode
+from pytensor.tensor.random.op import RandomVariable
+
+from pmbandit.models import contract
+from pmbandit.models.graphs import Graph, Layout, shape_of, without_checks
+from pmbandit.models.likelihood import parameters_of
+from pmbandit.numerics.jit import Floats
+
+
+class Prior:
+    """A model without its ``reward``.
+
+    ``probes`` are a few fixed random values of the parameters, one per row, and
+    ``log_at_probes`` the model's own log density there. What is recognised is held against them.
+    """
+
+    def __init__(self, model: pm.Model) -> None:
+        self.model = model
+        self.variables: list[Graph] = model.free_RVs
+        self.layout = Layout(self.variables, [shape_of(rv) for rv in self.variables])
+        self._forward = [
+            rv if (t := model.rvs_to_transforms[rv]) is None else t.forward(rv, *rv.owner.inputs)
+            for rv in self.variables
+        ]
+        self.free = Layout(model.value_vars, [shape_of(x) for x in self._forward])
+        self.flat = [
+            rv.name for rv in self.variables if type(rv.owner.op).__name__.endswith("FlatRV")
+        ]
+        """The names of the variables whose prior is ``Flat`` or ``HalfFlat``."""
+        self._constrain = self.free.function(model.replace_rvs_by_values(self.variables))
+        spots = np.random.default_rng(0).normal(size=(6, self.free.size))
+        self.probes = self.constrain(spots)
+        log_density = without_checks(model.logp(jacobian=False))
+        (self.log_at_probes,) = self.free.function([log_density])(spots)
+        if not np.isfinite(self.log_at_probes).any():
+            contract.check_fixed_priors(model, self.layout.unpack(self.probes))
+
+    def agrees(self, log_density: Floats) -> bool:
+        """Whether a log density at the probes is the model's, up to a constant."""
+        gap = self.log_at_probes - log_density
+        slack = 1e-6 * (1 + np.abs(log_density - log_density[0]).max())
+        return bool(np.isfinite(gap).all() and np.ptp(gap) <= slack)
+
+    def at_probes(self, graph: Graph) -> Floats:
+        """A graph of the parameters, evaluated at each probe."""
+        return self.layout.function([graph])(self.probes)[0]
+
+    def constrain(self, free: Floats) -> Floats:
+        """Rows of unconstrained values as rows of the parameters' values."""
+        return self.layout.pack(self._constrain(free))
+
+    def unconstrain(self, values: Floats) -> Floats:
+        """The inverse of ``constrain``; NaN for a value that the model's transform rules out."""
+        return self.free.pack(self._unconstrain(values))
+
+    @cached_property
+    def _unconstrain(self) -> Callable[[Floats], list[Floats]]:
+        return self.layout.function(self._forward)
+
+    @cached_property
+    def _parameters(self) -> list[Callable[[Floats], list[Floats]]]:
+        return [
+            self.layout.function([*map(pt.as_tensor, parameters_of(rv))]) for rv in self.variables
+        ]
+
+    def forward_draws(self, n: int, rng: Generator) -> Floats:
+        """Rows of values drawn forward, which ignores potentials, data and transforms."""
+        ops = [rv.owner.op for rv in self.variables]
+        if not all(isinstance(op, RandomVariable) for op in ops):
+            draws = pm.draw(self.variables, max(n, 2), random_seed=rng, mode=Mode("py", None))
+            return self.layout.pack(draws)[:n]
+        values = np.zeros((n, self.layout.size))  # all at once is a hundred times faster
+        parts = zip(ops, self._parameters, self.layout.slices, self.layout.shapes, strict=True)
+        for op, parameters, where, shape in parts:
+            size = (n, *shape[: len(shape) - op.ndim_supp])
+            given = [
+                np.expand_dims(x, tuple(range(1, 1 + len(size) + core - x.ndim)))
+                for x, core in zip(parameters(values), op.ndims_params, strict=True)
+            ]
+            values[:, where] = np.reshape(op.rng_fn(rng, *given, size), (n, -1))
+        return values

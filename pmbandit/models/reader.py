@@ -1,0 +1,204 @@
+"""Reads a ``pm.Model`` once, into what backends and agents need of it."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.random import Generator
+from numpy.typing import ArrayLike
+from pytensor.compile.mode import Mode
+
+from pmbandit.history import Statistics
+from pmbandit.models import contract
+from pmbandit.models.conjugacy import ConjugateArms
+from pmbandit.models.graphs import Graph, interpreted, substitute, without_checks
+from pmbandit.models.latent import Latent, NotRecognised
+from pmbandit.models.likelihood import Likelihood, Linked, portable_term
+from pmbandit.models.prior import Prior
+from pmbandit.numerics import linear
+from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.numerics.links import PROBIT, inverse_link
+
+if TYPE_CHECKING:
+    from pmbandit.models.density import Density
+
+
+class ReadModel:
+    """A model as a backend sees it. It never changes, so agents share it and its compiled code.
+
+    A *point* is a vector of ``size`` numbers that fixes all parameters. Arrays of points have one
+    per row.
+
+    Attributes
+    ----------
+    names
+        The parameters' names.
+    family
+        The rewards' family.
+    conjugate, latent
+        The structure that was recognised, or None.
+    """
+
+    def __init__(self, model: pm.Model) -> None:
+        self.source = contract.checked_copy(model)
+        stripped, reward = contract.split(self.source)
+        self.prior = prior = Prior(stripped)
+        self.likelihood = likelihood = Likelihood(reward, prior.variables)
+        self.arms: int = likelihood.arms
+        self.labels = list(stripped.coords["arm"] or range(self.arms))
+        self.names, self.size = prior.layout.names, prior.layout.size
+        self.family = likelihood.family
+        if self.family.needs == "rewards":
+            self.family = replace(self.family, first_impossible=self._first_impossible)
+        self.has_own_mean = "mean_reward" in stripped.named_vars
+        self._link = None if self.has_own_mean else likelihood.link
+        score = stripped["mean_reward"] if self.has_own_mean else likelihood.score()
+        self._score = prior.layout.function([likelihood.by_arm(score), *likelihood.parameters])
+        self._check_probes()
+        self._once: dict[str, Any] = {}
+        self._lock = threading.RLock()
+
+        self.conjugate: ConjugateArms | None = None
+        self.latent: Latent | None = None
+        self.why_not_conjugate = self.why_not_probit = ""
+        try:
+            self.conjugate = ConjugateArms(prior, likelihood)
+        except NotRecognised as reason:
+            self.why_not_conjugate = str(reason)
+        try:
+            self.latent = Latent(prior, likelihood)
+            is_probit = self.latent.link == PROBIT
+            self.why_not_probit = (
+                "it learns its prior's scale" if is_probit else "its link is logit"
+            )
+        except NotRecognised as reason:
+            self.why_not_probit = str(reason)
+
+    def _check_probes(self) -> None:
+        scores, *parameters = self._score(self.prior.probes)
+        if not self.has_own_mean and not parameters:
+            return  # a mean may be undefined at some values, as Student's is
+        for values in (scores, *parameters):
+            if (broken := ~np.isfinite(values).any(axis=0)).any():
+                raise ValueError(
+                    f"the model gives {values[0, broken][0]} for the arm "
+                    f"{self.labels[broken.argmax()]!r}: look for a missing value in its design"
+                )
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "ReadModel":
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ReadModel, (self.source,)
+
+    def once[T](self, key: str, build: Callable[[], T]) -> T:
+        """What ``build`` returned the first time: the place for a backend's compiled code."""
+        with self._lock:
+            if key not in self._once:
+                self._once[key] = build()
+            built: T = self._once[key]
+            return built
+
+    @property
+    def density(self) -> "Density":
+        """The model's own compiled log density, on unconstrained values."""
+        from pmbandit.models.density import Density
+
+        return self.once("density", lambda: Density(self.prior, self.likelihood))
+
+    def value_rows(self, points: Floats) -> Floats:
+        """The parameters' values at each point, end to end."""
+        return points if self.latent is None else self.latent.values(points)
+
+    def from_value_rows(self, rows: Floats) -> Floats:
+        """The inverse of ``value_rows``."""
+        return rows if self.latent is None else self.latent.points(rows)
+
+    def values(self, points: Floats) -> dict[str, Floats]:
+        """Each parameter's values at the points."""
+        return self.prior.layout.unpack(self.value_rows(points))
+
+    def points(self, values: Mapping[str, ArrayLike]) -> Floats:
+        """Points from each parameter's values, which have a leading axis of draws."""
+        return self.from_value_rows(self.prior.layout.pack(values[name] for name in self.names))
+
+    def scores(self, points: Floats) -> Floats:
+        """Numbers in the order of the mean rewards, of shape (arms, points).
+
+        Under a link they are η, because Φ rounds to ties in its tails.
+        """
+        if self.latent is not None and not self.has_own_mean:
+            return linear.predict(self.latent.rows, np.ascontiguousarray(points.T))
+        return np.ascontiguousarray(self._score(self.value_rows(points))[0].T)
+
+    def reward_parameters(self, points: Floats) -> list[Floats]:
+        """The likelihood's parameters at the points, each of shape (points, arms)."""
+        return self._score(self.value_rows(points))[1:]
+
+    def means(self, scores: Floats) -> Floats:
+        """The mean rewards that scores stand for."""
+        return scores if self._link is None else inverse_link(self._link, scores)
+
+    def deterministics(self, points: Floats) -> dict[str, Floats]:
+        """The model's deterministics at the points."""
+        found = self.prior.model.deterministics
+        function = self.once("deterministics", lambda: self.prior.layout.function(found))
+        values = function(self.value_rows(points)) if found else []
+        return {variable.name: value for variable, value in zip(found, values, strict=True)}
+
+    def conditioned(self, statistics: Statistics, linked: Linked = portable_term) -> pm.Model:
+        """A new ``pm.Model`` with these data in place of the free ``reward``."""
+        model, reward = contract.split(self.source)
+        with model:
+            Likelihood(reward, model.free_RVs).observe(statistics, linked)
+        return model
+
+    def draw_rewards(self, points: Floats, rng: Generator) -> Floats:
+        """One reward of each arm at each point, of shape (points, arms)."""
+        return self.simulate(self.likelihood.reward, points, rng)
+
+    def simulate(self, graph: Graph, points: Floats, rng: Generator) -> Floats:
+        """One draw of a random graph of the parameters at each point."""
+        symbols = {rv: rv.type() for rv in self.prior.variables}
+        draw = pm.compile(
+            list(symbols.values()),
+            substitute(graph, symbols),
+            random_seed=int(rng.integers(2**63)),
+            mode=Mode("py", None),
+            on_unused_input="ignore",
+        )
+        rows = zip(*self.values(points).values(), strict=True)
+        return np.array([draw(*row) for row in rows], dtype=np.float64)
+
+    @cached_property
+    def _reward_density(self) -> Callable[..., list[Floats]]:
+        arms, rewards = pt.lvector(), pt.dvector()
+        (graph,) = self.prior.model.replace_rvs_by_values(
+            [self.likelihood.log_density(arms, rewards)]
+        )
+        matrix, outputs = self.prior.free.vectorize([without_checks(graph)])
+        return interpreted([matrix, arms, rewards], outputs)
+
+    def _first_impossible(self, arms: Ints, rewards: Floats) -> int:
+        """A support may move with the parameters, so a reward must fail at values far apart."""
+        rows = self.once("spread", self._spread_out)
+        for start in range(0, len(arms), 4096):
+            part = slice(start, start + 4096)
+            possible = np.isfinite(self._reward_density(rows, arms[part], rewards[part])[0])
+            if not possible.any(axis=0).all():
+                return start + int(possible.any(axis=0).argmin())
+        return -1
+
+    def _spread_out(self) -> Floats:
+        shifts = np.array([0.0, -1, 1, -4, 4, -16, 16])
+        rows = [np.outer(shifts, np.ones(self.prior.free.size))]
+        if not self.prior.flat:
+            rows.append(
+                self.prior.unconstrain(self.prior.forward_draws(8, np.random.default_rng(0)))
+            )
+        return np.vstack(rows)

@@ -1,0 +1,194 @@
+"""Ready-made models whose arms share coefficients."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from numpy.typing import ArrayLike
+
+from pmbandit import checks
+from pmbandit.arms import (
+    ArmsLike,
+    PerArm,
+    arm_table,
+    as_factor,
+    design_matrix,
+    evaluate_formula,
+    per_label,
+)
+from pmbandit.models.recipe import new_model, positive
+
+
+def probit(
+    arms: ArmsLike,
+    formula: str | None = None,
+    mu: PerArm = 0,
+    sigma: PerArm = 1,
+    cov: ArrayLike | None = None,
+) -> pm.Model:
+    """Rewards of 0 or 1 with rates Φ(Xθ), and a Gaussian prior on ``theta``.
+
+    Parameters
+    ----------
+    arms
+        A number of arms, their labels, or a table for ``design_matrix``. A 2-D array is the
+        design matrix itself, with labels 0 to K − 1.
+    formula
+        As in ``design_matrix``.
+    mu, sigma
+        The prior's means and standard deviations: one number, a sequence, or a mapping by
+        coefficient.
+    cov
+        The prior's covariance matrix, in place of ``sigma``.
+
+    Examples
+    --------
+    >>> from pmbandit import factorial
+    >>> probit(factorial(colour=["red", "blue"], size=3)).coords["coef"]
+    ('Intercept', 'colour[blue]', 'size[1]', 'size[2]')
+    """
+    return _regression("probit", pm.math.invprobit, arms, formula, mu, sigma, cov)
+
+
+def logit(
+    arms: ArmsLike,
+    formula: str | None = None,
+    mu: PerArm = 0,
+    sigma: PerArm = 1,
+    cov: ArrayLike | None = None,
+) -> pm.Model:
+    """As ``probit``, with rates 1/(1 + exp(−Xθ)).
+
+    Examples
+    --------
+    >>> logit([[1, 0], [1, 1]], sigma=1.6).coords["coef"]
+    ('x0', 'x1')
+    """
+    return _regression("logit", pm.math.invlogit, arms, formula, mu, sigma, cov)
+
+
+def _regression(
+    name: str, link: Callable[[Any], Any], arms: Any, formula: str | None, mu: PerArm,
+    sigma: PerArm, cov: ArrayLike | None,
+) -> pm.Model:  # fmt: skip
+    arguments: dict[str, Any] = {}
+    if not isinstance(arms, pd.DataFrame) and np.ndim(arms) == 2:
+        if formula is not None:
+            raise ValueError("a formula needs a table of arms, not an array")
+        matrix = arguments["arms"] = checks.finite("the design matrix", arms)
+        table = arm_table(len(matrix))
+        design = pd.DataFrame(matrix, columns=[f"x{j}" for j in range(matrix.shape[1])])
+    else:
+        table = arm_table(arms)
+        design = design_matrix(table, formula)
+    coefs = design.columns
+    if coefs.empty:
+        raise ValueError("the design matrix has no columns")
+    mu, sigma = per_label("mu", mu, coefs), positive("sigma", sigma, coefs)
+    if cov is not None:
+        if (sigma != 1).any():
+            raise ValueError("give sigma or cov, not both")
+        if isinstance(cov, pd.DataFrame) and set(cov.index) == set(cov.columns) == set(coefs):
+            cov = cov.loc[coefs, coefs]
+        checks.cholesky("cov", cov, len(coefs))
+        cov = np.atleast_2d(checks.finite("cov", cov))
+    arguments |= {"formula": formula, "mu": mu, "sigma": sigma, "cov": cov}
+
+    with new_model(name, table, **arguments) as model:
+        model.add_coord("coef", coefs)
+        if cov is None:
+            theta = pm.Normal("theta", mu, sigma, dims="coef")
+        else:
+            theta = pm.MvNormal("theta", mu, cov=cov, dims="coef")
+        pm.Bernoulli("reward", p=link(pm.math.dot(design.to_numpy(), theta)), dims="arm")
+    return model
+
+
+def hierarchical(
+    arms: ArmsLike,
+    formula: str | None = None,
+    mu: float = 0,
+    sigma: float = 1,
+    effect_scale: float = 0.5,
+    arm_scale: float = 0.1,
+) -> pm.Model:
+    """A probit model that learns how much each factor matters, and outgrows additivity.
+
+    Each level of each factor has an ``effect`` drawn from N(0, that factor's ``scale``), so no
+    level is a baseline. Each arm has an effect of its own too, under the term ``"(arm)"``.
+
+    Parameters
+    ----------
+    arms
+        A table of arms. Arms without columns are partly pooled, with ``effect_scale``.
+    formula
+        Its terms, such as ``colour:font``, each get a scale. By default each column is a term.
+    mu, sigma
+        The prior of the ``intercept``.
+    effect_scale
+        The scale of each term is HalfNormal(effect_scale).
+    arm_scale
+        The scale of the arms' own effects is HalfNormal(arm_scale). Keep it small: the data
+        overrule it where factors interact, while a large one gives up the sharing between arms.
+
+    Examples
+    --------
+    >>> from pmbandit import factorial
+    >>> hierarchical(factorial(colour=["red", "blue"], size=3)).coords["term"]
+    ('colour', 'size', '(arm)')
+    """
+    table = arm_table(arms)
+    arguments = {
+        "mu": checks.number("mu", mu),
+        "sigma": checks.number("sigma", sigma, above=0),
+        "effect_scale": checks.number("effect_scale", effect_scale, above=0),
+        "arm_scale": checks.number("arm_scale", arm_scale, above=0),
+    }
+    terms = _terms(table, formula)
+    # A term that tells all arms apart already is the arms' own effect.
+    own = [name for name, block in terms.items() if _separates(block.to_numpy())]
+    shared = {name: block for name, block in terms.items() if name not in own}
+    priors = [effect_scale] * len(shared) + [effect_scale if own or not terms else arm_scale]
+    design = np.hstack([np.empty((len(table), 0)), *shared.values()])
+    term_of = np.repeat(np.arange(len(shared)), [block.shape[1] for block in shared.values()])
+
+    with new_model("hierarchical", table, formula=formula, **arguments) as model:
+        model.add_coord("term", [*shared, "(arm)"])
+        scale = pm.HalfNormal("scale", np.array(priors, dtype=float), dims="term")
+        own_effect = scale[-1] * pm.Normal("arm_z", dims="arm")
+        eta = pm.Normal("intercept", mu, sigma) + pm.Deterministic(
+            "arm_effect", own_effect, dims="arm"
+        )
+        if shared:
+            model.add_coord("level", [level for block in shared.values() for level in block])
+            z = pm.Normal("z", dims="level")
+            eta += pm.math.dot(design, pm.Deterministic("effect", scale[term_of] * z, dims="level"))
+        pm.Bernoulli("reward", p=pm.math.invprobit(eta), dims="arm")
+    return model
+
+
+def _separates(block: Any) -> bool:
+    used = block != 0
+    return bool((block.max(axis=1) == 1).all() and used.sum() == len(block) == used.any(0).sum())
+
+
+def _terms(table: pd.DataFrame, formula: str | None) -> dict[str, pd.DataFrame]:
+    """The columns of each term, with one for every level."""
+    factors = {name: as_factor(column) for name, column in table.items()}
+    if formula is not None:
+        full = evaluate_formula(table, formula, full_rank=False)
+        slices = full.model_spec.term_slices.items()
+        design = pd.DataFrame(full, dtype=float)
+        return {str(term): design.iloc[:, where] for term, where in slices if str(term) != "1"}
+    return {
+        str(name): pd.DataFrame({str(name): table[name]}, dtype=float)
+        if factor is None
+        else pd.DataFrame(
+            factor.codes[:, None] == np.arange(len(factor.categories)),
+            columns=[f"{name}[{level}]" for level in factor.categories],
+            dtype=float,
+        )
+        for name, factor in factors.items()
+    }

@@ -56,7 +56,7 @@ class Backend(ABC):
         """``n`` joint draws from an updated state, as an array of shape (n, ``model.size``)."""
 
     def atoms(self, model: ReadModel, state: State) -> tuple[Floats, Floats] | None:
-        """The points and weights that ``draw`` picks from, if it picks from a finite sample."""
+        """The points and normalised weights that ``draw`` picks from, if it picks from a finite sample."""
         return None
 
     def closed_form(self, model: ReadModel) -> bool:
@@ -90,15 +90,19 @@ class Backend(ABC):
         return f"{type(self).__name__}({', '.join(settings)})"
 
 
+def _weighted(state: State) -> tuple[Floats, Floats]:
+    points = state["points"]
+    return points, state["weights"] if "weights" in state else np.full(len(points), 1 / len(points))
+
+
 class SampleBackend(Backend):
     """A backend whose state holds a finite sample: ``points`` and, if unequal, ``weights``."""
 
-    def atoms(self, model: ReadModel, state: State) -> tuple[Floats, Floats]:
-        points = state["points"]
-        return points, state["weights"] if "weights" in state else np.ones(len(points))
+    def atoms(self, model: ReadModel, state: State) -> tuple[Floats, Floats] | None:
+        return _weighted(state) if "points" in state else None
 
     def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
-        points, weights = self.atoms(model, state)
+        points, weights = _weighted(state)
         return points[categorical(new_streams(rng), weights, n)]
 
 
@@ -111,3 +115,8 @@ def probit_design(model: ReadModel, backend: str) -> tuple[Floats, Floats]:
             f"{model.why_not_probit}; use backend='smc' or 'nuts', which honour the whole model"
         )
     return latent.design.toarray(), latent.offset
+
+
+def saved_statistics(state: State) -> Statistics:
+    """The statistics in a state that holds ``statistics._asdict()``."""
+    return Statistics(state["pulls"], state["total"], state["squares"], state["rewards"])

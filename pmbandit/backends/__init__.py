@@ -1,0 +1,27 @@
+"""Interchangeable ways to compute a posterior."""
+
+from pmbandit.backends.base import Backend, Chains, SampleBackend, State
+from pmbandit.backends.choice import BUILT_IN, resolve
+from pmbandit.backends.conjugate import Conjugate
+from pmbandit.backends.ep import EP
+from pmbandit.backends.gibbs import Gibbs
+from pmbandit.backends.nuts import NUTS
+from pmbandit.backends.smc import SMC
+from pmbandit.backends.sun import SUN
+from pmbandit.history import Statistics
+
+__all__ = [
+    "BUILT_IN",
+    "EP",
+    "NUTS",
+    "SMC",
+    "SUN",
+    "Backend",
+    "Chains",
+    "Conjugate",
+    "Gibbs",
+    "SampleBackend",
+    "State",
+    "Statistics",
+    "resolve",
+]

@@ -1,0 +1,72 @@
+"""Reweight, resample, move: the one loop that takes particles from a density to the next."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from pmbandit.errors import SampleCollapsed
+from pmbandit.numerics import particles as kernels
+from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.random import categorical, new_streams
+
+type Move = Callable[[Floats, Generator], Floats]
+"""Moves equally weighted particles, perhaps in place, and keeps their distribution."""
+
+_MOST_STEPS = 2000
+
+
+class Cloud(NamedTuple):
+    """Particles as columns, their weights, and the log of the mass gathered so far."""
+
+    particles: Floats
+    weights: Floats
+    log_evidence: float = 0.0
+
+    @classmethod
+    def even(cls, particles: Floats, log_evidence: float = 0.0) -> "Cloud":
+        """Particles of equal weight."""
+        n = particles.shape[1]
+        return cls(np.ascontiguousarray(particles), np.full(n, 1 / n), log_evidence)
+
+
+def collapsed(why: str) -> SampleCollapsed:
+    """The error for a sample that cannot be trusted."""
+    return SampleCollapsed(f"SMC cannot keep a sound sample: {why}; use backend='nuts'")
+
+
+def resample_move(cloud: Cloud, move: Move, rng: Generator) -> Cloud:
+    """Even out the weights, then spread the duplicates."""
+    ancestors = kernels.systematic(cloud.weights, new_streams(rng))
+    return Cloud.even(move(cloud.particles.take(ancestors, axis=1), rng), cloud.log_evidence)
+
+
+def advance(
+    cloud: Cloud, gain: Callable[[Floats], Floats], move_at: Callable[[float], Move], rng: Generator
+) -> Cloud:
+    """Multiply the density by exp(gain), in as many tempered steps as it takes.
+
+    ``move_at(share)`` keeps the density that has received that share of the gain.
+    """
+    left = 1.0
+    for _ in range(_MOST_STEPS):
+        share, weights, log_mass, size = kernels.temper(cloud.weights, gain(cloud.particles), left)
+        if size == 0:
+            raise collapsed("the data are impossible at every particle")
+        left -= share
+        cloud = Cloud(cloud.particles, weights, cloud.log_evidence + log_mass)
+        if left > 0 or size < 0.5 * len(weights):
+            cloud = resample_move(cloud, move_at(1 - left), rng)
+        if left == 0:
+            return cloud
+    raise collapsed("the data lie too far from the prior")
+
+
+def advance_plainly(cloud: Cloud, gain: Floats, rng: Generator) -> Cloud:
+    """Reweight and resample multinomially, without any move."""
+    weights, log_mass, size = kernels.reweight(cloud.weights, gain, 1.0)
+    if size == 0:
+        raise collapsed("the data are impossible at every particle")
+    ancestors = categorical(new_streams(rng), weights, len(weights))
+    return Cloud.even(cloud.particles.take(ancestors, axis=1), cloud.log_evidence + log_mass)

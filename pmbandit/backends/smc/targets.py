@@ -1,0 +1,108 @@
+"""What the SMC loop needs of a model: prior particles, the gain from new data, and a move."""
+
+import numpy as np
+from numpy.random import Generator
+
+from pmbandit.backends.smc.loop import Cloud, Move, advance, resample_move
+from pmbandit.backends.smc.moves import best_move
+from pmbandit.history import Statistics
+from pmbandit.models.latent import Latent
+from pmbandit.models.reader import ReadModel
+from pmbandit.numerics import linear
+from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.random import fill_normal, new_streams
+
+
+class LinearTarget:
+    """A Gaussian prior under a probit or logit link, on kernels. Particles are the points."""
+
+    def __init__(self, latent: Latent) -> None:
+        self.latent = latent
+
+    def prior(self, n: int, rng: Generator) -> Floats:
+        """``n`` particles from the prior, as columns."""
+        particles = np.empty((len(self.latent.group), n))
+        fill_normal(new_streams(rng), particles)
+        return particles
+
+    def gain(self, particles: Floats, old: Statistics, new: Statistics) -> Floats:
+        """The change in each particle's log likelihood."""
+        pulls, total = new.pulls - old.pulls, new.total - old.total
+        return linear.log_likelihood(self.latent.rows, self.latent.link, particles, pulls, total)
+
+    def move(self, statistics: Statistics) -> Move:
+        """A move that keeps the posterior given these statistics."""
+        rows, link, data = self.latent.rows, self.latent.link, statistics[:2]
+        return best_move(
+            lambda x: linear.log_posterior(rows, link, x, *data),
+            lambda x: linear.gradient(rows, link, x, *data),
+        )
+
+    def points(self, particles: Floats) -> Floats:
+        """The particles as the model's points."""
+        return particles.T
+
+
+class GeneralTarget:
+    """Any model, on its own compiled log density. Particles are unconstrained values."""
+
+    def __init__(self, model: ReadModel) -> None:
+        self.model, self.density = model, model.density
+
+    def prior(self, n: int, rng: Generator) -> Floats:
+        """Forward draws where they are the prior; else particles led to the model's density."""
+        prior = self.model.prior
+        values = prior.forward_draws(n, rng)
+        free = prior.unconstrain(values)
+        if (
+            not (prior.model.potentials or prior.model.observed_RVs)
+            and np.isfinite(free).all()
+            and np.allclose(prior.constrain(free), values)
+        ):
+            return free.T
+        return self._bridge(np.where(np.isfinite(free), free, np.nan), rng)
+
+    def _bridge(self, guide: Floats, rng: Generator) -> Floats:
+        """Temper from independent Student-t variables that lie about where ``guide`` does."""
+        guide[:4] = np.where(np.isnan(guide[:4]), [[-1.5], [-0.5], [0.5], [1.5]], guide[:4])
+        low, centre, high = np.nanquantile(guide, [0.16, 0.5, 0.84], axis=0)[..., None]
+        width, nu = np.maximum(high - low, 1e-12) / 2, 5.0
+        nothing = Statistics.empty(self.model.arms)
+
+        def log_start(x: Floats) -> Floats:
+            return np.asarray(-0.5 * (nu + 1) * np.log1p(((x - centre) / width) ** 2 / nu).sum(0))
+
+        def log_prior(x: Floats) -> Floats:
+            return self.density.log_posterior(x.T, nothing)
+
+        def move_at(share: float) -> Move:
+            def gradient(x: Floats) -> Floats:
+                of_start = (nu + 1) * (centre - x) / (nu * width**2 + (x - centre) ** 2)
+                return np.asarray(
+                    (1 - share) * of_start + share * self.density.gradient(x.T, nothing).T
+                )
+
+            return best_move(lambda x: (1 - share) * log_start(x) + share * log_prior(x), gradient)
+
+        cloud = Cloud.even(centre + width * rng.standard_t(nu, guide.T.shape))
+        cloud = advance(cloud, lambda x: log_prior(x) - log_start(x), move_at, rng)
+        return resample_move(cloud, move_at(1.0), rng).particles
+
+    def gain(self, particles: Floats, old: Statistics, new: Statistics) -> Floats:
+        """The change in each particle's log likelihood."""
+        log_likelihood = self.density.log_likelihood
+        if len(self.model.likelihood.parameters) < 2:
+            return log_likelihood(particles.T, new.since(old))
+        with np.errstate(invalid="ignore"):  # a Gaussian's statistics do not subtract
+            return log_likelihood(particles.T, new) - log_likelihood(particles.T, old)
+
+    def move(self, statistics: Statistics) -> Move:
+        """A move that keeps the posterior given these statistics."""
+        return best_move(
+            lambda x: self.density.log_posterior(x.T, statistics),
+            lambda x: self.density.gradient(x.T, statistics).T,
+        )
+
+    def points(self, particles: Floats) -> Floats:
+        """The particles as the model's points."""
+        return self.model.from_value_rows(self.model.prior.constrain(particles.T))

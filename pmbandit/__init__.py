@@ -16,10 +16,12 @@ _MODULES = {
     "schedules": "agents.schedules",
 }
 _HOMES = {
-    "agents": (
-        "Agent BayesianAgent BayesUCB EmpiricalKLUCB EpsilonGreedy InformationDirected KLUCB "
-        "Profitable Softmax ThompsonSampling TopTwo UCB UCBTuned UCBV load"
-    ),
+    "agents.base": "Agent",
+    "agents.bayesian": "BayesianAgent",
+    "agents.frequentist": "EmpiricalKLUCB EpsilonGreedy KLUCB Softmax UCB UCBTuned UCBV",
+    "agents.policies": "BayesUCB InformationDirected ThompsonSampling TopTwo",
+    "agents.profitable": "Profitable",
+    "agents.saving": "load",
     "analysis.calibration": "check_calibration",
     "analysis.comparison": "compare_backends",
     "analysis.offpolicy": "evaluate",
@@ -27,11 +29,12 @@ _HOMES = {
     "backends.gibbs": "AlbertChib",
     "backends.sun": "TruncatedMultivariateNormal UnifiedSkewNormal",
     "errors": "SampleCollapsed SamplingBudgetExceeded SamplingWarning UnsupportedModel",
-    "simulation": "Environment simulate",
+    "simulation.environment": "Environment",
+    "simulation.runner": "simulate",
 }
 _NAMES = {name: home for home, names in _HOMES.items() for name in names.split()}
 
-__all__ = [*_MODULES, *_NAMES]  # noqa: PLE0604
+__all__ = [*_MODULES, *_NAMES]
 
 
 def __dir__() -> list[str]:

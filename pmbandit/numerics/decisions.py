@@ -105,7 +105,7 @@ def share_draws(n: int, draws: int, stream: Stream) -> Ints:
 
 @inline
 def fill_choices(
-    rule: Rule, knob: float, table: Floats, log: Floats, mask: Mask, floor: float, stream: Stream,
+    rule: Rule, knob: float, table: Floats, log: Floats, mask: Mask, stream: Stream,
     work: Floats, out: Ints,
 ) -> None:  # fmt: skip
     """Fill ``out`` with decisions. ``work`` has room for one number per arm."""
@@ -121,17 +121,14 @@ def fill_choices(
         if shared:
             for i in range(out.size - 1, -1, -1):
                 out[i] = out[slots[i]]
-    apply_floor(out, mask, floor, stream)
 
 
 @kernel
 def choose(
-    rule: Rule, knob: float, table: Floats, log: Floats, mask: Mask, floor: float, stream: Stream,
-    out: Ints,
-) -> int:  # fmt: skip
-    """``fill_choices`` for a live agent. Returns the first decision."""
-    fill_choices(rule, knob, table, log, mask, floor, stream, np.empty(mask.size), out)
-    return int(out[0])
+    rule: Rule, knob: float, table: Floats, log: Floats, mask: Mask, stream: Stream, out: Ints
+) -> None:
+    """``fill_choices`` for a live agent."""
+    fill_choices(rule, knob, table, log, mask, stream, np.empty(mask.size), out)
 
 
 @inline
@@ -151,6 +148,8 @@ def fill_profitable(
 
     ``distances`` is NaN for an arm whose data changed since the last call, and else left alone.
     """
+    if rule[4]:  # kl-UCB+ sets an arm's observations against all observations, not rounds
+        t = vectors.total(table[COUNT])
     solved = KL_UCB <= rule[0] <= BAYES_UCB
     if not solved:
         fill_indices(rule, knob, t, table, log, mask, stream, distances, False)

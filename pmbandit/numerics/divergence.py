@@ -88,7 +88,9 @@ def _log_gaps(table: Floats, log: Floats, arm: int, top: float) -> tuple[float, 
 
 
 @kernel
-def empirical_upper_mean(table: Floats, log: Floats, arm: int, bound: float, radius: float) -> float:
+def empirical_upper_mean(
+    table: Floats, log: Floats, arm: int, bound: float, radius: float
+) -> float:
     """The largest mean on [0, bound] within ``radius`` of an arm's empirical distribution.
 
     By duality it is the minimum over ν ≥ bound of ν − exp(E log(ν − X) − radius). The minimum

@@ -7,7 +7,7 @@ do not depend on the number of threads, so a seed gives the same result with any
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -35,9 +35,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def parallel_map[T, R](function: Callable[[T], R], pieces: Iterable[T]) -> list[R]:
-    """``[function(piece) for piece in pieces]`` on all cores. Ctrl-C drops the waiting pieces."""
+def parallel_each[T, R](function: Callable[[T], R], pieces: Iterable[T]) -> Iterator[R]:
+    """``map(function, pieces)`` on all cores. Ctrl-C drops the waiting pieces."""
     work = list(pieces)
     if len(work) < 2 or thread_count() < 2:
-        return [function(piece) for piece in work]
-    return list(_pool().map(function, work))
+        return map(function, work)
+    return _pool().map(function, work)
+
+
+def parallel_map[T, R](function: Callable[[T], R], pieces: Iterable[T]) -> list[R]:
+    """The results of ``parallel_each``, as a list."""
+    return list(parallel_each(function, pieces))

@@ -1,0 +1,1 @@
+"""Decision rules behind one interface. Only the Bayesian ones load PyMC."""

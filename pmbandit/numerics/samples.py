@@ -1,0 +1,143 @@
+"""Decisions from joint draws. Draws are columns of an array with one row per arm."""
+
+import math
+
+import numpy as np
+
+from pmbandit.numerics import random, special
+from pmbandit.numerics.jit import Floats, Ints, Mask, kernel
+from pmbandit.numerics.random import Stream
+from pmbandit.numerics.vectors import dot, total
+
+
+@kernel
+def leaders(scores: Floats, mask: Mask) -> tuple[Floats, Floats]:
+    """The best score among ``mask`` in each draw, and how many arms have it."""
+    best, ties = np.full(scores.shape[1], -math.inf), np.zeros(scores.shape[1])
+    for a in np.flatnonzero(mask):
+        row = scores[a]
+        for i in range(best.size):
+            ties[i] = 1.0 if row[i] > best[i] else ties[i] + (row[i] == best[i])
+            best[i] = row[i] if row[i] > best[i] else best[i]
+    return best, ties
+
+
+@kernel
+def winners(scores: Floats, mask: Mask, stream: Stream) -> Ints:
+    """The best arm among ``mask`` in each draw; a tie goes to any of its holders."""
+    best, ties = leaders(scores, mask)
+    for i in range(best.size):
+        ties[i] = random.below(stream, int(ties[i])) if ties[i] > 1 else 0
+    available = np.flatnonzero(mask)
+    out = np.full(best.size, available[0])
+    for a in available:
+        row = scores[a]
+        for i in range(best.size):
+            if row[i] == best[i]:
+                if ties[i] == 0:
+                    out[i] = a
+                ties[i] -= 1
+    return out
+
+
+@kernel
+def win_shares(scores: Floats, weights: Floats, mask: Mask) -> Floats:
+    """The weight of the draws in which each arm is best, with ties shared equally."""
+    best, ties = leaders(scores, mask)
+    share, out, won = weights / ties, np.zeros(mask.size), np.empty(best.size)
+    for a in np.flatnonzero(mask):
+        row = scores[a]
+        for i in range(best.size):
+            won[i] = share[i] if row[i] == best[i] else 0.0
+        out[a] = total(won)
+    out /= total(out)
+    return out
+
+
+def describe(values: Floats, weights: Floats, outside: float) -> Floats:
+    """Rows of mean, sd, and the quantiles that leave ``outside`` below and above."""
+    mean, order = values @ weights, np.argsort(values, axis=1)
+    sd = np.sqrt((values - mean[:, None]) ** 2 @ weights)
+    return np.array(
+        [mean, sd, *(_quantiles(values, order, weights, p) for p in (1 - outside, outside))]
+    )
+
+
+@kernel
+def _quantiles(values: Floats, order: Ints, weights: Floats, tail: float) -> Floats:
+    """The value that each row exceeds with chance ``tail``."""
+    out = np.empty(len(values))
+    for a in range(out.size):
+        k, left = weights.size - 1, tail
+        while k > 0 and left > weights[order[a, k]]:
+            k, left = k - 1, left - weights[order[a, k]]
+        out[a] = values[a, order[a, k]]
+    return out
+
+
+@kernel
+def upper_quantiles(scores: Floats, order: Ints, weights: Floats, tail: float) -> Floats:
+    """The score that each arm exceeds with chance ``tail``; ``order`` sorts each row upward.
+
+    Beyond what the draws resolve, the quantile goes on along a straight line in the normal
+    score. Stopping at the largest draw would end exploration late in a run.
+    """
+    resolved = min(25.0 * dot(weights, weights), 0.25)
+    far, near = max(tail, resolved), min(8.0 * resolved, 0.5)
+    out = _quantiles(scores, order, weights, far)
+    if tail < far:
+        z, z_far, z_near = special.ndtri(tail, 0), special.ndtri(far, 0), special.ndtri(near, 0)
+        out += (out - _quantiles(scores, order, weights, near)) * ((z_far - z) / (z_near - z_far))
+    return out
+
+
+@kernel
+def regret_and_information(means: Floats, best: Ints, weights: Floats) -> tuple[Floats, Floats]:
+    """Δ = E[max μ − μ], and v = Var E[μ | best arm]. Here draws are rows of ``means``."""
+    arms = means.shape[1]
+    slot, count = np.full(arms, -1), 0
+    for b in best:
+        if slot[b] < 0:
+            slot[b], count = count, count + 1
+    sums, mass, top = np.zeros((count, arms)), np.zeros(count), 0.0
+    for i in range(best.size):
+        weight, k = weights[i], slot[best[i]]
+        mass[k] += weight
+        top += weight * means[i, best[i]]
+        for a in range(arms):
+            sums[k, a] += weight * means[i, a]
+    mean, gain = sums.sum(axis=0), np.zeros(arms)
+    for k in range(count):
+        if 0 < mass[k] < 1 and count > 1:
+            for a in range(arms):
+                gain[a] += (sums[k, a] - mass[k] * mean[a]) ** 2 / mass[k]
+    return np.maximum(top - mean, 0.0), gain
+
+
+@kernel
+def least_ratio(regret: Floats, gain: Floats, mask: Mask, power: float) -> Floats:
+    """The distribution π on ``mask`` that minimises (π·Δ)^power / (π·v); it has two arms at most.
+
+    Arms with the same Δ and v share their part equally.
+    """
+    front = np.flatnonzero(mask)
+    front = front[np.argsort(regret[front])]
+    count = 1  # only an arm that tells more than every cheaper one can take part
+    for a in front[1:]:
+        if gain[a] > gain[front[count - 1]]:
+            front[count], count = a, count + 1
+    cheap, dear, part, least = front[0], front[0], 0.0, math.inf
+    for i in range(count if math.isfinite(power) else 0):
+        for j in range(i + 1, count):
+            a, b = front[i], front[j]
+            cost, worth = regret[b] - regret[a], gain[b] - gain[a]
+            q = (regret[a] * worth - power * cost * gain[a]) / ((power - 1.0) * cost * worth)
+            q = min(max(q, 0.0), 1.0) if cost > 0 else 1.0
+            ratio = power * math.log(regret[a] + q * cost) - math.log(gain[a] + q * worth)
+            if ratio < least:
+                cheap, dear, part, least = a, b, q, ratio
+    out = np.zeros(mask.size)
+    for arm, chance in ((cheap, 1.0 - part), (dear, part)):
+        alike = mask & (regret == regret[arm]) & (gain == gain[arm])
+        out += alike * (chance / alike.sum())
+    return out

@@ -1,0 +1,1 @@
+"""Environments, the runner, regret bounds and test beds."""

@@ -1,0 +1,225 @@
+"""What the agents face in a simulation."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+from numpy.typing import ArrayLike
+
+from pmbandit import checks, families
+from pmbandit.arms import PerArm, per_label
+from pmbandit.numerics import tally
+from pmbandit.numerics.divergence import divergence
+from pmbandit.numerics.jit import Floats, Ints
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+type Clients = int | ArrayLike | Callable[[Generator], ArrayLike] | None
+
+
+class Truth(NamedTuple):
+    """Arrays with a row per run and a column per arm."""
+
+    means: Floats
+    sigmas: Floats
+    values: Floats
+    """What regret is counted in: the means, or a model's own ``mean_reward``."""
+
+
+@dataclass(frozen=True)
+class PoissonClients:
+    """``least`` + Poisson(``mean``) clients per round, where ``mean`` may be one per arm."""
+
+    mean: float | tuple[float, ...]
+    least: int = 1
+
+    def __call__(self, rng: Generator, size: tuple[int, int] | None = None) -> Ints:
+        return np.asarray(self.least + rng.poisson(self.mean, size))
+
+
+class Environment:
+    """Arms with true mean rewards.
+
+    Parameters
+    ----------
+    means
+        One vector, one row per run, or a function of a generator that gives a run's vector. A
+        Series or a DataFrame's columns are matched by label, an array by the agents' order.
+    family
+        ``"bernoulli"``, ``"poisson"``, ``"exponential"`` or ``"gaussian"``.
+    sigma
+        The standard deviation of Gaussian rewards, for all arms or for each.
+    clients
+        How many rewards a played arm gives per round: a number, one per arm, or a function of a
+        generator that gives either, called for each round. By default 1.
+    thresholds
+        What a client of each arm costs, for ``Profitable`` agents. By default their own.
+    cap
+        Rewards above this are cut to it, for policies that need a bound. Regret ignores the cut.
+
+    Examples
+    --------
+    >>> round(Environment([0.58, 0.4, 0.3, 0.2, 0.1]).lower_bound(1000), 1)
+    41.5
+    """
+
+    def __init__(
+        self,
+        means: ArrayLike | Mapping[Any, float] | Callable[[Generator], ArrayLike],
+        family: str = "bernoulli",
+        *,
+        sigma: PerArm = 1,
+        clients: Clients = None,
+        thresholds: PerArm | None = None,
+        cap: float | None = None,
+    ) -> None:
+        self.family = families.family_named(family)
+        self.means: Any = pd.Series(means) if isinstance(means, Mapping) else means
+        self.sigma, self.thresholds = sigma, thresholds
+        self.clients = 1 if clients is None else clients
+        self.cap = math.inf if cap is None else checks.number("cap", cap, above=0)
+        if not callable(self.means):
+            self._check_means(checks.finite("means", self.means))
+        if not callable(self.clients):
+            _whole_clients(self.clients)
+
+    @classmethod
+    def from_model(cls, model: "pm.Model", **options: Any) -> "Environment":
+        """Draw each run's truth from a model's prior. ``options`` are those of ``Environment``."""
+        from pmbandit.simulation.from_model import ModelEnvironment
+
+        return ModelEnvironment(model, **options)
+
+    @property
+    def rewards(self) -> families.Family:
+        """The values that a reward can take."""
+        return replace(self.family, high=min(self.family.high, self.cap))
+
+    def _check_means(self, means: Floats) -> None:
+        if means.ndim not in (1, 2) or not means.size:
+            raise ValueError(
+                f"means must be a vector or one row per run, not of shape {means.shape}"
+            )
+        family = self.family
+        if (at := tally.first_outside(means.ravel(), family.low, family.high, False)) >= 0:
+            raise ValueError(
+                f"the mean {means.flat[at]:g} at position {at % means.shape[-1]} is impossible "
+                f"for {family.name} rewards"
+            )
+
+    def truth(self, arms: "pd.Index[Any]", runs: int, rng: Generator) -> Truth:
+        """Each run's truth, in the order of ``arms``."""
+        if callable(self.means):
+            means = np.array([by_arm(self.means(rng), arms) for _ in range(runs)])
+        else:
+            means = by_arm(self.means, arms)
+        self._check_means(means)
+        if means.ndim == 2 and len(means) != runs:
+            raise ValueError(f"means has {len(means)} rows, one per run, but runs={runs}")
+        sigmas = per_label("sigma", self.sigma, arms)
+        if (sigmas < 0).any():
+            raise ValueError(f"sigma must be at least 0, not {sigmas.min():g}")
+        means, sigmas = (np.broadcast_to(x, (runs, len(arms))) for x in (means, sigmas))
+        return Truth(means, sigmas, means)
+
+    def draw_clients(self, arms: "pd.Index[Any]", rounds: int, seed: int) -> Ints:
+        """The clients of each arm: a row per round, or one row if they never change."""
+        clients = self.clients
+        if not callable(clients):
+            return _whole_clients(per_label("clients", clients, arms))[None]  # type: ignore[arg-type]
+        rng = np.random.default_rng(seed)
+        if isinstance(clients, PoissonClients):
+            return clients(rng, (rounds, len(arms)))
+        return _whole_clients([per_label("clients", clients(rng), arms) for _ in range(rounds)])  # type: ignore[arg-type]
+
+    def _bound_terms(self, runs: int, seed: checks.Seed) -> Floats:
+        rng, means = checks.generator(seed), self.means
+        first = means(rng) if callable(means) else means
+        if not callable(means):
+            runs = len(means) if np.ndim(means) == 2 else 1
+        arms = labels_of(first)
+        arms = pd.RangeIndex(np.shape(first)[-1]) if arms is None else arms
+        truth = self.truth(arms, runs, rng)
+        if self.thresholds is None:
+            levels = np.broadcast_to(truth.means.max(axis=1, keepdims=True), truth.means.shape)
+        else:
+            levels = np.broadcast_to(
+                per_label("thresholds", self.thresholds, arms), truth.means.shape
+            )
+        worse, terms = truth.means < levels, np.zeros(truth.means.shape)
+        unit = truth.sigmas[worse] if self.family.code == tally.GAUSSIAN else 1.0
+        pairs = zip(truth.means[worse] / unit, levels[worse] / unit, strict=True)
+        terms[worse] = (levels - truth.means)[worse] / [
+            divergence(self.family.code, *x) for x in pairs
+        ]
+        return terms.mean(axis=0)
+
+    def lower_bound(self, horizon: Any, *, runs: int = 1000, seed: checks.Seed = 0) -> Any:
+        """The asymptotic least regret after ``horizon`` rounds, a number or an array.
+
+        It is Lai and Robbins' bound, or with thresholds that of profitable bandits. Good policies
+        may lie below it for long. A random truth is averaged over ``runs`` draws.
+        """
+        return _grown(self._bound_terms(runs, seed).sum(), horizon)
+
+    def upper_bound(
+        self, horizon: Any, fewest: ArrayLike, most: ArrayLike, *, runs: int = 1000,
+        seed: checks.Seed = 0,
+    ) -> Any:  # fmt: skip
+        """The asymptotic regret of the profitable policies, given each arm's range of clients."""
+        if self.thresholds is None:
+            raise ValueError("the upper bound is for profitable bandits: give thresholds=")
+        low, high = checks.finite("fewest", fewest), checks.finite("most", most)
+        if (low < 1).any() or (high < low).any():
+            raise ValueError(f"clients need 1 <= fewest <= most, not {fewest} and {most}")
+        return _grown((self._bound_terms(runs, seed) * high / low).sum(), horizon)
+
+
+def _grown(constant: float, horizon: Any) -> Any:
+    if (checks.finite("horizon", horizon) < 1).any():
+        raise ValueError(f"horizon must be at least 1, not {np.min(horizon)}")
+    bound = constant * np.log(horizon)
+    return bound if np.ndim(bound) else float(bound)
+
+
+def _whole_clients(clients: Any) -> Ints:
+    array = checks.finite(
+        "clients", list(clients.values()) if isinstance(clients, Mapping) else clients
+    )
+    if (at := tally.first_outside(array.ravel(), 0.0, 1e9, True)) >= 0:
+        raise ValueError(f"clients must be whole numbers of at least 0, not {array.flat[at]:g}")
+    return array.astype(np.int64)
+
+
+def labels_of(means: Any) -> "pd.Index[Any] | None":
+    """The labels that means come with, if any."""
+    if isinstance(means, pd.DataFrame):
+        return means.columns
+    return means.index if isinstance(means, pd.Series) else None
+
+
+def by_arm(means: Any, arms: "pd.Index[Any]") -> Floats:
+    """Means in the order of ``arms``."""
+    array, labels = checks.finite("means", means), labels_of(means)
+    if labels is None:
+        if array.shape[-1:] != (len(arms),):
+            raise ValueError(
+                f"the environment has means of shape {array.shape}, but the agents have {len(arms)} arms"
+            )
+        return array
+    if not labels.equals(arms):
+        return array[..., match_arms(labels, arms, "the environment", "the agents")]
+    return array
+
+
+def match_arms(labels: "pd.Index[Any]", arms: "pd.Index[Any]", first: str, second: str) -> Ints:
+    """The position in ``labels`` of each of ``arms``, which must be the same labels."""
+    if len(strays := labels.symmetric_difference(arms, sort=False)) or labels.has_duplicates:
+        which = f"only one has {strays.tolist()[0]!r}" if len(strays) else "a label stands twice"
+        raise ValueError(f"{first} and {second} must have the same arms, but {which}")
+    return np.asarray(labels.get_indexer(arms), dtype=np.int64)

@@ -1,0 +1,49 @@
+"""An environment whose truth comes from a PyMC prior."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from numpy.random import Generator
+
+from pmbandit.backends.smc import SMC
+from pmbandit.errors import UnsupportedModel
+from pmbandit.history import Statistics
+from pmbandit.models.reader import ReadModel
+from pmbandit.numerics.links import inverse_link
+from pmbandit.simulation.environment import Environment, Truth, match_arms
+
+
+class ModelEnvironment(Environment):
+    """See ``Environment.from_model``."""
+
+    def __init__(self, model: pm.Model, **options: Any) -> None:
+        self._read = read = ReadModel(model)
+        if read.family.needs == "rewards":
+            raise UnsupportedModel(
+                "an environment gives Bernoulli, Poisson, exponential or Gaussian rewards, "
+                f"not {read.family.name}"
+            )
+        if read.prior.flat:
+            raise UnsupportedModel(f"cannot draw a truth from the improper {read.prior.flat[0]!r}")
+        self._labels = pd.Index(read.labels)
+        super().__init__(self._one_run, read.family.name, **options)
+
+    def _one_run(self, rng: Generator) -> "pd.Series[float]":
+        return pd.Series(self.truth(self._labels, 1, rng).means[0], self._labels)
+
+    def truth(self, arms: "pd.Index[Any]", runs: int, rng: Generator) -> Truth:
+        read, order = self._read, match_arms(self._labels, arms, "the model", "the agents")
+        # SMC's first particles honour potentials and constraints, which forward draws ignore.
+        fit = SMC(max(runs, 2000)).fit(read, Statistics.empty(read.arms), rng)
+        points = rng.permutation(fit["points"])[:runs]
+        means, *sigmas = read.reward_parameters(points)
+        if read.likelihood.link is not None:
+            means = inverse_link(read.likelihood.link, means)
+        truth = (
+            means,
+            sigmas[0] if sigmas else np.ones_like(means),
+            read.means(read.scores(points)).T,
+        )
+        return Truth(*(x[:, order] for x in truth))

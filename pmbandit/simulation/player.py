@@ -1,0 +1,181 @@
+"""Plays some runs of one agent: in a kernel where it has a compiled rule, else call by call."""
+
+import math
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+
+from pmbandit.agents.base import Agent
+from pmbandit.agents.profitable import Profitable
+from pmbandit.arms import per_label
+from pmbandit.numerics import episodes, indices, tally
+from pmbandit.numerics.episodes import World
+from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.numerics.random import Stream
+from pmbandit.simulation.environment import Environment, Truth, match_arms
+
+_NONE = np.empty(0)
+_AGENT, _CLIENTS, _DECISIONS = range(3)
+
+
+class Runs(NamedTuple):
+    """What is random in some runs. ``keys`` has three seeds per run, then a stream per arm."""
+
+    truth: Truth
+    keys: Stream
+
+    def part(self, rows: slice) -> "Runs":
+        """Some of the runs."""
+        return Runs(Truth(*(x[rows] for x in self.truth)), self.keys[rows])
+
+
+class Player:
+    """An agent in an environment, checked against each other."""
+
+    def __init__(
+        self, name: str, agent: Agent | Profitable, environment: Environment, arms: "pd.Index[Any]",
+        recorded: Ints, batch: int,
+    ) -> None:  # fmt: skip
+        self.agent, self.environment, self.arms = agent, environment, arms
+        self.recorded, self.batch = recorded, batch
+        self.inner = inner = agent.agent if isinstance(agent, Profitable) else agent
+        self.order = match_arms(arms, inner.arms, "the first agent", repr(name))
+        family, rewards = inner._history.family, environment.rewards
+        if not family.covers(rewards):
+            hint = "; Environment(cap=...) bounds them" if family.high < rewards.high else ""
+            raise ValueError(
+                f"{name!r} takes as a reward {family.describe()}, but the environment's "
+                f"{rewards.name} reward is {rewards.describe()}{hint}"
+            )
+        self.own_thresholds = self.thresholds = _NONE
+        if isinstance(agent, Profitable):
+            if batch != 1:
+                raise ValueError(
+                    f"{name!r} plays a set of arms per round: use clients=, not batch="
+                )
+            self.own_thresholds = self.thresholds = agent._thresholds
+            if environment.thresholds is not None:
+                self.thresholds = per_label("thresholds", environment.thresholds, arms)[self.order]
+        elif environment.thresholds is not None:
+            raise ValueError(f"the environment has thresholds: wrap {name!r} in pmb.Profitable")
+        environment.draw_clients(arms, 1, 0)
+        self.knobs = self._knobs()
+
+    def _knobs(self) -> Floats | None:
+        """The schedule's value in each round, or None if the agent cannot run in a kernel."""
+        inner, clients = self.inner, self.environment.clients
+        built_in = all(type(x).__module__.startswith("pmbandit.") for x in (self.agent, inner))
+        if not built_in or inner._rule() is None:
+            return None
+        if not inner._is_scheduled():
+            return np.array([inner._knob(0.0)])
+        if isinstance(self.agent, Profitable):
+            start, stride = self.agent.rounds, 1
+        elif isinstance(clients, int) and inner.discount == 1:
+            start, stride = float(inner._history.pulls.sum()), clients * self.batch
+        else:
+            return None
+        return np.array([inner._knob(start + i * stride) for i in range(self.recorded[-1])])
+
+    def __reduce__(self) -> tuple[Callable[[bytes], "Player"], tuple[bytes]]:
+        """Models and lambdas need cloudpickle, and a worker should read a model only once."""
+        if "_packed" not in vars(self):
+            self._packed: bytes = cloudpickle.dumps(vars(self))
+        return _unpack, (self._packed,)
+
+    def play(self, runs: Runs) -> tuple[Floats, Ints, float]:
+        """The cumulative regret and the pulls of each run, and the seconds that they took."""
+        started, count, order = time.perf_counter(), len(runs.keys), self.order
+        regret, pulls = (
+            np.empty((count, len(self.recorded))),
+            np.zeros((count, len(order)), np.int64),
+        )
+        environment = self.environment
+        means, sigmas, values = (np.ascontiguousarray(x[:, order]) for x in runs.truth)
+        streams = np.ascontiguousarray(runs.keys[:, [0, *(order + _DECISIONS + 1)]])
+        decisions = runs.keys[:, _DECISIONS : _DECISIONS + 1].copy()
+        for i in range(count):
+            if i == 0 or callable(environment.clients):
+                seed = int(runs.keys[i, _CLIENTS])
+                drawn = environment.draw_clients(self.arms, int(self.recorded[-1]), seed)
+                clients = np.ascontiguousarray(drawn[:, order])
+            rewards = environment.family.code, environment.cap, means[i], sigmas[i]
+            world = *rewards, values[i], self.thresholds, clients
+            if self.knobs is None:
+                agent = self.agent.copy(int(runs.keys[i, _AGENT]))
+                self._step(agent, decisions[i], world, streams[i], regret[i], pulls[i])
+            else:
+                self._compiled(self.knobs, decisions[i], world, streams[i], regret[i], pulls[i])
+        return regret, pulls[:, np.argsort(order)], time.perf_counter() - started
+
+    def _compiled(
+        self,
+        knobs: Floats,
+        stream: Stream,
+        world: World,
+        streams: Stream,
+        regret: Floats,
+        pulls: Ints,
+    ) -> None:
+        inner, history, rule = self.inner, self.inner._history, self.inner._rule()
+        assert rule is not None
+        log = tally.new_log(False)
+        if rule[0] == indices.EMPIRICAL_KL:
+            served = (
+                world[-1].sum(axis=1)
+                if len(self.thresholds)
+                else self.batch * world[-1].max(axis=1)
+            )
+            log = tally.with_room(
+                history.log.copy(), math.ceil(served.mean() * self.recorded[-1]) + 1
+            )
+        clock = self.agent.rounds if isinstance(self.agent, Profitable) else 0.0
+        settings = inner.floor, history.discount, history.step_size, clock
+        episodes.run(
+            rule, knobs, settings, self.own_thresholds, history.table.copy(), log, stream, world,
+            streams, self.batch, self.recorded, regret, pulls,
+        )  # fmt: skip
+
+    def _step(
+        self, agent: Agent | Profitable, stream: Stream, world: World, streams: Stream,
+        regret: Floats, pulls: Ints,
+    ) -> None:  # fmt: skip
+        is_set = isinstance(agent, Profitable)
+        inner = agent.agent if isinstance(agent, Profitable) else agent
+        inner._stream, known = stream, inner._arms
+        room = (len(known) if is_set else self.batch) * int(world[-1].max())
+        arms, rewards, prices = np.empty(room, np.int64), np.empty(room), episodes.costs(world)
+        timing: dict[str, Any] = {"elapsed": 1} if inner.discount < 1 else {}
+        total, slot, one = 0.0, 0, np.empty(1, np.int64)
+        for round_ in range(self.recorded[-1]):
+            if is_set or self.batch > 1:
+                chosen = (
+                    agent.select() if isinstance(agent, Profitable) else agent.select(self.batch)
+                )
+                played = known.positions(chosen)
+            else:
+                played, one[0] = one, known.position[agent.select()]
+            n, lost = episodes.serve(
+                world, prices, round_, played, len(played), streams, arms, rewards
+            )
+            if n == 1:
+                agent.update(known.labels[arms[0]], float(rewards[0]), **timing)
+                pulls[arms[0]] += 1
+            else:
+                agent.update(known.array[arms[:n]], rewards[:n].copy(), **timing)
+                pulls += np.bincount(arms[:n], minlength=len(pulls))
+            total += lost
+            if round_ + 1 == self.recorded[slot]:
+                regret[slot], slot = total, slot + 1
+
+
+@lru_cache(maxsize=16)
+def _unpack(packed: bytes) -> Player:
+    player = Player.__new__(Player)
+    vars(player).update(cloudpickle.loads(packed), _packed=packed)
+    return player

@@ -1,0 +1,142 @@
+"""``simulate``: many runs of several agents, on this machine's cores or on an executor."""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import as_completed
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pmbandit import checks
+from pmbandit.agents.base import Agent
+from pmbandit.agents.profitable import Profitable
+from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.numerics.random import new_streams
+from pmbandit.numerics.threads import parallel_each
+from pmbandit.progress import progress_bar
+from pmbandit.simulation.environment import Environment
+from pmbandit.simulation.player import Player, Runs
+
+type Task = tuple[int, slice]
+type Outcome = tuple[Floats, Ints, float]
+
+_WORK_PER_TASK = 200_000  # arm-rounds in a kernel: some milliseconds
+_MOST_REMOTE_TASKS = 100
+
+
+def simulate(
+    agents: Mapping[str, Agent | Profitable],
+    environment: Environment,
+    horizon: int,
+    runs: int = 1,
+    batch: int = 1,
+    every: int = 1,
+    seed: checks.Seed = None,
+    executor: Any = None,
+    progress: bool = True,
+) -> xr.Dataset:
+    """Let each agent play an environment, run after run.
+
+    Within a run all agents face the same truth, and each arm's k-th reward is the same for all. A
+    seed gives the same regret and pulls with any executor and any number of threads.
+
+    Parameters
+    ----------
+    agents
+        Agents by name. Each run plays a reseeded copy, with the agent's history.
+    environment
+        What they face.
+    horizon, runs, batch
+        The rounds of a run, the number of runs, and the decisions of a round.
+    every
+        Record every so many rounds, and the last.
+    seed
+        An int or a ``numpy.random.Generator``.
+    executor
+        A ``concurrent.futures`` executor or a Dask ``Client``. Without one, built-in rules run on
+        all cores, and agents that hold a sample or that you wrote run one after another.
+    progress
+        Show a bar.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``regret`` (policy, run, round), cumulative and from the true means; ``pulls`` (policy,
+        run, arm); ``means`` (run, arm), the truth; ``seconds`` (policy), summed over runs.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> result = simulate({"ucb": pmb.UCB(2)}, Environment([0.2, 0.6]), 100, runs=50, every=10)
+    >>> result["regret"].shape
+    (1, 50, 10)
+    """
+    if not isinstance(agents, Mapping) or not agents:
+        raise TypeError("agents must map names to agents, as in {'thompson': agent}")
+    for name, agent in agents.items():
+        if not isinstance(agent, Agent | Profitable):
+            raise TypeError(f"agents[{name!r}] must be an agent, not {type(agent).__name__}")
+    if not isinstance(environment, Environment):
+        raise TypeError(f"environment must be a pmb.Environment, not {type(environment).__name__}")
+    horizon, runs = checks.whole("horizon", horizon), checks.whole("runs", runs)
+    batch, every = checks.whole("batch", batch), checks.whole("every", every)
+    recorded = np.append(np.arange(every, horizon, every), horizon)
+    arms = next(iter(agents.values())).arms
+    players = [Player(name, a, environment, arms, recorded, batch) for name, a in agents.items()]
+    for_truth, for_keys = checks.generator(seed).spawn(2)
+    keys = new_streams(for_keys, runs * (3 + len(arms))).reshape(runs, -1)
+    drawn = Runs(environment.truth(arms, runs, for_truth), keys)
+
+    regret = np.empty((len(players), runs, len(recorded)))
+    pulls, seconds = np.empty((len(players), runs, len(arms)), np.int64), np.zeros(len(players))
+    with progress_bar("Simulating", len(players) * runs, progress) as advance:
+        outcomes = _here(players, drawn) if executor is None else _remote(players, drawn, executor)
+        for (policy, rows), outcome in outcomes:
+            regret[policy, rows], pulls[policy, rows] = outcome[:2]
+            seconds[policy] += outcome[2]
+            advance(len(outcome[0]))
+    return xr.Dataset(
+        {
+            "regret": (("policy", "run", "round"), regret),
+            "pulls": (("policy", "run", "arm"), pulls),
+            "means": (("run", "arm"), np.array(drawn.truth.values)),
+            "seconds": ("policy", seconds),
+        },
+        {"policy": list(agents), "run": np.arange(runs), "round": recorded, "arm": arms.tolist()},
+        {"batch": batch},
+    )
+
+
+def _slices(player: Player, runs: int, least: int = 1) -> list[slice]:
+    work = int(player.recorded[-1]) * player.batch * len(player.arms)
+    size = max(least, 1 if player.knobs is None else _WORK_PER_TASK // work)
+    return [slice(start, start + size) for start in range(0, runs, size)]
+
+
+def _here(players: list[Player], drawn: Runs) -> Iterator[tuple[Task, Outcome]]:
+    for policy, player in enumerate(players):
+        slices = _slices(player, len(drawn.keys))
+        each = map if player.knobs is None else parallel_each
+        outcomes = each(player.play, (drawn.part(rows) for rows in slices))
+        yield from zip(((policy, rows) for rows in slices), outcomes, strict=True)
+
+
+def _remote(players: list[Player], drawn: Runs, executor: Any) -> Iterator[tuple[Task, Outcome]]:
+    if hasattr(executor, "get_executor"):
+        executor = executor.get_executor(pure=False)
+    if not hasattr(executor, "submit"):
+        raise TypeError(
+            f"executor must be a concurrent.futures executor or a Dask Client, not {executor!r}"
+        )
+    runs = len(drawn.keys)
+    tasks = {
+        executor.submit(Player.play, player, drawn.part(rows)): (policy, rows)
+        for policy, player in enumerate(players)
+        for rows in _slices(player, runs, least=runs // _MOST_REMOTE_TASKS)
+    }
+    try:
+        for future in as_completed(list(tasks)):
+            yield tasks.pop(future), future.result()
+    finally:
+        for future in tasks:
+            future.cancel()

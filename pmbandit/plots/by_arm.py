@@ -119,7 +119,9 @@ def prob_best(agent_or_series: Any, ax: Axes | None = None, *, most: int | None 
         widths.append(chances.iloc[count:].sum())
         colours.append(style.GREY)
     ax, named = style.row_axes(ax, labels, "arm"), len(labels) <= style.MOST_NAMED_ROWS
-    bars = ax.barh(range(len(labels)), widths, 0.72 if named else 1, color=colours)
+    bars = ax.barh(
+        range(len(labels)), widths, 0.72, color=colours, edgecolor=colours, linewidth=0.6
+    )
     if named:
         ax.bar_label(bars, fmt="%.3f", padding=3, fontsize="small")
     ax.set(xlabel="probability of being best", xlim=(0, 1.12 * max(widths) or 1))

@@ -109,7 +109,7 @@ def simulate(
 
 def _slices(player: Player, runs: int, least: int = 1) -> list[slice]:
     work = int(player.recorded[-1]) * player.batch * len(player.arms)
-    size = max(least, 1 if player.knobs is None else _WORK_PER_TASK // work)
+    size = max(1, least, 0 if player.knobs is None else _WORK_PER_TASK // work)
     return [slice(start, start + size) for start in range(0, runs, size)]
 
 

@@ -1,0 +1,60 @@
+"""``pmbandit compare``."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import pmbandit as pmb
+from pmbandit.cli import options
+
+_PLAIN_GIBBS = "gibbs-plain"
+BACKENDS = "conjugate", "sun", "smc", "nuts", "ep", "gibbs", _PLAIN_GIBBS
+
+
+def _backends(ctx: click.Context, option: click.Parameter, text: str | None) -> list[str] | None:
+    choice = click.Choice(BACKENDS, case_sensitive=False)
+    given = options.names(ctx, option, text)
+    return None if given is None else [choice.convert(name, option, ctx) for name in given]
+
+
+@click.command(short_help="Compare the samplers on the posterior of a results file.")
+@options.request_options(model="probit")
+@click.option("--backends", metavar="A,B", callback=_backends,
+              help=f"Some of {', '.join(BACKENDS)}. [default: all]")  # fmt: skip
+@click.option("--draws", type=click.IntRange(min=4), default=1000, show_default=True, metavar="N",
+              help="Draws of each chain.")  # fmt: skip
+@click.option("--chains", type=click.IntRange(min=1), default=4, show_default=True, metavar="N",
+              help="Independent chains of each backend.")  # fmt: skip
+@options.format_option
+@options.plot_option("Save traces, autocorrelations, ranks and marginals.")
+def compare(
+    backends: list[str] | None, draws: int, chains: int, form: str, plot: Path | None, **given: Any
+) -> None:
+    """Sample one posterior with each backend, and print its time, ESS, R-hat and error.
+
+    FILES are read as by recommend. A backend that cannot serve the model says why.
+
+    \b
+    Example:
+      pmbandit compare results.csv --rewards signups --trials visitors
+    """
+    request = options.Request(**given)
+
+    from pmbandit.cli import fitting, output, reading
+
+    results = reading.read_results(request)
+    agent = fitting.informed_agent(request, results, fitting.list_arms(results))
+    plain = pmb.backends.Gibbs(expand=False)
+    chosen = backends and {name: plain if name == _PLAIN_GIBBS else name for name in backends}
+    comparison = pmb.compare_backends(agent, chosen, draws, chains, request.seed)
+    if form == "table":
+        text, notes = comparison.formatted()
+        output.print_table(text.reset_index(names="backend"), labels=1)
+        output.print_remarks(notes)
+    else:
+        output.print_data(comparison.table.reset_index(), form)
+    if plot is not None:
+        with output.pyplot():
+            saved = output.save_figure(comparison.plot()[0, 0].figure, plot)
+        click.echo(saved, err=True)

@@ -1,0 +1,66 @@
+"""From the totals of a file to an agent that has seen them."""
+
+import math
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+import pmbandit as pmb
+from pmbandit.arms import join_levels
+from pmbandit.cli.options import MAX_ARMS, Request
+from pmbandit.cli.reading import Results
+from pmbandit.cli.text import name_key
+
+if TYPE_CHECKING:
+    from pmbandit.agents.bayesian import BayesianAgent
+
+_NUMBERS_IN_SAMPLE = 4_000_000  # particles times arms
+_FEWEST_PARTICLES, _MOST_PARTICLES = 4_000, 40_000
+
+
+def combinations(levels: pd.DataFrame) -> int:
+    """The number of arms, tried or not."""
+    return math.prod(len(column.cat.categories) for _, column in levels.items())
+
+
+def list_arms(results: Results, untried: bool = False) -> pd.DataFrame:
+    """The arms by label, in an order that no order of rows or columns changes."""
+    arms = results.levels.drop_duplicates()
+    if untried:
+        if (count := combinations(arms)) > MAX_ARMS:
+            raise ValueError(
+                f"the factors have {count:,} combinations, past the limit of {MAX_ARMS:,} arms; "
+                "name fewer with --factors, or leave out --untried"
+            )
+        every = [pd.CategoricalIndex(c.cat.categories, dtype=c.dtype) for _, c in arms.items()]
+        arms = pd.MultiIndex.from_product(every, names=list(arms)).to_frame(index=False)
+    arms = arms.sort_values(sorted(arms.columns, key=name_key))
+    return arms.set_axis(join_levels(arms))
+
+
+def informed_agent(
+    request: Request, results: Results, arms: pd.DataFrame, floor: float = 0.0
+) -> "BayesianAgent":
+    """Thompson sampling on the model asked for. PyMC loads here."""
+    table = arms[sorted(arms.columns, key=name_key)]
+    model = getattr(pmb.models, request.model)(table, *(request.prior or ()))
+    agent: BayesianAgent = pmb.ThompsonSampling(model, seed=request.seed, floor=floor)
+    totals = results.totals
+    agent.update(
+        join_levels(results.levels), totals["total"], trials=totals["trials"],
+        squares=totals.get("squares"),
+    )  # fmt: skip
+    return agent
+
+
+def sharpened(agent: "BayesianAgent", seed: int) -> "BayesianAgent":
+    """The agent with a larger sample than a live one keeps, since it is fitted only once."""
+    if agent.backend.name != "smc":
+        return agent
+    particles = min(max(_NUMBERS_IN_SAMPLE // len(agent.arms), _FEWEST_PARTICLES), _MOST_PARTICLES)
+    larger = agent.with_backend(pmb.backends.SMC(particles), seed=seed)
+    try:
+        larger.prob_best()
+    except pmb.SampleCollapsed:
+        return agent.with_backend("nuts", seed=seed)
+    return larger

@@ -1,0 +1,98 @@
+"""Tables as aligned text, CSV or JSON, and pictures as files."""
+
+import csv
+import io
+import json
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+import pandas as pd
+from rich.cells import cell_len
+
+from pmbandit.cli.text import inert, printable
+
+
+def beside(labels: pd.DataFrame, figures: pd.DataFrame) -> pd.DataFrame:
+    """Users' columns, then ours. One of ours gives way with an underscore if the names meet."""
+    taken = {name.casefold() for name in labels.columns}
+    table = labels.astype(str)
+    for name, column in figures.items():
+        name = str(name)
+        while name in taken:
+            name += "_"
+        table[name] = column
+    return table
+
+
+def formatted(figures: pd.DataFrame, formats: dict[str, str]) -> pd.DataFrame:
+    """Numbers as text, with a dash for what is undefined."""
+    text = {
+        name: ["-" if math.isnan(x) else format(x, formats[str(name)]) for x in column]
+        for name, column in figures.items()
+    }
+    return pd.DataFrame(text, figures.index)
+
+
+def print_table(table: pd.DataFrame, labels: int) -> None:
+    """Print text with its first columns to the left. No cell is ever cut, wrapped or styled."""
+    columns = []
+    for at, (name, column) in enumerate(table.items()):
+        cells = [printable(str(cell)) for cell in (name, *column)]
+        width = max(map(cell_len, cells))
+        gaps = [" " * (width - cell_len(cell)) for cell in cells]
+        padded = [c + g if at < labels else g + c for c, g in zip(cells, gaps, strict=True)]
+        columns.append([padded[0], "-" * width, *padded[1:]])
+    click.echo("\n".join("  ".join(row) for row in zip(*columns, strict=True)))
+
+
+def _plain(value: Any) -> Any:
+    """Twelve digits: further ones would show the order in which rows were added up."""
+    if not isinstance(value, float):
+        return value
+    if not math.isfinite(value):
+        return None
+    return int(value) if value.is_integer() and abs(value) < 2**53 else float(f"{value:.12g}")
+
+
+def print_data(table: pd.DataFrame, form: str) -> None:
+    """Print CSV or a JSON list of records, in UTF-8 whatever the terminal's encoding."""
+    rows = [[_plain(value) for value in row] for row in table.to_numpy(object).tolist()]
+    if form == "json":
+        records = [dict(zip(table.columns, row, strict=True)) for row in rows]
+        text = json.dumps(records, indent=2, ensure_ascii=False) + "\n"
+    else:
+        out = io.StringIO()
+        csv.writer(out, lineterminator="\n").writerows(
+            [inert(cell) if isinstance(cell, str) else cell for cell in row]
+            for row in (table.columns, *rows)
+        )
+        text = out.getvalue()
+    click.echo(text.encode(), nl=False)
+
+
+def print_remarks(remarks: Iterable[str], form: str = "table") -> None:
+    """Lines under a table. Beside CSV and JSON they go to standard error."""
+    if lines := [printable(remark) for remark in remarks]:
+        click.echo("\n".join([""] * (form == "table") + lines), err=form != "table")
+
+
+@contextmanager
+def pyplot() -> Iterator[Any]:
+    """pyplot without a display. Its figures are closed afterwards."""
+    import matplotlib.pyplot as plt
+
+    plt.switch_backend("agg")
+    try:
+        yield plt
+    finally:
+        plt.close("all")
+
+
+def save_figure(figure: Any, path: Path) -> str:
+    """Write the picture, and return the remark that says so."""
+    figure.savefig(path, dpi=150)
+    return f"Plot saved to {path}"

@@ -1,0 +1,46 @@
+"""Users' text: comparing it, and showing it so that it stays text."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+GARBLED = "\ufffd"
+NOT_TEXT = (
+    "which is not text in this encoding; save CSV as UTF-8, or give --encoding, such as cp1252"
+)
+_INVISIBLE = re.compile("[\ufeff\u200b]")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_SIGNED_NUMBER = re.compile(r"[+-][0-9]+([.,][0-9]+)?%?")
+
+
+def tidy(cell: str) -> str:
+    """A cell without the differences that nobody can see."""
+    cell = _INVISIBLE.sub("", unicodedata.normalize("NFC", cell))
+    return cell.replace("\xa0", " ").replace("\r\n", "\n").strip()
+
+
+def name_key(name: str) -> str:
+    """What two spellings of one column's name share."""
+    return " ".join(tidy(name).casefold().replace("_", " ").split())
+
+
+def printable(text: str) -> str:
+    """Text in which control characters are spelled out, so that a terminal does not obey them."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def inert(cell: str) -> str:
+    """A CSV cell that a spreadsheet shows, where it would have run it as a formula."""
+    is_formula = cell.startswith(("=", "+", "-", "@")) and not _SIGNED_NUMBER.fullmatch(cell)
+    return f"'{cell}" if is_formula and len(cell) > 1 else cell
+
+
+def quoted(cell: str) -> str:
+    """A cell for a message."""
+    return repr(cell if len(cell) <= 60 else cell[:57] + "...")
+
+
+def listed(cells: Iterable[str], most: int = 12) -> str:
+    """The first few cells, for a message."""
+    shown = [quoted(cell) for cell in cells]
+    return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")

@@ -68,6 +68,6 @@ def sun_draws(study: Study) -> None:
         agent.update(pulled[:pulls], rewards[:pulls])
         _scatter(study, ax, panel, agent)
         ax.plot(*truth, "+", color="black", markersize=8, markeredgewidth=2, label="truth")
-        ax.legend(loc="lower right", markerscale=1.5)
+        ax.legend(loc="upper left", markerscale=1.5)
         for arm, rate in enumerate(truth, 1):
             study.record_exact(panel, f"arm {arm}", "true rate", None, rate)

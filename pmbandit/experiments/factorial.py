@@ -3,10 +3,17 @@
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
 
 import pmbandit as pmb
 from pmbandit.experiments.independent import annealed
 from pmbandit.experiments.study import Study
+
+
+def _rows(figure: Figure, *heights: float) -> list[SubFigure]:
+    """Rows that are laid out apart, so that one's legend leaves no gap beside the others."""
+    grid = figure.add_gridspec(len(heights), 1, height_ratios=heights)
+    return [figure.add_subfigure(grid[row]) for row in range(len(heights))]
 
 
 def _truth(study: Study, ax: Axes, result: xr.Dataset) -> None:
@@ -28,7 +35,7 @@ def _times(study: Study, ax: Axes, result: xr.Dataset, panel: str) -> None:
     means = times.mean(axis=0)
     bars = ax.barh(policies, means, 0.6, color=pmb.plots.COLOURS, log=True)
     ax.bar_label(bars, fmt="%.2g", padding=3, fontsize="small")
-    ax.set(title="Time", xlabel="milliseconds per round", yticks=[])
+    ax.set(title="Time for one decision", xlabel="milliseconds per round", yticks=[])
     ax.set_xlim(means.min() / 3, means.max() * 8)
     ax.spines[["top", "right"]].set_visible(False)
 
@@ -61,7 +68,7 @@ def factorial(study: Study) -> None:
     result = xr.concat(results, "policy", data_vars="minimal", compat="equals")
 
     figure = study.title(f"A 2×3×5 factorial bandit: {runs} runs", 13, 11)
-    top, middle, bottom = figure.subfigures(3, 1, height_ratios=[2.2, 3.6, 4.4])
+    top, middle, bottom = _rows(figure, 2.2, 3.6, 4.4)
     _truth(study, top.subplots(), result)
     pmb.plots.regret_boxes(result, middle.subplots(), windows=4).set_title("Regret over time")
     left, right = bottom.subplots(1, 2, width_ratios=[2, 1])
@@ -80,7 +87,8 @@ def factorial_batch(study: Study) -> None:
     }
     result = study.simulate("120 arms", agents, bed, horizon, runs, batch=100, threads=True)
     title = f"A 2×3×4×5 factorial bandit, 100 pulls a round: {runs} runs"
-    axes = study.title(title, 11, 7.5).subplot_mosaic("bb;cd")
-    pmb.plots.regret_boxes(result, axes["b"], windows=20)
-    pmb.plots.regret(result, axes["c"])
-    pmb.plots.regret_density(result, axes["d"])
+    top, bottom = _rows(study.title(title, 11, 7.5), 1, 1)
+    pmb.plots.regret_boxes(result, top.subplots(), windows=20)
+    left, right = bottom.subplots(1, 2)
+    pmb.plots.regret(result, left)
+    pmb.plots.regret_density(result, right)

@@ -70,4 +70,5 @@ def matching(study: Study) -> None:
     for ax, (panel, (batch, every)) in zip(figure.subplots(1, 2), panels.items(), strict=True):
         rounds = horizon // batch
         result = study.simulate(panel, agents, bed, rounds, runs, batch=batch, every=every)
-        pmb.plots.regret(result, ax, per_round=True).set_title(panel)
+        note = ", where G cannot matter" * (batch == 1)
+        pmb.plots.regret(result, ax, per_round=True).set_title(panel + note)

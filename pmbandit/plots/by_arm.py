@@ -73,7 +73,7 @@ def arms(
             rows = np.arange(len(shown))
             (handles[column],) = ax.plot(shown[column], rows, marker, color=colour, markersize=size)
     if len(shown) <= style.MOST_NAMED_ROWS:
-        for row in np.flatnonzero(shown["lower"].isna()):
+        for row in np.flatnonzero(shown["lower"].isna()).tolist():
             at = ax.get_yaxis_transform()
             ax.text(0.01, row, "too few data", transform=at, va="center", color=style.GREY)
     ax.set_xlabel("mean reward: posterior mean and interval")

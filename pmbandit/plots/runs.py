@@ -102,6 +102,8 @@ def regret(
     ax.set(xlabel="round", ylabel="regret per round" if per_round else "cumulative regret")
     if log_x:
         ax.set_xscale("log")
+    elif ax.get_xscale() == "linear":
+        ax.locator_params(axis="x", integer=True)
     ax.margins(x=0.01)
     ax.set_ylim(bottom=0)
     style.legend(ax, handles, policies, beside=len(policies) > _MOST_INSIDE)

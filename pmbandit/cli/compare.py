@@ -41,9 +41,12 @@ def compare(
     """
     request = options.Request(**given)
 
-    from pmbandit.cli import fitting, output, reading
+    from pmbandit.cli.reading import read_results
 
-    results = reading.read_results(request)
+    results = read_results(request)  # a bad file fails before the slow imports
+
+    from pmbandit.cli import fitting, output
+
     agent = fitting.informed_agent(request, results, fitting.list_arms(results))
     plain = pmb.backends.Gibbs(expand=False)
     chosen = backends and {name: plain if name == _PLAIN_GIBBS else name for name in backends}

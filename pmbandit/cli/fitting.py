@@ -35,7 +35,9 @@ def list_arms(results: Results, untried: bool = False) -> pd.DataFrame:
         every = [pd.CategoricalIndex(c.cat.categories, dtype=c.dtype) for _, c in arms.items()]
         arms = pd.MultiIndex.from_product(every, names=list(arms)).to_frame(index=False)
     arms = arms.sort_values(sorted(arms.columns, key=name_key))
-    return arms.set_axis(join_levels(arms))
+    # Tables and plots show these labels, so levels are escaped only if they would collide.
+    plain = pd.Index([" | ".join(row) for row in arms.itertuples(index=False)], name="arm")
+    return arms.set_axis(plain if plain.is_unique else join_levels(arms))
 
 
 def informed_agent(
@@ -46,8 +48,9 @@ def informed_agent(
     model = getattr(pmb.models, request.model)(table, *(request.prior or ()))
     agent: BayesianAgent = pmb.ThompsonSampling(model, seed=request.seed, floor=floor)
     totals = results.totals
+    labels = arms.index[join_levels(arms).get_indexer(join_levels(results.levels))]
     agent.update(
-        join_levels(results.levels), totals["total"], trials=totals["trials"],
+        labels, totals["total"], trials=totals["trials"],
         squares=totals.get("squares"),
     )  # fmt: skip
     return agent

@@ -52,7 +52,7 @@ class Factor:
         """The code of each cell of a categorical column."""
         cells, local = column.cat.categories, column.cat.codes.to_numpy()
         codes = np.empty(len(cells), np.int64)
-        for at in pd.unique(local):
+        for at in pd.unique(local).tolist():
             if (level := tidy(cells[at])) not in self.codes:
                 if len(self.codes) == MAX_ARMS:
                     raise ValueError(

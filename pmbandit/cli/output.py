@@ -68,7 +68,7 @@ def print_data(table: pd.DataFrame, form: str) -> None:
         out = io.StringIO()
         csv.writer(out, lineterminator="\n").writerows(
             [inert(cell) if isinstance(cell, str) else cell for cell in row]
-            for row in (table.columns, *rows)
+            for row in [list(table.columns), *rows]
         )
         text = out.getvalue()
     click.echo(text.encode(), nl=False)

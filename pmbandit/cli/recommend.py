@@ -46,9 +46,12 @@ def recommend(
     if threshold is not None and is_rate and not 0 <= threshold <= 1:
         raise click.UsageError(f"--threshold is a rate from 0 to 1 here, not {threshold:g}")
 
-    from pmbandit.cli import fitting, output, reading
+    from pmbandit.cli.reading import read_results
 
-    results = reading.read_results(request)
+    results = read_results(request)  # a bad file fails before the slow imports
+
+    from pmbandit.cli import fitting, output
+
     arms = fitting.list_arms(results, untried)
     if not 0 <= floor <= 1 / len(arms):
         raise click.UsageError(f"--floor must be from 0 to 1/{len(arms)} (the arms), not {floor:g}")

@@ -1,0 +1,200 @@
+"""Files as people and spreadsheets write them give the clean file's totals, or name the cause."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from pmbandit.cli import fitting, reading
+from pmbandit.cli.options import MAX_ARMS, Request
+
+CLEAN = "colour,size,visitors,signups\nred,9,1016,22\nred,10,12000,1160\ngrün,9,945,0\n"
+TOTALS = {"grün|9": (945, 0), "red|9": (1016, 22), "red|10": (12000, 1160)}
+COUNTS = {"rewards": "signups", "trials": "visitors"}
+SEMICOLONS = CLEAN.replace(",", ";")
+HEADER, BODY = CLEAN.split("\n", 1)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def results(*contents, **options):
+        paths = [tmp_path / f"{at}.csv" for at in range(len(contents))]
+        for path, content in zip(paths, contents, strict=True):
+            path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return reading.read_results(Request(tuple(map(str, paths)), **options))
+
+    return results
+
+
+def totals(results):
+    sums = results.totals.groupby(fitting.join_levels(results.levels)).sum()
+    return {arm: (row["trials"], row["total"]) for arm, row in sums.iterrows()}
+
+
+SAME = {
+    "clean": CLEAN,
+    "semicolons": SEMICOLONS,
+    "tabs": CLEAN.replace(",", "\t"),
+    "byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.strip(),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n  \n"),
+    "spaces and case": " Colour , SIZE,Visitors ,SignUps\n" + BODY.replace(",", " , "),
+    "title": 'Signups\nThe 5" banner; week 3, draft,,\n\n' + CLEAN,
+    "sep line": "sep=;\n" + SEMICOLONS,
+    "quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
+    "break in a name": CLEAN.replace("visitors", '"visitors\n"'),
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+    "trailing separators below": f"{HEADER}\n" + BODY.replace("\n", ",\n"),
+    "empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
+    "header again": CLEAN.replace("grün", f"\ufeff{HEADER}\ngrün"),
+    "decomposed letter": CLEAN.replace("ü", "u\u0308"),
+    "thousands": CLEAN.replace("1016", '"1,016"').replace("12000", '"12,000"'),
+    "dots for thousands": SEMICOLONS.replace("1016", "1.016").replace("12000", "12.000"),
+    "other thousands": CLEAN.replace("1016", "1\u202f016").replace("12000", "12'000"),
+    "floats": CLEAN.replace("1016", "1016.0").replace("12000", "1.2E+04"),
+    "decimal commas": SEMICOLONS.replace("1016", "1016,00"),
+    "wide digits": CLEAN.replace("1016", "１０１６"),
+    "split rows": CLEAN.replace("red,9,1016,22", "red,9,1000,20\nred,9,16,2"),
+}
+
+
+@pytest.mark.parametrize("content", SAME.values(), ids=SAME)
+def test_other_spellings_give_the_same_totals(read, content):
+    assert totals(read(content, **COUNTS)) == TOTALS
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+        (CLEAN.replace(",", ":"), {"sep": ":"}),
+        (CLEAN.replace("12000", "12.000"), {"thousands": "."}),
+        (CLEAN.replace("945", "945.000"), {"decimal": "."}),
+        (SEMICOLONS.replace("1016", "1,016"), {"thousands": ","}),
+    ],
+)
+def test_options_settle_what_the_file_does_not(read, content, options):
+    assert totals(read(content, **COUNTS, **options)) == TOTALS
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "nothing in it"),
+        (HEADER, "no rows"),
+        (CLEAN.replace("signups", "sales"), "no header has the column 'signups'; row 1 holds"),
+        (CLEAN.replace("size", "Visitors"), "row 1: two columns are named 'visitors'"),
+        (CLEAN.replace(",", ":"), "give --sep"),
+        (CLEAN.encode("cp1252"), "row 4: .*--encoding"),
+        (CLEAN.encode("utf-16"), "--encoding utf-16"),
+        (CLEAN.replace("1016", "10\x0016"), "row 2: 'visitors' holds"),
+        (CLEAN.replace("1016", "1,016"), "row 2: 'column 5' holds '22', beyond the header"),
+        (CLEAN.replace("12000", "12.000"), "row 3: .*'12.000'.*--decimal"),
+        (SEMICOLONS.replace("1016", "1,016"), "row 2: .*'1,016'.*--decimal"),
+        (CLEAN.replace("1016", '"10,16"'), "row 2: .*whole numbers"),
+        (CLEAN.replace("945", "-945"), "row 4: .*whole numbers"),
+        ("Title\n\n" + CLEAN.replace(",22", ","), "row 4: 'signups' is empty"),
+        (CLEAN.replace(",22", ""), "row 2: 'signups' is empty"),
+        (CLEAN.replace("22", "n/a"), "row 2: 'signups' holds 'n/a'"),
+        (CLEAN.replace("22", "inf"), "row 2: 'signups' holds 'inf'"),
+        (CLEAN.replace("22", "2.2"), "row 2: .*whole counts"),
+        (CLEAN.replace("22", "2200"), "row 2: .*more than the row's trials"),
+        (CLEAN.replace("grün", ""), "row 4: 'colour' is empty"),
+        (CLEAN.replace("grün", "Red"), "row 4: .*'Red', and an earlier row holds 'red'"),
+        (CLEAN.replace("grün", "ｒｅｄ."), "row 4: .*an earlier row holds 'red'"),
+        (CLEAN.replace("n,9", "n,9.0"), "row 4: .*'9.0', and an earlier row holds '9'"),
+        (CLEAN.replace("grün", "#REF!"), "row 4: .*spreadsheet's error"),
+        (CLEAN + "Total,all,13961,1182\n", "row 5: .*sum of other rows"),
+        (CLEAN.replace("grün", '"grün'), "row 4: a quote is never closed"),
+        (CLEAN.replace("red", '"red'), "row 2: .*stray quote"),
+        (CLEAN.replace("colour", ""), "row 2: 'column 1' holds 'red', but has no name"),
+    ],
+)
+def test_doubtful_files_name_the_row_and_the_cause(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content, **COUNTS)
+
+
+def test_rows_of_visitors_with_words_for_rewards(read):
+    rows = "when;page;clicked\n1;a;TRUE\n2;a;false\n3;b;Yes\n4;b;1,0\n5;b;0\n"
+    assert totals(read(rows, rewards="clicked", factors=("Page",))) == {"a": (2, 1), "b": (3, 2)}
+    with pytest.raises(ValueError, match=r"row 2: 'signups' holds '22'.*add --trials"):
+        read(CLEAN, rewards="signups")
+
+
+@pytest.mark.parametrize(
+    ("rows", "total"),
+    [
+        ("k,x\na,1.234\na,−2\n", -0.766),
+        ('k,x\na,"1,234.5"\na,.5\n', 1235),
+        ("k;x\na;1,234\na;0,5\n", 1.734),
+        ("k;x\na;1.234\na;0,5\n", 1234.5),
+        ("k;x\na;1.234\na;0.5\n", 1.734),
+        ("k;x\na;1.234\na;2\n", "row 2: .*give --decimal"),
+        ("k;x\na;1,5\na;2,5\na;0.5\n", "row 4: .*other decimal mark"),
+    ],
+)
+def test_decimal_marks(read, rows, total):
+    if isinstance(total, str):
+        with pytest.raises(ValueError, match=total):
+            read(rows, rewards="x", model="normal")
+    else:
+        assert totals(read(rows, rewards="x", model="normal"))["a"][1] == pytest.approx(total)
+
+
+def test_stated_thousands_are_checked(read):
+    with pytest.raises(ValueError, match="row 2: 'x' holds '1,5'"):
+        read("k;x\na;1,5\n", rewards="x", model="normal", thousands=",")
+
+
+def test_exact_levels_stay_apart_and_numbers_sort_by_value(read):
+    rows = "v,y\n10,1\n1.10,0\n1.1,1\nTotal,1\n9,0\n007,1\n"
+    arms = fitting.list_arms(read(rows, rewards="y", exact_levels=True))
+    assert arms.index.tolist() == ["1.1", "1.10", "007", "9", "10", "Total"]
+
+
+def test_files_are_matched_by_column_name(read):
+    first, second = (
+        CLEAN.replace("grün,9,945,0\n", ""),
+        "Signups;size;colour;visitors\n0;9;grün;945",
+    )
+    assert totals(read(first, second, **COUNTS)) == TOTALS
+    with pytest.raises(ValueError, match=r"1\.csv: row 1: the factors are 'font', 'colour' here"):
+        read(first, second.replace("size", "font"), **COUNTS)
+
+
+def test_pieces_keep_totals_spreads_and_row_numbers(read, monkeypatch):
+    monkeypatch.setattr(reading, "CELLS_PER_PIECE", 70)
+    rng = np.random.default_rng(1)
+    rows = pd.DataFrame({"k": rng.choice(["a", "b"], 60), "x": rng.normal(1e6, 1, 60)})
+    lines = rows.to_csv(index=False).splitlines()
+    text = "\n".join(lines[:20] + [""] * 20 + lines[20:]) + "\n"
+    results = read(text, rewards="x", model="normal")
+    assert len(results.totals) > 10
+    request = Request((), "x", model="normal")
+    seen = fitting.informed_agent(request, results, fitting.list_arms(results)).statistics
+    by_arm = rows.groupby("k")["x"]
+    np.testing.assert_allclose(seen.total, by_arm.sum())
+    np.testing.assert_allclose(seen.squares, by_arm.var() * (by_arm.size() - 1), rtol=1e-6)
+    for at in range(10):  # at each place in a piece
+        with pytest.raises(ValueError, match=f"row {82 + at}: 'column 3' holds '2'"):
+            read(text + "a,1\n" * at + "a,1,2\n", rewards="x", model="normal")
+
+
+def test_ids_and_too_many_arms_are_refused(read):
+    def ids(n):
+        return "id,page,y\n" + "".join(f"u{i},{i % 2},1\n" for i in range(n))
+
+    with pytest.raises(ValueError, match="'id' has more than 5,000 different values"):
+        read(ids(MAX_ARMS + 1), rewards="y")
+    with pytest.raises(ValueError, match="'id' has 200 different values in 200 rows"):
+        read(ids(200), rewards="y")
+    grid = "a,b,y\n" + "".join(f"{a},{b},1\n" for a in range(80) for b in range(70))
+    with pytest.raises(ValueError, match="more than 5,000 arms"):
+        read(grid, rewards="y")
+    diagonal = "a,b,y\n" + "".join(f"{a},{a},1\n" for a in range(80))
+    with pytest.raises(ValueError, match="6,400 combinations"):
+        fitting.list_arms(read(diagonal, rewards="y", factors=("a", "b")), untried=True)

@@ -1,6 +1,9 @@
-"""Ready-made models whose arms share coefficients."""
+"""Ready-made models whose arms share coefficients.
 
-from collections.abc import Callable
+Each is built from its design in a second step. A saved agent repeats only that step, because
+evaluating a formula runs code.
+"""
+
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,7 @@ from pmbandit.arms import (
     per_label,
 )
 from pmbandit.models.recipe import new_model, positive
+from pmbandit.numerics.jit import Floats
 
 
 def probit(
@@ -49,7 +53,7 @@ def probit(
     >>> probit(factorial(colour=["red", "blue"], size=3)).coords["coef"]
     ('Intercept', 'colour[blue]', 'size[1]', 'size[2]')
     """
-    return _regression("probit", pm.math.invprobit, arms, formula, mu, sigma, cov)
+    return _regression("probit", arms, formula, mu, sigma, cov)
 
 
 def logit(
@@ -66,18 +70,16 @@ def logit(
     >>> logit([[1, 0], [1, 1]], sigma=1.6).coords["coef"]
     ('x0', 'x1')
     """
-    return _regression("logit", pm.math.invlogit, arms, formula, mu, sigma, cov)
+    return _regression("logit", arms, formula, mu, sigma, cov)
 
 
 def _regression(
-    name: str, link: Callable[[Any], Any], arms: Any, formula: str | None, mu: PerArm,
-    sigma: PerArm, cov: ArrayLike | None,
-) -> pm.Model:  # fmt: skip
-    arguments: dict[str, Any] = {}
+    name: str, arms: Any, formula: str | None, mu: PerArm, sigma: PerArm, cov: ArrayLike | None
+) -> pm.Model:
     if not isinstance(arms, pd.DataFrame) and np.ndim(arms) == 2:
         if formula is not None:
             raise ValueError("a formula needs a table of arms, not an array")
-        matrix = arguments["arms"] = checks.finite("the design matrix", arms)
+        matrix = checks.finite("the design matrix", arms)
         table = arm_table(len(matrix))
         design = pd.DataFrame(matrix, columns=[f"x{j}" for j in range(matrix.shape[1])])
     else:
@@ -94,15 +96,22 @@ def _regression(
             cov = cov.loc[coefs, coefs]
         checks.cholesky("cov", cov, len(coefs))
         cov = np.atleast_2d(checks.finite("cov", cov))
-    arguments |= {"formula": formula, "mu": mu, "sigma": sigma, "cov": cov}
+    return linear_from_design(name, table, design.to_numpy(), coefs.tolist(), mu, sigma, cov)
 
-    with new_model(name, table, **arguments) as model:
+
+def linear_from_design(
+    name: str, table: pd.DataFrame, design: Floats, coefs: list[str], mu: Floats, sigma: Floats,
+    cov: ArrayLike | None,
+) -> pm.Model:  # fmt: skip
+    """``probit`` or ``logit``, from checked arguments."""
+    link = {"probit": pm.math.invprobit, "logit": pm.math.invlogit}[name]
+    with new_model(name, table, design=design, coefs=coefs, mu=mu, sigma=sigma, cov=cov) as model:
         model.add_coord("coef", coefs)
         if cov is None:
             theta = pm.Normal("theta", mu, sigma, dims="coef")
         else:
             theta = pm.MvNormal("theta", mu, cov=cov, dims="coef")
-        pm.Bernoulli("reward", p=link(pm.math.dot(design.to_numpy(), theta)), dims="arm")
+        pm.Bernoulli("reward", p=link(pm.math.dot(design, theta)), dims="arm")
     return model
 
 
@@ -140,29 +149,35 @@ def hierarchical(
     ('colour', 'size', '(arm)')
     """
     table = arm_table(arms)
-    arguments = {
-        "mu": checks.number("mu", mu),
-        "sigma": checks.number("sigma", sigma, above=0),
-        "effect_scale": checks.number("effect_scale", effect_scale, above=0),
-        "arm_scale": checks.number("arm_scale", arm_scale, above=0),
-    }
+    mu, sigma = checks.number("mu", mu), checks.number("sigma", sigma, above=0)
+    effect_scale = checks.number("effect_scale", effect_scale, above=0)
+    arm_scale = checks.number("arm_scale", arm_scale, above=0)
     terms = _terms(table, formula)
     # A term that tells all arms apart already is the arms' own effect.
     own = [name for name, block in terms.items() if _separates(block.to_numpy())]
     shared = {name: block for name, block in terms.items() if name not in own}
     priors = [effect_scale] * len(shared) + [effect_scale if own or not terms else arm_scale]
     design = np.hstack([np.empty((len(table), 0)), *shared.values()])
-    term_of = np.repeat(np.arange(len(shared)), [block.shape[1] for block in shared.values()])
+    levels = {name: block.columns.tolist() for name, block in shared.items()}
+    return hierarchical_from_design(table, design, levels, np.array(priors), mu, sigma)
 
-    with new_model("hierarchical", table, formula=formula, **arguments) as model:
-        model.add_coord("term", [*shared, "(arm)"])
-        scale = pm.HalfNormal("scale", np.array(priors, dtype=float), dims="term")
+
+def hierarchical_from_design(
+    table: pd.DataFrame, design: Floats, levels: dict[str, list[str]], scales: Floats, mu: float,
+    sigma: float,
+) -> pm.Model:  # fmt: skip
+    """``hierarchical``, from checked arguments. ``levels`` names the columns of each term."""
+    term_of = np.repeat(np.arange(len(levels)), [len(names) for names in levels.values()])
+    arguments = {"design": design, "levels": levels, "scales": scales, "mu": mu, "sigma": sigma}
+    with new_model("hierarchical", table, **arguments) as model:
+        model.add_coord("term", [*levels, "(arm)"])
+        scale = pm.HalfNormal("scale", scales, dims="term")
         own_effect = scale[-1] * pm.Normal("arm_z", dims="arm")
         eta = pm.Normal("intercept", mu, sigma) + pm.Deterministic(
             "arm_effect", own_effect, dims="arm"
         )
-        if shared:
-            model.add_coord("level", [level for block in shared.values() for level in block])
+        if levels:
+            model.add_coord("level", [level for names in levels.values() for level in names])
             z = pm.Normal("z", dims="level")
             eta += pm.math.dot(design, pm.Deterministic("effect", scale[term_of] * z, dims="level"))
         pm.Bernoulli("reward", p=pm.math.invprobit(eta), dims="arm")

@@ -1,0 +1,89 @@
+"""Tells whether a model is the one that an agent was saved with, by its values at stored points."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from pmbandit.models.graphs import without_checks
+from pmbandit.models.reader import ReadModel
+from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.links import inverse_link
+
+# Of the unconstrained values: wide ones reach a truncation, narrow ones keep a link off 0 and 1.
+_SPREADS = np.repeat([0.1, 1.0, 2.0, 4.0], 3)
+_WHOLE_REWARDS, _REAL_REWARDS = [0.0, 1.0, 2.0, 7.0], [-1.5, 0.0, 0.3, 0.9, 2.5, 40.0]
+
+
+def _measure(
+    model: ReadModel, values: Mapping[str, Floats], rewards: list[float]
+) -> dict[str, Any]:
+    prior, likelihood = model.prior, model.likelihood
+    rows = prior.layout.pack(values[name] for name in model.names)
+    points, free = model.from_value_rows(rows), prior.unconstrain(rows)
+    log_prior = prior.free.function([without_checks(prior.model.logp(jacobian=False))])
+    if likelihood.parameters:
+        by_arm = prior.layout.function(likelihood.parameters)(rows)
+        if likelihood.link is not None:
+            by_arm = [inverse_link(likelihood.link, np.ascontiguousarray(by_arm[0]))]
+    else:
+        arms = pt.as_tensor(np.arange(model.arms))
+        graphs = (
+            likelihood.log_density(arms, pt.as_tensor(np.full(model.arms, r))) for r in rewards
+        )
+        by_arm = prior.layout.function([without_checks(graph) for graph in graphs])(rows)
+    return {
+        "log_prior": log_prior(free)[0],
+        "likelihood": np.stack(by_arm),
+        "mean_reward": model.means(model.scores(points)),
+        "points": points,
+        "unconstrained": free,
+    }
+
+
+def fingerprint(model: ReadModel) -> dict[str, Any]:
+    """Values of the parameters by name, and what the model makes of them."""
+    prior = model.prior
+    spots = np.random.default_rng(0).normal(size=(len(_SPREADS), prior.free.size))
+    rewards = _WHOLE_REWARDS if model.family.whole else _REAL_REWARDS
+    with np.errstate(all="ignore"):
+        values = prior.layout.unpack(prior.constrain(spots * _SPREADS[:, None]))
+        measured = _measure(model, values, rewards)
+    return {"family": model.family.name, "values": values, "rewards": rewards, **measured}
+
+
+def _agree(ours: Floats, saved: Floats, rtol: float = 1e-7, atol: float = 1e-12) -> bool:
+    return ours.shape == saved.shape and np.allclose(ours, saved, rtol, atol, equal_nan=True)
+
+
+def _labels_differ(ours: list[Any], saved: list[Any]) -> str | None:
+    if missing := set(saved) - set(ours):
+        return f"it lacks the arm {next(label for label in saved if label in missing)!r}"
+    if extra := set(ours) - set(saved):
+        return f"it has the new arm {next(label for label in ours if label in extra)!r}"
+    return None if ours == saved else "its arms are in another order"
+
+
+def compare(
+    model: ReadModel, labels: list[Any], saved: Mapping[str, Any]
+) -> tuple[str | None, bool]:
+    """How a model differs from a fingerprint, or None; and whether a point means the same."""
+    if difference := _labels_differ(model.labels, labels):
+        return difference, False
+    shapes = dict(zip(model.names, model.prior.layout.shapes, strict=True))
+    saved_shapes = {name: values.shape[1:] for name, values in saved["values"].items()}
+    if shapes != saved_shapes:
+        return f"its variables and their shapes are {shapes}, not {saved_shapes}", False
+    if model.family.name != saved["family"]:
+        return f"its reward is {model.family.name}, not {saved['family']}", False
+    with np.errstate(all="ignore"):
+        ours = _measure(model, saved["values"], saved["rewards"])
+    # PyMC keeps some constants in single precision, depending on how they were spelled.
+    if not _agree(ours["log_prior"], saved["log_prior"], 1e-9, 2e-7 * (model.size + 4)):
+        return "its prior has another log density", False
+    if not _agree(ours["likelihood"], saved["likelihood"]):
+        return "its likelihood differs, as with another design or link", False
+    if not _agree(ours["mean_reward"], saved["mean_reward"]):
+        return "its mean rewards differ", False
+    return None, all(_agree(ours[name], saved[name]) for name in ("points", "unconstrained"))

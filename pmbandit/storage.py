@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import h5netcdf
+import h5py
 import numpy as np
 
 from pmbandit.encoding import Arrays, Unstorable, decode, encode_checked
@@ -86,10 +87,12 @@ def read(path: PathLike) -> dict[str, Any]:
     if not b"\x89HDF\r\n\x1a\n".startswith(data[:8]):
         raise ValueError(f"{path} is not a NetCDF-4 file, so agent.save did not write it")
     try:
-        with h5netcdf.File(io.BytesIO(data), "r") as file:
-            version, checksum = int(file.attrs.get("pmbandit_format", 0)), file.attrs.get("sha256")
-            variables = file.variables.items() if version == FORMAT else ()
-            arrays = {name: np.ascontiguousarray(variable[...]) for name, variable in variables}
+        # h5netcdf prints tracebacks as it cleans up after a damaged file.
+        with h5py.File(io.BytesIO(data), "r") as file:
+            version = int(np.asarray(file.attrs.get("pmbandit_format", 0)).item())
+            checksum = file.attrs.get("sha256")
+            variables = {name: file[name] for name in file} if version == FORMAT else {}
+            arrays = {name: array[...] for name, array in variables.items() if not array.is_scale}
     except (OSError, RuntimeError, LookupError, ValueError, TypeError) as error:
         raise ValueError(damaged) from error
     if version < 1:

@@ -32,7 +32,8 @@ def _measure(
         graphs = (
             likelihood.log_density(arms, pt.as_tensor(np.full(model.arms, r))) for r in rewards
         )
-        by_arm = prior.layout.function([without_checks(graph) for graph in graphs])(rows)
+        densities = prior.model.replace_rvs_by_values(list(graphs))
+        by_arm = prior.free.function([without_checks(graph) for graph in densities])(free)
     return {
         "log_prior": log_prior(free)[0],
         "likelihood": np.stack(by_arm),

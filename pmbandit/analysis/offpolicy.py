@@ -52,7 +52,7 @@ def _given(name: str, given: Any, log: Log) -> tuple[list[Any], _ByRow]:
         values = np.array([[value for _, value in given.items()]])
     else:
         raise TypeError(
-            f"{name} must be a mapping by arm or a table of rows by arms, not {type(given).__name__}"
+            f"{name} must be a mapping by arm or a DataFrame, not {type(given).__name__}"
         )
     if len(set(labels)) < len(labels):
         raise ValueError(f"{name} names an arm twice")

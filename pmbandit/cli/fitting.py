@@ -3,6 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
+import click
 import pandas as pd
 
 import pmbandit as pmb
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
     from pmbandit.agents.bayesian import BayesianAgent
 
 _NUMBERS_IN_SAMPLE = 4_000_000  # particles times arms
-_FEWEST_PARTICLES, _MOST_PARTICLES = 4_000, 40_000
+_MANY_ARMS = 1_000
+_FEWEST_PARTICLES, _MOST_PARTICLES = 2_000, 40_000
 
 
 def combinations(levels: pd.DataFrame) -> int:
@@ -44,6 +46,9 @@ def informed_agent(
     request: Request, results: Results, arms: pd.DataFrame, floor: float = 0.0
 ) -> "BayesianAgent":
     """Thompson sampling on the model asked for. PyMC loads here."""
+    if len(arms) > _MANY_ARMS and request.model in ("hierarchical", "probit", "logit"):
+        wait = f"Fitting {len(arms):,} arms can take minutes; --model bernoulli takes seconds."
+        click.echo(wait, err=True)
     table = arms[sorted(arms.columns, key=name_key)]
     model = getattr(pmb.models, request.model)(table, *(request.prior or ()))
     agent: BayesianAgent = pmb.ThompsonSampling(model, seed=request.seed, floor=floor)

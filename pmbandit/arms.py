@@ -82,7 +82,7 @@ def _distinct(what: str, given: Any) -> "pd.Index[Any]":
             raise ValueError(
                 f"{what} must be strings or numbers, not {value!r} at position {position}"
             )
-    index = pd.Index(values)
+    index: pd.Index[Any] = pd.Index(values)
     if index.empty:
         raise ValueError(f"there are no {what}")
     if index.has_duplicates:
@@ -104,7 +104,7 @@ def as_factor(column: "pd.Series[Any]") -> "pd.Categorical[Any] | None":
     """A categorical or text column with its levels, sorted unless declared; None for numbers."""
     missing = column.isna() | column.isin([np.inf, -np.inf])
     if missing.any():
-        arm = column.index[missing][0]
+        arm = column.index[missing].tolist()[0]
         raise ValueError(f"the column {column.name!r} holds {column[arm]} for the arm {arm!r}")
     return None if pd.api.types.is_numeric_dtype(column) else pd.Categorical(column)
 
@@ -194,7 +194,7 @@ class Arms:
 
     def positions(self, labels: Any, what: str = "arms") -> Ints:
         """The position of each label in a sequence."""
-        if isinstance(labels, np.ndarray | pd.Series | pd.Index | pd.Categorical | pd.DataFrame):
+        if hasattr(labels, "ndim"):
             if labels.ndim != 1:
                 raise ValueError(f"{what} must be one-dimensional, not of shape {labels.shape}")
             if len(labels) > 2000:
@@ -233,7 +233,7 @@ class Arms:
             if name not in self.table.columns:
                 raise ValueError(
                     f"the context names {name!r}, but the arms' columns are "
-                    f"{list(self.table.columns)}; with a hand-written model, pass the table as arms="
+                    f"{list(self.table.columns)}; with a hand-written model, pass arms=table"
                 )
             matches = self.table[name].to_numpy() == value
             if not matches.any():

@@ -62,7 +62,8 @@ class Statistics(NamedTuple):
         table, nothing = tally.new_table(len(self.pulls)), tally.new_log(False)
         for part, weight in ((self, 1 - share), (later, share)):
             arms = np.arange(len(self.pulls))
-            tally.record_totals(table, nothing, arms, *(weight * row for row in part[:3]), 0.0)
+            pulls, total, squares = (weight * row for row in part[:3])
+            tally.record_totals(table, nothing, arms, pulls, total, squares, 0.0)
         weights = (1 - share) * self._padded_weights(later) + share * later.rewards[:, 2]
         return Statistics(table[0], table[1], table[2], later._reweighted(weights))
 
@@ -253,7 +254,7 @@ class History:
             )
 
     def restore_rewards(self, rewards: Floats) -> None:
-        """Fill the log with rows of (arm position, reward, weight) that the table already counts."""
+        """Log rows of (arm position, reward, weight) that the table already counts."""
         self.log = tally.with_room(self.log, len(rewards))
         tally.keep_all(self.log, self.table, np.ascontiguousarray(rewards))
 
@@ -271,7 +272,7 @@ def _floats(name: str, values: Any) -> Floats:
             if isinstance(value, str | bytes | complex) or not hasattr(value, "__float__"):
                 raise TypeError(f"{name} must be numbers, not {value!r} at position {at}")
     # Kernels are compiled for writable arrays; pandas hands out read-only views.
-    return np.require(array.ravel(), np.float64, "CW")
+    return np.require(array.ravel(), np.float64, ["C", "W"])
 
 
 def _beside(rewards: Floats, name: str, values: Any) -> Floats:

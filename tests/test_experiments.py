@@ -12,10 +12,19 @@ from pmbandit.experiments import NAMES, reproduce
 from pmbandit.experiments.study import Study
 
 SERIES = {
-    "epsilon": 5, "annealing": 4, "ucb": 5, "beta-draws": 2, "thompson": 4, "allocation": 5,
-    "matching": 2, "sun-density": 5, "sun-draws": 2, "factorial": 10, "factorial-batch": 2,
+    "epsilon": 5,
+    "annealing": 4,
+    "ucb": 5,
+    "beta-draws": 2,
+    "thompson": 4,
+    "allocation": 5,
+    "matching": 2,
+    "sun-density": 5,
+    "sun-draws": 2,
+    "factorial": 10,
+    "factorial-batch": 2,
     "profitable": 8,
-}  # fmt: skip
+}
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,6 @@
 """The interface that every agent shares."""
 
 import copy
-import html
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -15,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from pmbandit import checks, families
 from pmbandit.agents.slates import inclusion
 from pmbandit.arms import Arms, ArmsLike, Labels
+from pmbandit.display import titled_html
 from pmbandit.history import History, Statistics
 from pmbandit.numerics import decisions
 from pmbandit.numerics.indices import Rule
@@ -177,7 +177,9 @@ class Agent:
         return self._averaged(lambda: self._checked_chances(mask), mask)
 
     def _profitable(self, t: float, mask: Mask, thresholds: Floats) -> Mask:
-        return mask & ((self._history.pulls == 0) | (self._checked_indices(t) >= thresholds))
+        return mask & np.logical_or(
+            self._history.pulls == 0, self._checked_indices(t) >= thresholds
+        )
 
     def _profitable_chances(self, t: float, mask: Mask, thresholds: Floats) -> Floats:
         return self._averaged(lambda: self._profitable(t, mask, thresholds).astype(float), mask)
@@ -215,7 +217,7 @@ class Agent:
                 "compute_probabilities must give finite weights of at least 0, and more to some "
                 f"available arm, not {given}"
             )
-        return chances / chances.sum()
+        return chances / float(chances.sum())
 
     def _decide(self, n: int, mask: Mask) -> Ints:
         return self._floored(self._choose(n, mask), mask)
@@ -237,7 +239,9 @@ class Agent:
         with self._lock:
             lent = self._reading_rng, self._stream
             counter = int(self._stream[0])
-            rng = np.random.default_rng([self._reading_seed, self._history.version, counter])
+            rng = np.random.default_rng(
+                [self._reading_seed, int(self._history.observations), counter]
+            )
             self._reading_rng, self._stream = rng, new_streams(rng)
             try:
                 yield rng
@@ -272,20 +276,32 @@ class Agent:
 
     @overload
     def select(
-        self, n: None = None, *, available: Labels | None = None, context: Context = None,
+        self,
+        n: None = None,
+        *,
+        available: Labels | None = None,
+        context: Context = None,
         distinct: bool = False,
-    ) -> Any: ...  # fmt: skip
+    ) -> Any: ...
 
     @overload
     def select(
-        self, n: int, *, available: Labels | None = None, context: Context = None,
+        self,
+        n: int,
+        *,
+        available: Labels | None = None,
+        context: Context = None,
         distinct: bool = False,
-    ) -> NDArray[Any]: ...  # fmt: skip
+    ) -> NDArray[Any]: ...
 
     def select(
-        self, n: int | None = None, *, available: Labels | None = None, context: Context = None,
+        self,
+        n: int | None = None,
+        *,
+        available: Labels | None = None,
+        context: Context = None,
         distinct: bool = False,
-    ) -> Any:  # fmt: skip
+    ) -> Any:
         """Decide which arm to play.
 
         Parameters
@@ -312,9 +328,14 @@ class Agent:
             return self._arms.array[slate]
 
     def update(
-        self, arms: Any, rewards: ArrayLike, *, trials: ArrayLike | None = None,
-        squares: ArrayLike | None = None, elapsed: float | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        arms: Any,
+        rewards: ArrayLike,
+        *,
+        trials: ArrayLike | None = None,
+        squares: ArrayLike | None = None,
+        elapsed: float | None = None,
+    ) -> None:
         """Learn from rewards, for any arms, in any order, at any time. All or nothing.
 
         Parameters
@@ -335,9 +356,13 @@ class Agent:
                 self._history.add(arms, rewards, trials, squares, elapsed)
 
     def probabilities(
-        self, *, available: Labels | None = None, context: Context = None, n: int | None = None,
+        self,
+        *,
+        available: Labels | None = None,
+        context: Context = None,
+        n: int | None = None,
         distinct: bool = False,
-    ) -> "pd.Series[float]":  # fmt: skip
+    ) -> "pd.Series[float]":
         """The chance that ``select`` picks each arm now: the propensity to log.
 
         With ``n`` and ``distinct=True``, the chance of being among the ``n``.
@@ -395,5 +420,7 @@ class Agent:
         return f"<{type(self).__name__}: {len(self._arms):,} arms, {observations}>"
 
     def _repr_html_(self) -> str:
-        table = self.summary().to_html(max_rows=30, float_format="{:.4g}".format)
-        return f"<p><b>{html.escape(repr(self)[1:-1])}</b></p>{table}"
+        table = self.summary().to_html(
+            max_rows=30, float_format=lambda x: f"{x:,.0f}" if abs(x) >= 1000 else f"{x:.4g}"
+        )
+        return titled_html(repr(self)[1:-1], table)

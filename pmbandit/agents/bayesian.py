@@ -77,9 +77,13 @@ class BayesianAgent(Agent):
     """
 
     def __init__(
-        self, model: pm.Model, backend: str | Backend = "auto", *, arms: ArmsLike | None = None,
+        self,
+        model: pm.Model,
+        backend: str | Backend = "auto",
+        *,
+        arms: ArmsLike | None = None,
         **options: Unpack[Options],
-    ) -> None:  # fmt: skip
+    ) -> None:
         read = ReadModel(model)
         self._recipe = recipe_of(model)
         super().__init__(_table(read, self._recipe, arms), read.family, **options)
@@ -95,9 +99,9 @@ class BayesianAgent(Agent):
 
     def _decide(self, n: int, mask: Mask) -> Ints:
         # Compiled rules see to improper arms themselves.
-        if self._belief.model.prior.flat and self._rule() is None:
-            if (improper := self._improper_among(mask)) is not None:
-                return self._floored(categorical(self._stream, improper.astype(float), n), mask)
+        unchecked = self._belief.model.prior.flat and self._rule() is None
+        if unchecked and (improper := self._improper_among(mask)) is not None:
+            return self._floored(categorical(self._stream, improper.astype(float), n), mask)
         return self._floored(self._choose(n, mask), mask)
 
     def _unfloored(self, mask: Mask) -> Floats:
@@ -174,9 +178,14 @@ class BayesianAgent(Agent):
             return self._series(self._prob_best(mask), "prob_best")
 
     def posterior(
-        self, draws: int = 1000, chains: int = 4, *, predictive: bool = False,
-        log_densities: bool = False, seed: checks.Seed = None,
-    ) -> xr.DataTree:  # fmt: skip
+        self,
+        draws: int = 1000,
+        chains: int = 4,
+        *,
+        predictive: bool = False,
+        log_densities: bool = False,
+        seed: checks.Seed = None,
+    ) -> xr.DataTree:
         """Independent chains of posterior draws, as ``pm.sample`` returns them.
 
         Parameters
@@ -197,8 +206,7 @@ class BayesianAgent(Agent):
             rng = lent if seed is None else checks.generator(seed)
             statistics = belief.statistics()
             backend, drawn = belief.falling_back(
-                lambda b, state: (b, b.chains(model, statistics, state, draws, chains, rng)),
-                belief.current(deciding=False),
+                lambda b, _: (b, b.chains(model, statistics, belief.live, draws, chains, rng))
             )
         return to_datatree(model, statistics, backend, drawn, rng, predictive, log_densities)
 
@@ -218,8 +226,7 @@ class BayesianAgent(Agent):
             statistics = self.statistics
             if model.family.code == tally.GAUSSIAN and np.isnan(statistics.squares).any():
                 raise ValueError("the evidence of Gaussian totals needs update(..., squares=)")
-            _, backend, state = self._belief.current(deciding=False)
-            value = backend.log_evidence(model, statistics, state, rng)
+            value = self.backend.log_evidence(model, statistics, self._belief.live, rng)
             if value is None:
                 value = float(SMC(20_000).fit(model, statistics, rng)["log_evidence"])
             return value + self._history.log_base
@@ -285,9 +292,14 @@ class BayesianAgent(Agent):
         return float(np.quantile(shortfall, level, weights=sample.weights, method="inverted_cdf"))
 
     def with_model(
-        self, model: pm.Model, backend: str | Backend | None = None, *,
-        arms: ArmsLike | None = None, drop: bool = False, seed: checks.Seed = None,
-    ) -> Self:  # fmt: skip
+        self,
+        model: pm.Model,
+        backend: str | Backend | None = None,
+        *,
+        arms: ArmsLike | None = None,
+        drop: bool = False,
+        seed: checks.Seed = None,
+    ) -> Self:
         """A new agent that believes another model, on the same history, matched by label.
 
         The model may add arms. It may lack one that has data only with ``drop=True``. Without

@@ -128,10 +128,10 @@ class Belief:
                 row[improper] = 1000.0
         return statistics
 
-    def falling_back[T](self, run: Callable[[Backend, State], T], fit: "_Fit") -> T:
-        """``run`` on a backend and its state, or under ``auto`` on NUTS if SMC collapses."""
+    def falling_back[T](self, run: Callable[[Backend, State], T]) -> T:
+        """``run`` on the backend and its state, or under ``auto`` on NUTS if SMC collapses."""
         try:
-            return run(fit.backend, fit.state)
+            return run(self.fit.backend, self.fit.state)
         except SampleCollapsed:
             if not self.automatic:
                 raise
@@ -140,8 +140,7 @@ class Belief:
     def _refit(self) -> _Fit:
         statistics, version = self.statistics(), self.history.version
         return self.falling_back(
-            lambda b, state: _Fit(version, b, b.update(self.model, state, statistics, self.rng)),
-            self.fit,
+            lambda b, state: _Fit(version, b, b.update(self.model, state, statistics, self.rng))
         )
 
     def current(self, deciding: bool) -> _Fit:
@@ -162,6 +161,10 @@ class Belief:
             return self._ahead[0]
         (self.fit, self.rng.bit_generator.state), self._ahead = self._ahead, None
         return self.fit
+
+    def live(self) -> State:
+        """The state given the present data, for a call that only reads."""
+        return self.current(deciding=False).state
 
     def most_draws(self, wanted: int) -> int:
         """As many draws as wanted, or as fit in memory."""
@@ -193,7 +196,10 @@ class Belief:
             sample.weights = atoms[1]
         elif sample is None or made_at != version or atoms is not None:
             if atoms is None:
-                n, rng = self.most_draws(size), np.random.default_rng([self.sample_seed, version])
+                n, rng = (
+                    self.most_draws(size),
+                    np.random.default_rng([self.sample_seed, int(self.history.observations)]),
+                )
                 atoms = self._fresh(backend, state, n, rng), np.full(n, 1 / n)
             sample = Sample(self.model, *atoms, is_exact=key == 0)
             self._samples[key] = version, sample

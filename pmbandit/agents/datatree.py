@@ -15,9 +15,14 @@ from pmbandit.numerics.jit import Floats
 
 
 def to_datatree(
-    model: ReadModel, statistics: Statistics, backend: Backend, chains: Chains, rng: Generator,
-    predictive: bool, log_densities: bool,
-) -> xr.DataTree:  # fmt: skip
+    model: ReadModel,
+    statistics: Statistics,
+    backend: Backend,
+    chains: Chains,
+    rng: Generator,
+    predictive: bool,
+    log_densities: bool,
+) -> xr.DataTree:
     """The groups that ``BayesianAgent.posterior`` describes."""
     shape, prior = chains.points.shape[:2], model.prior
     points = chains.points.reshape(-1, model.size)
@@ -48,7 +53,7 @@ def to_datatree(
     stats = {name: (("chain", "draw"), stat) for name, stat in chains.stats.items()}
     seen = statistics.rewards[:, 1] if each_reward else statistics.total
     groups = {
-        "posterior": by_draw(values),
+        "posterior": by_draw({name: values[name] for name in model.declared if name in values}),
         "sample_stats": dataset(stats).assign_coords(chain=coords["chain"], draw=coords["draw"]),
         "observed_data": dataset({"reward": (dims["reward"], seen)}),
         "constant_data": dataset({"pulls": ("arm", statistics.pulls)}),

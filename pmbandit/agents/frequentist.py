@@ -74,9 +74,12 @@ class EpsilonGreedy(_ValueRule):
     """
 
     def __init__(
-        self, arms: ArmsLike, epsilon: Schedule = 0.1, step_size: float | None = None,
+        self,
+        arms: ArmsLike,
+        epsilon: Schedule = 0.1,
+        step_size: float | None = None,
         **options: Unpack[Options],
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.epsilon = epsilon
         super().__init__(arms, step_size, options)
 
@@ -111,9 +114,12 @@ class Softmax(_ValueRule):
     """
 
     def __init__(
-        self, arms: ArmsLike, temperature: Schedule = 0.1, step_size: float | None = None,
+        self,
+        arms: ArmsLike,
+        temperature: Schedule = 0.1,
+        step_size: float | None = None,
         **options: Unpack[Options],
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.temperature = temperature
         super().__init__(arms, step_size, options)
 
@@ -177,9 +183,12 @@ class UCB(_IndexRule):
     """
 
     def __init__(
-        self, arms: ArmsLike, sigma: float = 1, delta: Schedule | None = None,
+        self,
+        arms: ArmsLike,
+        sigma: float = 1,
+        delta: Schedule | None = None,
         **options: Unpack[Options],
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.sigma, self.delta = checks.number("sigma", sigma, above=0), delta
         super().__init__(arms, **options)
         self._knob(0.0)
@@ -256,9 +265,16 @@ class KLUCB(_IndexRule):
     """
 
     def __init__(
-        self, arms: ArmsLike, family: str = "bernoulli", c: float = 0, plus: bool = False, *,
-        sigma: float = 1, bound: float | None = None, **options: Unpack[Options],
-    ) -> None:  # fmt: skip
+        self,
+        arms: ArmsLike,
+        family: str = "bernoulli",
+        c: float = 0,
+        plus: bool = False,
+        *,
+        sigma: float = 1,
+        bound: float | None = None,
+        **options: Unpack[Options],
+    ) -> None:
         rewards = families.family_named(family)
         self.family, self.c, self.plus = family, checks.number("c", c, least=0), bool(plus)
         self.sigma = checks.number("sigma", sigma, above=0)

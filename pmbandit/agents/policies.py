@@ -68,9 +68,12 @@ class ThompsonSampling(_IndexPolicy):
     """
 
     def __init__(
-        self, model: pm.Model, backend: str | Backend = "auto", draws: int | None = None,
+        self,
+        model: pm.Model,
+        backend: str | Backend = "auto",
+        draws: int | None = None,
         **options: Unpack[ModelOptions],
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.draws = None if draws is None else checks.whole("draws", draws)
         super().__init__(model, backend, **options)
 
@@ -99,7 +102,7 @@ class ThompsonSampling(_IndexPolicy):
     def _never_zero(self, chances: Floats, mask: Mask) -> Floats:
         """Fresh draws can pick an arm that the estimate has not seen win."""
         if self._belief.arms_in_closed_form is not None:
-            return np.maximum(chances, 1e-15 * mask)
+            return np.where(mask, chances.clip(1e-15), 0.0)
         sample = self._sample()
         share = 0.0 if sample.is_exact else 1 / (len(sample.weights) + 1)
         return (1 - share) * chances + share * mask / int(mask.sum())
@@ -116,7 +119,9 @@ class ThompsonSampling(_IndexPolicy):
             sure |= improper | (self.read_model.conjugate is None)
         if sure.all():
             return mask.astype(float)
-        return mask * np.where(sure, 1.0, self._never_zero(self._prob_above(thresholds), mask))
+        return np.where(
+            sure & mask, 1.0, self._never_zero(self._prob_above(thresholds) * mask, mask)
+        )
 
 
 class BayesUCB(_IndexPolicy):
@@ -139,9 +144,12 @@ class BayesUCB(_IndexPolicy):
     """
 
     def __init__(
-        self, model: pm.Model, backend: str | Backend = "auto", c: float = 0,
+        self,
+        model: pm.Model,
+        backend: str | Backend = "auto",
+        c: float = 0,
         **options: Unpack[ModelOptions],
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.c = checks.number("c", c, least=0)
         super().__init__(model, backend, **options)
 
@@ -196,9 +204,14 @@ class InformationDirected(BayesianAgent):
     """
 
     def __init__(
-        self, model: pm.Model, backend: str | Backend = "auto", horizon: int | None = None, *,
-        batch: int | None = None, **options: Unpack[ModelOptions],
-    ) -> None:  # fmt: skip
+        self,
+        model: pm.Model,
+        backend: str | Backend = "auto",
+        horizon: int | None = None,
+        *,
+        batch: int | None = None,
+        **options: Unpack[ModelOptions],
+    ) -> None:
         self.horizon = None if horizon is None else checks.whole("horizon", horizon)
         self.batch = None if batch is None else checks.whole("batch", batch)
         self._seen, self._last_batch = 0.0, math.inf
@@ -253,9 +266,12 @@ class TopTwo(BayesianAgent):
     """
 
     def __init__(
-        self, model: pm.Model, backend: str | Backend = "auto", beta: float = 0.5,
+        self,
+        model: pm.Model,
+        backend: str | Backend = "auto",
+        beta: float = 0.5,
         **options: Unpack[ModelOptions],
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.beta = checks.number("beta", beta, least=0, most=1)
         super().__init__(model, backend, **options)
 
@@ -271,5 +287,5 @@ class TopTwo(BayesianAgent):
             rest / rest.sum() if rest.sum() > 1e-12 else self._prob_best(others, _DECIDING_DRAWS)
         )
         odds = rest / (1 - rest)
-        second = best[leader] * challenger + best * (odds.sum() - odds)
+        second: Floats = best[leader] * challenger + best * (odds.sum() - odds)
         return self.beta * best + (1 - self.beta) * second

@@ -124,7 +124,7 @@ class Profitable:
         return other
 
     def with_model(self, *args: Any, thresholds: PerArm | None = None, **kwargs: Any) -> Self:
-        """A wrapper around ``agent.with_model(...)``. New arms need ``thresholds`` if those differ."""
+        """A wrapper around ``agent.with_model(...)``. New arms may need ``thresholds``."""
         return self._around(self.__getattr__("with_model")(*args, **kwargs), thresholds)
 
     def with_backend(self, *args: Any, **kwargs: Any) -> Self:
@@ -132,7 +132,7 @@ class Profitable:
         return self._around(self.__getattr__("with_backend")(*args, **kwargs), None)
 
     def with_arms(self, *args: Any, thresholds: PerArm | None = None, **kwargs: Any) -> Self:
-        """A wrapper around ``agent.with_arms(...)``. New arms need ``thresholds`` if those differ."""
+        """A wrapper around ``agent.with_arms(...)``. New arms may need ``thresholds``."""
         return self._around(self.agent.with_arms(*args, **kwargs), thresholds)
 
     def save(self, path: str | os.PathLike[str]) -> None:

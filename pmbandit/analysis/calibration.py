@@ -16,9 +16,9 @@ from pmbandit.agents.policies import ThompsonSampling
 from pmbandit.analysis.measure import sampling_warnings
 from pmbandit.analysis.scalars import scalar_draws, scalar_labels
 from pmbandit.backends import SMC, Backend
+from pmbandit.display import progress_bar
 from pmbandit.errors import SamplingWarning
 from pmbandit.history import Statistics
-from pmbandit.progress import progress_bar
 
 MISFIT = "(misfit)"
 
@@ -84,10 +84,17 @@ class Calibration:
 
 
 def check_calibration(
-    model: pm.Model, backend: str | Backend = "auto", *, simulations: int = 200, pulls: int = 10,
-    draws: int = 100, thin: int = 10, level: float = 0.01, seed: checks.Seed = None,
+    model: pm.Model,
+    backend: str | Backend = "auto",
+    *,
+    simulations: int = 200,
+    pulls: int = 10,
+    draws: int = 100,
+    thin: int = 10,
+    level: float = 0.01,
+    seed: checks.Seed = None,
     progress: bool = True,
-) -> Calibration:  # fmt: skip
+) -> Calibration:
     """Test whether a backend computes a model's posterior, by simulation-based calibration.
 
     Each simulation draws a truth from the prior and rewards from the truth, and ranks the truth

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from pmbandit.numerics.jit import Floats
+from pmbandit.plots import COLOURS
 
 _TITLES = "Trace", "Autocorrelation", "Ranks", "Marginal"
 _LAGS, _BINS = 100, 20
@@ -38,10 +39,10 @@ def plot_chains(
         shares = array_stats.compute_ranks(chains.ravel(), relative=True).reshape(chains.shape)
         for c, chain in enumerate(chains):
             memory = array_stats.autocorr(chain) if np.ptp(chain) else np.ones(len(chain))
-            lags.plot(memory[: _LAGS + 1], color=f"C{c}", linewidth=1)
+            lags.plot(memory[: _LAGS + 1], color=COLOURS[c % len(COLOURS)], linewidth=1)
             heights, edges = np.histogram(shares[c], _BINS, (0, 1), density=True)
-            ranks.stairs(heights, edges, baseline=None, color=f"C{c}")
-            _density(marginal, chain, color=f"C{c}", linewidth=1)
+            ranks.stairs(heights, edges, baseline=None, color=COLOURS[c % len(COLOURS)])
+            _density(marginal, chain, color=COLOURS[c % len(COLOURS)], linewidth=1)
         ranks.set_ylim(0, max(2, ranks.get_ylim()[1]))
         if exact is not None:
             _density(marginal, exact.ravel(), color="black", linestyle="--", label="exact")

@@ -17,13 +17,13 @@ from pmbandit.agents.bayesian import BayesianAgent
 from pmbandit.analysis.measure import Choice, measure, sample
 from pmbandit.analysis.scalars import scalar_draws, scalar_labels
 from pmbandit.backends import Backend, Gibbs, resolve
+from pmbandit.display import progress_bar, titled_html
 from pmbandit.errors import (
     SampleCollapsed,
     SamplingBudgetExceeded,
     UnsupportedModel,
 )
 from pmbandit.numerics.jit import Floats
-from pmbandit.progress import progress_bar
 
 _REFUSALS = UnsupportedModel, SamplingBudgetExceeded, SampleCollapsed
 _EXACT = "conjugate", "sun"
@@ -115,14 +115,18 @@ class Comparison:
     def _repr_html_(self) -> str:
         text, notes = self.formatted()
         items = "".join(f"<li>{escape(note)}</li>" for note in notes)
-        # These classes keep a notebook from reading labels between dollar signs as formulas.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{text.to_html()}<ul>{items}</ul></div>'
+        return titled_html("Backends", f"{text.to_html()}<ul>{items}</ul>")
 
 
 def compare_backends(
-    agent: BayesianAgent, backends: Iterable[Choice] | Mapping[str, Choice] | None = None,
-    draws: int = 1000, chains: int = 4, seed: checks.Seed = None, *, progress: bool = True,
-) -> Comparison:  # fmt: skip
+    agent: BayesianAgent,
+    backends: Iterable[Choice] | Mapping[str, Choice] | None = None,
+    draws: int = 1000,
+    chains: int = 4,
+    seed: checks.Seed = None,
+    *,
+    progress: bool = True,
+) -> Comparison:
     """Sample an agent's posterior with several backends, and tabulate speed and quality.
 
     ESS and R-hat are ArviZ's. They cannot see duplicates among shuffled particles, so the ESS of

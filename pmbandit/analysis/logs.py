@@ -13,9 +13,13 @@ class Log:
     """The rows' arms and contexts as codes, and their rewards and propensities as floats."""
 
     def __init__(
-        self, frame: pd.DataFrame, arm: Hashable, reward: Hashable, propensity: Hashable,
+        self,
+        frame: pd.DataFrame,
+        arm: Hashable,
+        reward: Hashable,
+        propensity: Hashable,
         context: str | Sequence[str] | None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         if not isinstance(frame, pd.DataFrame):
             raise TypeError(f"log must be a pandas DataFrame, not {type(frame).__name__}")
         if len(frame) < 2:

@@ -1,6 +1,6 @@
 """Interchangeable ways to compute a posterior."""
 
-from pmbandit.backends.base import Backend, Chains, SampleBackend, State
+from pmbandit.backends.base import Backend, Chains, Live, SampleBackend, State
 from pmbandit.backends.choice import BUILT_IN, resolve
 from pmbandit.backends.conjugate import Conjugate
 from pmbandit.backends.ep import EP
@@ -20,6 +20,7 @@ __all__ = [
     "Chains",
     "Conjugate",
     "Gibbs",
+    "Live",
     "SampleBackend",
     "State",
     "Statistics",

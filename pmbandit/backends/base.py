@@ -1,7 +1,7 @@
 """The backend protocol."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ from pmbandit.numerics.links import PROBIT
 from pmbandit.numerics.random import categorical, new_streams
 
 type State = Mapping[str, NDArray[Any]]
+type Live = Callable[[], State]
+"""Gives the agent's own state, brought up to date, to a method that needs it."""
 
 
 class Chains(NamedTuple):
@@ -56,7 +58,7 @@ class Backend(ABC):
         """``n`` joint draws from an updated state, as an array of shape (n, ``model.size``)."""
 
     def atoms(self, model: ReadModel, state: State) -> tuple[Floats, Floats] | None:
-        """The points and normalised weights that ``draw`` picks from, if it picks from a finite sample."""
+        """The points and normalised weights that ``draw`` picks from, if they are finite."""
         return None
 
     def closed_form(self, model: ReadModel) -> bool:
@@ -68,15 +70,20 @@ class Backend(ABC):
         return self.update(model, self.start(model, rng), statistics, rng)
 
     def chains(
-        self, model: ReadModel, statistics: Statistics, state: State, draws: int, chains: int,
+        self,
+        model: ReadModel,
+        statistics: Statistics,
+        live: Live,
+        draws: int,
+        chains: int,
         rng: Generator,
-    ) -> Chains:  # fmt: skip
+    ) -> Chains:
         """Chains that are independent of each other; by default each from a fresh fit."""
         fits = (self.fit(model, statistics, rng) for _ in range(chains))
         return Chains(np.stack([self.draw(model, fit, draws, rng) for fit in fits]))
 
     def log_evidence(
-        self, model: ReadModel, statistics: Statistics, state: State, rng: Generator
+        self, model: ReadModel, statistics: Statistics, live: Live, rng: Generator
     ) -> float | None:
         """The log probability of the rewards. None leaves it to a run of SMC."""
         return None

@@ -2,7 +2,7 @@
 
 from numpy.random import Generator
 
-from pmbandit.backends.base import Backend, State, saved_statistics
+from pmbandit.backends.base import Backend, Live, State, saved_statistics
 from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
 from pmbandit.models.conjugacy import ConjugateArms
@@ -48,6 +48,6 @@ class Conjugate(Backend):
         return not model.has_own_mean
 
     def log_evidence(
-        self, model: ReadModel, statistics: Statistics, state: State, rng: Generator
+        self, model: ReadModel, statistics: Statistics, live: Live, rng: Generator
     ) -> float:
         return _arms(model).log_evidence(statistics)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pmbandit import checks
-from pmbandit.backends.base import Backend, Chains, State, probit_design
+from pmbandit.backends.base import Backend, Chains, Live, State, probit_design
 from pmbandit.errors import SamplingWarning
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
@@ -81,16 +81,21 @@ class EP(Backend):
         return Span(state["columns"], state["basis"]).complete(stream, inside, model.size)
 
     def chains(
-        self, model: ReadModel, statistics: Statistics, state: State, draws: int, chains: int,
+        self,
+        model: ReadModel,
+        statistics: Statistics,
+        live: Live,
+        draws: int,
+        chains: int,
         rng: Generator,
-    ) -> Chains:  # fmt: skip
+    ) -> Chains:
         """The fit is not random, so one serves all chains."""
-        return Chains(self.draw(model, state, chains * draws, rng).reshape(chains, draws, -1))
+        return Chains(self.draw(model, live(), chains * draws, rng).reshape(chains, draws, -1))
 
     def log_evidence(
-        self, model: ReadModel, statistics: Statistics, state: State, rng: Generator
+        self, model: ReadModel, statistics: Statistics, live: Live, rng: Generator
     ) -> float:
-        return float(state["log_evidence"])
+        return float(live()["log_evidence"])
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
         return {

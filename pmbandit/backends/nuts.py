@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pmbandit import checks
-from pmbandit.backends.base import Chains, SampleBackend, State
+from pmbandit.backends.base import Chains, Live, SampleBackend, State
 from pmbandit.errors import SamplingWarning
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
@@ -87,9 +87,14 @@ class NUTS(SampleBackend):
         return {"target_accept": np.array(self.target_accept), "warned": np.array(False)}
 
     def _sample(
-        self, model: ReadModel, statistics: Statistics, draws: int, chains: int, target: float,
+        self,
+        model: ReadModel,
+        statistics: Statistics,
+        draws: int,
+        chains: int,
+        target: float,
         rng: Generator,
-    ) -> Chains:  # fmt: skip
+    ) -> Chains:
         import nutpie
 
         data = {f"reward_{k}": v for k, v in model.likelihood.data(statistics).items()}
@@ -120,9 +125,14 @@ class NUTS(SampleBackend):
         return Chains(model.from_value_rows(rows).reshape(chains, draws, -1), stats)
 
     def _tuned(
-        self, model: ReadModel, statistics: Statistics, state: State, draws: int, chains: int,
+        self,
+        model: ReadModel,
+        statistics: Statistics,
+        state: State,
+        draws: int,
+        chains: int,
         rng: Generator,
-    ) -> tuple[Chains, dict[str, Any]]:  # fmt: skip
+    ) -> tuple[Chains, dict[str, Any]]:
         first = float(state["target_accept"])
         for target in [first, *(x for x in _CAUTIOUS if x > first)]:
             sample = self._sample(model, statistics, draws, chains, target, rng)
@@ -140,10 +150,15 @@ class NUTS(SampleBackend):
         return {**report, "points": sample.points.reshape(-1, model.size)}
 
     def chains(
-        self, model: ReadModel, statistics: Statistics, state: State, draws: int, chains: int,
+        self,
+        model: ReadModel,
+        statistics: Statistics,
+        live: Live,
+        draws: int,
+        chains: int,
         rng: Generator,
-    ) -> Chains:  # fmt: skip
-        return self._tuned(model, statistics, state, draws, chains, rng)[0]
+    ) -> Chains:
+        return self._tuned(model, statistics, self.start(model, rng), draws, chains, rng)[0]
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
         figures = {name: float(state[name]) for name in ("divergent", "r_hat", "target_accept")}

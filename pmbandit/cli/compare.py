@@ -20,12 +20,28 @@ def _backends(ctx: click.Context, option: click.Parameter, text: str | None) -> 
 
 @click.command(short_help="Compare the samplers on the posterior of a results file.")
 @options.request_options(model="probit")
-@click.option("--backends", metavar="A,B", callback=_backends,
-              help=f"Some of {', '.join(BACKENDS)}. [default: all]")  # fmt: skip
-@click.option("--draws", type=click.IntRange(min=4), default=1000, show_default=True, metavar="N",
-              help="Draws of each chain.")  # fmt: skip
-@click.option("--chains", type=click.IntRange(min=1), default=4, show_default=True, metavar="N",
-              help="Independent chains of each backend.")  # fmt: skip
+@click.option(
+    "--backends",
+    metavar="A,B",
+    callback=_backends,
+    help=f"Some of {', '.join(BACKENDS)}. [default: all]",
+)
+@click.option(
+    "--draws",
+    type=click.IntRange(min=4),
+    default=1000,
+    show_default=True,
+    metavar="N",
+    help="Draws of each chain.",
+)
+@click.option(
+    "--chains",
+    type=click.IntRange(min=1),
+    default=4,
+    show_default=True,
+    metavar="N",
+    help="Independent chains of each backend.",
+)
 @options.format_option
 @options.plot_option("Save traces, autocorrelations, ranks and marginals.")
 def compare(

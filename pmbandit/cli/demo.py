@@ -9,10 +9,22 @@ from pmbandit.cli import options
 
 
 @click.command(short_help="Race probit against Beta Thompson sampling on 30 arms.")
-@click.option("--runs", type=click.IntRange(min=2), default=50, show_default=True, metavar="N",
-              help="Experiments, each with a truth of its own.")  # fmt: skip
-@click.option("--horizon", type=click.IntRange(min=1), default=400, show_default=True, metavar="N",
-              help="Visitors of each experiment.")  # fmt: skip
+@click.option(
+    "--runs",
+    type=click.IntRange(min=2),
+    default=50,
+    show_default=True,
+    metavar="N",
+    help="Experiments, each with a truth of its own.",
+)
+@click.option(
+    "--horizon",
+    type=click.IntRange(min=1),
+    default=400,
+    show_default=True,
+    metavar="N",
+    help="Visitors of each experiment.",
+)
 @options.seed_option
 @options.plot_option("Where to save the regret curves.", default="pmbandit-demo.png")
 def demo(runs: int, horizon: int, seed: int, plot: Path) -> None:

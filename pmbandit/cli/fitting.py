@@ -55,9 +55,11 @@ def informed_agent(
     totals = results.totals
     labels = arms.index[join_levels(arms).get_indexer(join_levels(results.levels))]
     agent.update(
-        labels, totals["total"], trials=totals["trials"],
+        labels,
+        totals["total"],
+        trials=totals["trials"],
         squares=totals.get("squares"),
-    )  # fmt: skip
+    )
     return agent
 
 

@@ -124,13 +124,21 @@ def plot_option[F: Callable[..., Any]](help: str, default: str | None = None) ->
 
 
 seed_option = click.option(
-    "--seed", type=click.IntRange(min=0), default=0, show_default=True, metavar="N",
+    "--seed",
+    type=click.IntRange(min=0),
+    default=0,
+    show_default=True,
+    metavar="N",
     help="Seed of the random numbers.",
-)  # fmt: skip
+)
 format_option = click.option(
-    "--format", "form", type=click.Choice(["table", "csv", "json"], case_sensitive=False),
-    default="table", show_default=True, help="With csv and json, remarks go to standard error.",
-)  # fmt: skip
+    "--format",
+    "form",
+    type=click.Choice(["table", "csv", "json"], case_sensitive=False),
+    default="table",
+    show_default=True,
+    help="With csv and json, remarks go to standard error.",
+)
 
 
 def request_options[F: Callable[..., Any]](model: str) -> Callable[[F], F]:
@@ -138,26 +146,61 @@ def request_options[F: Callable[..., Any]](model: str) -> Callable[[F], F]:
     file = click.Path(exists=True, dir_okay=False, allow_dash=True)
     options = [
         click.argument("files", nargs=-1, type=file),
-        click.option("--rewards", required=True, metavar="COL", callback=_column,
-                     help="Column of rewards, or with --trials of their totals."),
-        click.option("--trials", metavar="COL", callback=_column,
-                     help="Column of the number of pulls behind each row. [default: one]"),
-        click.option("--factors", metavar="A,B", callback=names,
-                     help="Columns that tell the arms apart. [default: all others]"),
-        click.option("--model", type=click.Choice(MODELS, case_sensitive=False), default=model,
-                     show_default=True, help="The first four take rewards of 0 or 1."),
-        click.option("--prior", metavar="NAME|A,B", callback=_prior,
-                     help="Beta prior of bernoulli: uniform, jeffreys or A,B. [default: uniform]"),
+        click.option(
+            "--rewards",
+            required=True,
+            metavar="COL",
+            callback=_column,
+            help="Column of rewards, or with --trials of their totals.",
+        ),
+        click.option(
+            "--trials",
+            metavar="COL",
+            callback=_column,
+            help="Column of the number of pulls behind each row. [default: one]",
+        ),
+        click.option(
+            "--factors",
+            metavar="A,B",
+            callback=names,
+            help="Columns that tell the arms apart. [default: all others]",
+        ),
+        click.option(
+            "--model",
+            type=click.Choice(MODELS, case_sensitive=False),
+            default=model,
+            show_default=True,
+            help="The first four take rewards of 0 or 1.",
+        ),
+        click.option(
+            "--prior",
+            metavar="NAME|A,B",
+            callback=_prior,
+            help="Beta prior of bernoulli: uniform, jeffreys or A,B. [default: uniform]",
+        ),
         seed_option,
-        click.option("--encoding", default="utf-8", show_default=True, metavar="NAME",
-                     callback=_encoding, help="Encoding of the files, such as cp1252 or utf-16."),
-        click.option("--sep", metavar="CHAR", callback=_mark,
-                     help="Separator. [default: the header's comma, semicolon, tab or bar]"),
+        click.option(
+            "--encoding",
+            default="utf-8",
+            show_default=True,
+            metavar="NAME",
+            callback=_encoding,
+            help="Encoding of the files, such as cp1252 or utf-16.",
+        ),
+        click.option(
+            "--sep",
+            metavar="CHAR",
+            callback=_mark,
+            help="Separator. [default: the header's comma, semicolon, tab or bar]",
+        ),
         click.option("--decimal", type=click.Choice([".", ","]), help="Decimal mark."),
         click.option("--thousands", metavar="CHAR", callback=_mark, help="Thousands separator."),
-        click.option("--exact-levels", is_flag=True,
-                     help="Take levels as written, even Red beside red, 1.1 beside 1.10 or Total."),
-    ]  # fmt: skip
+        click.option(
+            "--exact-levels",
+            is_flag=True,
+            help="Take levels as written, even Red beside red, 1.1 beside 1.10 or Total.",
+        ),
+    ]
 
     def decorate(command: F) -> F:
         for option in reversed(options):

@@ -57,11 +57,19 @@ def _pieces(stream: IO[str], header: Header, used: list[int]) -> Iterator[pd.Dat
     width = len(header.names) + _SPARE
     try:
         with pd.read_csv(
-            _Widened(stream, header.sep * (width - 1)), sep=header.sep, header=0,
-            names=range(width), usecols=used, index_col=False, dtype=object, na_filter=False,
-            skip_blank_lines=False, skipinitialspace=header.sep != " ", low_memory=False,
+            _Widened(stream, header.sep * (width - 1)),
+            sep=header.sep,
+            header=0,
+            names=range(width),
+            usecols=used,
+            index_col=False,
+            dtype=object,
+            na_filter=False,
+            skip_blank_lines=False,
+            skipinitialspace=header.sep != " ",
+            low_memory=False,
             chunksize=max(1, CELLS_PER_PIECE // width),
-        ) as pieces:  # fmt: skip
+        ) as pieces:
             for piece in pieces:
                 columns = {at: _categorical(cells) for at, cells in piece.items()}
                 yield pd.DataFrame(columns, piece.index + header.row + 1)
@@ -162,9 +170,11 @@ class _Reader:
             self._add([factor.read(named[at], header.sep) for factor, at in pairs], totals, pulls)
 
     def _add(
-        self, codes: list[NDArray[np.int64]], totals: NDArray[np.float64],
+        self,
+        codes: list[NDArray[np.int64]],
+        totals: NDArray[np.float64],
         pulls: NDArray[np.float64],
-    ) -> None:  # fmt: skip
+    ) -> None:
         rows = pd.DataFrame({"trials": pulls, "total": totals})
         by_arm = rows.groupby([pd.Series(column) for column in codes], sort=False)
         groups = by_arm.sum()
@@ -198,9 +208,11 @@ class _Reader:
 
 
 def _check_rewards(
-    column: "pd.Series[str]", totals: NDArray[np.float64], pulls: NDArray[np.float64],
+    column: "pd.Series[str]",
+    totals: NDArray[np.float64],
+    pulls: NDArray[np.float64],
     request: Request,
-) -> None:  # fmt: skip
+) -> None:
     """The agent checks these too, but only here is the row known and PyMC not yet loaded."""
     model = request.model
     if model in BINARY_MODELS and not request.trials:

@@ -22,10 +22,19 @@ _MOST_PLOTTED = 40
     epilog=f"At most {options.MAX_ARMS:,} arms are taken. The number of rows is not limited.",
 )
 @options.request_options(model="hierarchical")
-@click.option("--floor", metavar="P", default="0", callback=options.number,
-              help="Least share of the next period for each arm.")  # fmt: skip
-@click.option("--threshold", metavar="X", callback=options.number,
-              help="Add prob_profitable, the chance that an arm's mean reaches X.")  # fmt: skip
+@click.option(
+    "--floor",
+    metavar="P",
+    default="0",
+    callback=options.number,
+    help="Least share of the next period for each arm.",
+)
+@click.option(
+    "--threshold",
+    metavar="X",
+    callback=options.number,
+    help="Add prob_profitable, the chance that an arm's mean reaches X.",
+)
 @click.option("--untried", is_flag=True, help="Add the combinations of levels that have no rows.")
 @options.format_option
 @options.plot_option("Save a picture of the arms and of P(best).")

@@ -13,9 +13,14 @@ from pmbandit.experiments import NAMES
 )
 @click.argument("names", nargs=-1, type=click.Choice(NAMES), metavar="[NAME]...")
 @click.option("--quick", is_flag=True, help="Run at a small size, not at the published one.")
-@click.option("--out", type=click.Path(file_okay=False, writable=True, path_type=Path),
-              default="figures", show_default=True, metavar="DIR",
-              help="Folder for the files.")  # fmt: skip
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, writable=True, path_type=Path),
+    default="figures",
+    show_default=True,
+    metavar="DIR",
+    help="Folder for the files.",
+)
 def reproduce(names: tuple[str, ...], quick: bool, out: Path) -> None:
     """Run the named experiments, by default all, and write NAME.png and NAME.csv for each."""
     for name in dict.fromkeys(names or NAMES):

@@ -28,9 +28,11 @@ NAMES = tuple(_HOMES)
 
 
 def reproduce(
-    names: str | Iterable[str] | None, out: str | os.PathLike[str], quick: bool = False,
+    names: str | Iterable[str] | None,
+    out: str | os.PathLike[str],
+    quick: bool = False,
     progress: bool = True,
-) -> list[Path]:  # fmt: skip
+) -> list[Path]:
     """Run experiments, and write ``NAME.png`` and ``NAME.csv`` for each.
 
     Seeds are fixed, so all numbers but times repeat. Every CSV has the columns ``panel``,

@@ -18,9 +18,14 @@ def _scatter(study: Study, ax: Axes, panel: str, agent: Any) -> None:
     for arm, marker in enumerate("o^"):
         wins, name = rates.argmax(axis=1) == arm, f"arm {arm + 1}"
         ax.plot(
-            *rates[wins].T, marker, color=pmb.plots.COLOURS[arm], markersize=3, alpha=0.6,
-            markeredgewidth=0, label=f"{name} wins: {wins.mean():.1%}",
-        )  # fmt: skip
+            *rates[wins].T,
+            marker,
+            color=pmb.plots.COLOURS[arm],
+            markersize=3,
+            alpha=0.6,
+            markeredgewidth=0,
+            label=f"{name} wins: {wins.mean():.1%}",
+        )
         study.record(panel, name, "rate", None, rates[:, arm])
         study.record(panel, name, "share of wins", None, wins)
 

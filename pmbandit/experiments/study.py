@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 import pmbandit as pmb
+from pmbandit.display import progress_bar
 from pmbandit.numerics.threads import become_worker, thread_count
-from pmbandit.progress import progress_bar
 
 _PARTS = 10
 
@@ -45,9 +45,18 @@ class Study:
                 advance(1)
 
     def simulate(
-        self, panel: str, agents: Mapping[str, Any], bed: Any, horizon: int, runs: int, *,
-        batch: int = 1, every: int = 1, threads: bool = False, seed: int = 0,
-    ) -> xr.Dataset:  # fmt: skip
+        self,
+        panel: str,
+        agents: Mapping[str, Any],
+        bed: Any,
+        horizon: int,
+        runs: int,
+        *,
+        batch: int = 1,
+        every: int = 1,
+        threads: bool = False,
+        seed: int = 0,
+    ) -> xr.Dataset:
         """Simulate in equal parts, and record the regret. ``seconds`` is per run, by part.
 
         Calls with the same ``runs`` and ``seed`` face the same truths. ``threads`` pays for
@@ -58,11 +67,18 @@ class Study:
         with pool or nullcontext():
             parts = [
                 pmb.simulate(
-                    agents, bed, horizon, runs // count, batch, every, seed * _PARTS + part, pool,
+                    agents,
+                    bed,
+                    horizon,
+                    runs // count,
+                    batch,
+                    every,
+                    seed * _PARTS + part,
+                    pool,
                     progress=False,
                 )
                 for part in self.steps(panel, count)
-            ]  # fmt: skip
+            ]
         result: xr.Dataset = xr.concat([part.drop_vars("seconds") for part in parts], "run")
         result = result.assign_coords(run=np.arange(runs))
         result["seconds"] = xr.concat([part["seconds"] for part in parts], "part") * count / runs

@@ -1,5 +1,8 @@
 """Recognises independent arms with a conjugate prior."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
@@ -15,15 +18,17 @@ from pmbandit.numerics import conjugate, tally
 from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.numerics.random import Stream
 
-_USUAL_TRANSFORMS = {
-    rvs.BetaRV: "logodds",
-    rvs.UniformRV: "interval",
-    rvs.GammaRV: "log",
-    rvs.ExponentialRV: "log",
-    rvs.InvGammaRV: "log",
-    HalfFlatRV: "log",
-    rvs.NormalRV: None,
-    FlatRV: None,
+_KINDS = ("rate", "real", "positive", "inverse")
+# By op: its usual transform, and from its parameters the kind of prior with its two numbers.
+_PRIORS: dict[type, tuple[str | None, Callable[..., tuple[str, Any, Any]]]] = {
+    rvs.BetaRV: ("logodds", lambda a, b: ("rate", a, b)),
+    rvs.UniformRV: ("interval", lambda low, high: ("rate", 1, 1)),
+    rvs.GammaRV: ("log", lambda shape, scale: ("positive", shape, 1 / scale)),
+    rvs.ExponentialRV: ("log", lambda scale: ("positive", 1, 1 / scale)),
+    rvs.InvGammaRV: ("log", lambda shape, scale: ("inverse", shape, scale)),
+    HalfFlatRV: ("log", lambda: ("positive", 1, 0)),
+    rvs.NormalRV: (None, lambda mu, sigma: ("real", mu, sigma)),
+    FlatRV: (None, lambda: ("real", 0, np.inf)),
 }
 
 
@@ -142,9 +147,6 @@ def _own_parameter(
     raise NotRecognised("its arms do not each have a parameter of their own")
 
 
-_KINDS = ("rate", "real", "positive", "inverse")
-
-
 def _read_variables(prior: Prior) -> tuple[Ints, Floats, Floats]:
     """For each parameter, its kind of prior and that prior's two numbers at each probe."""
     kinds = np.empty(prior.layout.size, np.int64)
@@ -153,10 +155,10 @@ def _read_variables(prior: Prior) -> tuple[Ints, Floats, Floats]:
         prior.variables, prior.layout.slices, prior.layout.shapes, strict=True
     ):
         op, transform = type(rv.owner.op), prior.model.rvs_to_transforms[rv]
-        if op not in _USUAL_TRANSFORMS:
+        if op not in _PRIORS:
             raise NotRecognised(f"{rv.name!r} has a {rv.owner.op.name} prior")
         name = getattr(transform, "name", None)
-        if name != _USUAL_TRANSFORMS[op]:
+        if name != _PRIORS[op][0]:
             raise NotRecognised(f"{rv.name!r} has the transform {name!r}")
         given = parameters_of(rv)
         fixed = given[:1] if op is rvs.NormalRV else given
@@ -169,16 +171,7 @@ def _read_variables(prior: Prior) -> tuple[Ints, Floats, Floats]:
         ]
         if op is rvs.UniformRV and ((values[0] != 0).any() or (values[1] != 1).any()):
             raise NotRecognised(f"{rv.name!r} is truncated")
-        kind, first, second = {
-            rvs.BetaRV: lambda a, b: ("rate", a, b),
-            rvs.UniformRV: lambda a, b: ("rate", 1, 1),
-            rvs.GammaRV: lambda shape, scale: ("positive", shape, 1 / scale),
-            rvs.ExponentialRV: lambda scale: ("positive", 1, 1 / scale),
-            rvs.InvGammaRV: lambda shape, scale: ("inverse", shape, scale),
-            HalfFlatRV: lambda: ("positive", 1, 0),
-            rvs.NormalRV: lambda mu, sigma: ("real", mu, sigma),
-            FlatRV: lambda: ("real", 0, np.inf),
-        }[op](*(value.astype(float) for value in values))
+        kind, first, second = _PRIORS[op][1](*(value.astype(float) for value in values))
         kinds[where], numbers[0, :, where], numbers[1, :, where] = _KINDS.index(kind), first, second
     return kinds, numbers[0], numbers[1]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.scalar as ps
@@ -14,15 +14,13 @@ from pytensor.tensor.elemwise import Elemwise
 
 from pmbandit import __version__
 from pmbandit.history import Statistics
-from pmbandit.models.graphs import Graph, compiled, without_checks
-from pmbandit.models.likelihood import Likelihood
+from pmbandit.models.graphs import Graph, Layout, compiled, depends_on, substitute, without_checks
+from pmbandit.models.likelihood import Likelihood, parameters_of
 from pmbandit.models.prior import Prior
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.links import binomial_terms
 
-
-def _double(*_: Any) -> tuple[Any]:
-    return (ps.float64,)
+_LOCATION_SCALE = frozenset({"normal", "t", "laplace", "cauchy", "logistic"})
 
 
 class BinomialTerm(ps.ScalarOp):  # type: ignore[misc]
@@ -33,7 +31,7 @@ class BinomialTerm(ps.ScalarOp):  # type: ignore[misc]
 
     def __init__(self, link: int, order: int) -> None:
         self.link, self.order = link, order
-        super().__init__(ps.upgrade_to_float, name=f"binomial_term_{link}_{order}")
+        self.name = f"binomial_term_{link}_{order}"
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, BinomialTerm) and self.name == other.name
@@ -66,45 +64,83 @@ def kernel_term(link: int, eta: Graph, successes: Graph, failures: Graph) -> Gra
     return Elemwise(BinomialTerm(link, 0))(eta, successes, failures)
 
 
-class Density:
-    """Functions of unconstrained points, one per row. Each compiles when it is first called."""
+class Compiled:
+    """A graph of unconstrained points and the data, compiled when it is first called."""
 
-    def __init__(self, prior: Prior, likelihood: Likelihood) -> None:
-        self._likelihood = likelihood
-        empty = likelihood.data(Statistics.empty(likelihood.arms))
-        length = likelihood.arms if likelihood.parameters else None
-        data = {k: pt.tensor(k, shape=(length,), dtype=v.dtype) for k, v in empty.items()}
-        (terms,) = prior.model.replace_rvs_by_values([likelihood.terms(data, kernel_term)])
-        graphs = [rewrite_pregrad(without_checks(x)) for x in (terms.sum(), prior.model.logp())]
-        matrix, (self._of_data, of_prior) = prior.free.vectorize(graphs)
-        self._total, self._inputs = self._of_data + of_prior, [matrix, *data.values()]
+    def __init__(
+        self, graph: Graph, layout: Layout, data: dict[str, Graph], likelihood: Likelihood
+    ) -> None:
+        matrix, (self._value,) = layout.vectorize([rewrite_pregrad(without_checks(graph))])
+        self._inputs, self._likelihood = [matrix, *data.values()], likelihood
 
     @cached_property
-    def _log_likelihood(self) -> Callable[..., Any]:
-        return compiled(self._inputs, [self._of_data])
+    def _value_function(self) -> Callable[..., Any]:
+        return compiled(self._inputs, [self._value])
 
     @cached_property
-    def _log_posterior(self) -> Callable[..., Any]:
-        return compiled(self._inputs, [self._total])
-
-    @cached_property
-    def _gradient(self) -> Callable[..., Any]:
-        return compiled(self._inputs, [pt.grad(self._total.sum(), self._inputs[0])])
+    def _gradient_function(self) -> Callable[..., Any]:
+        return compiled(self._inputs, [pt.grad(self._value.sum(), self._inputs[0])])
 
     def _call(self, function: Callable[..., Any], points: Floats, statistics: Statistics) -> Floats:
         data = list(self._likelihood.data(statistics).values())
-        step = max(1, 2**18 // max(len(data[0]), points.shape[1]))  # keeps temporaries in cache
+        step = max(1, 2**16 // max(len(data[0]), points.shape[1]))  # keeps temporaries in cache
         pieces = (np.ascontiguousarray(points[i : i + step]) for i in range(0, len(points), step))
         return np.concatenate([function(piece, *data)[0] for piece in pieces])
 
-    def log_likelihood(self, points: Floats, statistics: Statistics) -> Floats:
-        """The log likelihood of each point."""
-        return self._call(self._log_likelihood, points, statistics)
-
-    def log_posterior(self, points: Floats, statistics: Statistics) -> Floats:
-        """The unnormalised log posterior of each point."""
-        return self._call(self._log_posterior, points, statistics)
+    def __call__(self, points: Floats, statistics: Statistics) -> Floats:
+        """The value at each row of ``points``."""
+        return self._call(self._value_function, points, statistics)
 
     def gradient(self, points: Floats, statistics: Statistics) -> Floats:
-        """The gradient of ``log_posterior``."""
-        return self._call(self._gradient, points, statistics)
+        """The gradient at each row of ``points``."""
+        return self._call(self._gradient_function, points, statistics)
+
+
+class Chart(NamedTuple):
+    """The unnormalised log posterior in other coordinates, and the maps there and back."""
+
+    log_posterior: Compiled
+    enter: Callable[[Floats], Floats]
+    leave: Callable[[Floats], Floats]
+
+
+class Density:
+    """A model's log likelihood and log posterior, on its unconstrained values.
+
+    ``charts`` are those values themselves and, where a variable's scale has a prior of its own,
+    their non-centred form. The first suits much data; the second has no funnel when data are few.
+    """
+
+    def __init__(self, prior: Prior, likelihood: Likelihood) -> None:
+        empty, model, free = (
+            likelihood.data(Statistics.empty(likelihood.arms)),
+            prior.model,
+            prior.free,
+        )
+        length = likelihood.arms if likelihood.parameters else None
+        data = {k: pt.tensor(k, shape=(length,), dtype=v.dtype) for k, v in empty.items()}
+        (terms,) = model.replace_rvs_by_values([likelihood.terms(data, kernel_term)])
+        total = terms.sum() + model.logp()
+        self.log_likelihood = Compiled(terms.sum(), free, data, likelihood)
+        self.log_posterior = Compiled(total, free, data, likelihood)
+        self.charts = [Chart(self.log_posterior, np.asarray, np.asarray)]
+
+        centred: dict[Graph, Graph] = {}
+        standard, log_det = {}, pt.zeros(())
+        for rv, value in zip(prior.variables, free.variables, strict=True):
+            if rv.owner.op.name in _LOCATION_SCALE and model.rvs_to_transforms[rv] is None:
+                *_, location, scale = parameters_of(rv)
+                if depends_on(scale, prior.variables):
+                    location, scale = model.replace_rvs_by_values([location, scale])
+                    standard[value] = (value - location) / scale
+                    scale = substitute(scale, centred)
+                    centred[value] = substitute(location, centred) + scale * value
+                    log_det += pt.broadcast_to(pt.log(scale), value.shape).sum()
+        if centred:
+            there, back = (
+                free.function([m.get(x, x) for x in free.variables]) for m in (standard, centred)
+            )
+            graph = Compiled(substitute(total, centred) + log_det, free, data, likelihood)
+            self.charts.append(
+                Chart(graph, lambda x: free.pack(there(x)), lambda z: free.pack(back(z)))
+            )

@@ -3,9 +3,11 @@
 import math
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor
 import pytensor.scalar as ps
 import pytensor.tensor as pt
@@ -13,6 +15,7 @@ from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pymc.pytensorf import constant_fold, rvs_in_graph
 from pytensor.compile.mode import Mode
 from pytensor.compile.ops import TypeCastingOp
+from pytensor.graph.basic import equal_computations
 from pytensor.graph.replace import clone_replace, vectorize_graph
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
@@ -26,9 +29,10 @@ from pmbandit.numerics.links import LOGIT, PROBIT, inverse_link
 
 type Graph = Any
 
-_POLYNOMIAL = frozenset(
-    ["Add", "Sub", "Mul", "Neg", "Sqr", "Identity", "Second", "Sum", "Dot", "CumOp", "DimShuffle", "Reshape", "SpecifyShape", "Alloc", "Join", "MakeVector", "Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", "IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1", "Repeat", "JoinDims", "SplitDims", "StructuredDot"]
-)
+_ARITHMETIC = "Add Sub Mul Neg Sqr Identity Second Sum Dot StructuredDot CumOp"
+_SHAPING = "DimShuffle Reshape SpecifyShape Alloc Join MakeVector Repeat JoinDims SplitDims"
+_INDEXING = "Subtensor AdvancedSubtensor IncSubtensor AdvancedIncSubtensor"
+_POLYNOMIAL = frozenset(f"{_ARITHMETIC} {_SHAPING} {_INDEXING}".split())
 RATIONAL = frozenset({"TrueDiv", "Reciprocal", "Sqrt", "Pow"})
 
 
@@ -120,7 +124,7 @@ class Layout:
         self.variables, self.shapes = list(variables), list(shapes)
         self.names: list[str] = [variable.name for variable in variables]
         ends = np.cumsum([0, *map(math.prod, shapes)])
-        self.slices = [slice(int(a), int(b)) for a, b in zip(ends, ends[1:], strict=False)]
+        self.slices = [slice(int(a), int(b)) for a, b in pairwise(ends)]
         self.size = int(ends[-1])
 
     def pack(self, values: Iterable[Any]) -> Floats:
@@ -178,6 +182,12 @@ def substitute(graph: Graph, replacements: Mapping[Graph, Graph]) -> Graph:
 def find_link(p: Graph, variables: Iterable[Graph]) -> tuple[int, Graph] | None:
     """The link and the graph of η, if the probability ``p`` is exactly Φ(η) or σ(η)."""
     variables = list(variables)
+    if p.owner and isinstance(_core(p.owner.op), ps.Exp):
+        for x in ancestors(p.owner.inputs, blockers=variables):
+            if x.type == p.type and equal_computations(
+                [p], [pt.exp(pm.logcdf(pm.Normal.dist(), x))]
+            ):
+                return PROBIT, x
     squashers = (ps.Erf, ps.Erfc, ps.Sigmoid)
     nodes = [n for n in toposort([p], blockers=variables) if isinstance(_core(n.op), squashers)]
     if not nodes:
@@ -198,6 +208,7 @@ def find_link(p: Graph, variables: Iterable[Graph]) -> tuple[int, Graph] | None:
     link = LOGIT if isinstance(_core(node.op), ps.Sigmoid) else PROBIT
     probe = pt.as_tensor(np.random.default_rng(0).normal(size=shape_of(inner)))
     rate, eta = interpreted([], [substitute(around, {hole: node.op(probe)}), straightened(probe)])()
-    if not np.allclose(rate, inverse_link(link, eta), rtol=0, atol=1e-12):
-        return None
-    return link, straightened(inner)
+    for shift in (0, 1):  # 1 − F(y) is F(−y), and was straightened to 1 − y
+        if np.allclose(rate, inverse_link(link, eta - shift), rtol=0, atol=1e-12):
+            return link, straightened(inner) - shift if shift else straightened(inner)
+    return None

@@ -92,7 +92,7 @@ class Latent:
         self.group: Ints = np.full(size, -1)
         if groups:
             plain = abs(self.design).sum(axis=0)
-            marked = abs(columns(np.arange(groups) + 2.0)).sum(axis=0)
+            marked = abs(columns(np.arange(2, groups + 2, dtype=np.float64))).sum(axis=0)
             ratio = np.divide(marked, plain, out=np.ones(size), where=plain > 0)
             self.group = np.clip(np.rint(ratio) - 2, -1, groups - 1).astype(np.int64)
         rng = np.random.default_rng(0)

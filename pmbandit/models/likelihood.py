@@ -138,7 +138,9 @@ class Likelihood:
         *rest_given, size = rest
         if self.family.code == tally.BERNOULLI:
             squash = {None: lambda p: p, PROBIT: pm.math.invprobit, LOGIT: pm.math.invlogit}
-            total = pm.Binomial.dist(pt.round(n), squash[self.link](mean), size=size)
+            total = pm.Binomial.dist(
+                pt.round(n).astype("int64"), squash[self.link](mean), size=size
+            )
         elif self.family.code == tally.POISSON:
             total = pm.Poisson.dist(n * mean, size=size)
         elif self.family.code == tally.EXPONENTIAL:
@@ -159,7 +161,10 @@ class Likelihood:
         op = self.reward.owner.op
         if isinstance(op, RandomVariable) and not any(op.ndims_params):
             given = (pt.broadcast_to(x, (self.arms,))[arms] for x in parameters_of(self.reward))
-            return pm.logp(op(*given), rewards.astype(self.reward.dtype))
+            return pm.logp(
+                op.make_node(self.reward.owner.inputs[0], None, *given).outputs[1],
+                rewards.astype(self.reward.dtype),
+            )
         every = pt.broadcast_to(rewards[:, None], (rewards.shape[0], self.arms))
         under_all = pm.logp(self.reward, every.astype(self.reward.dtype))
         return (under_all * 1.0)[pt.arange(arms.shape[0]), arms]

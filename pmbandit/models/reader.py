@@ -52,6 +52,8 @@ class ReadModel:
         self.arms: int = likelihood.arms
         self.labels = list(stripped.coords["arm"] or range(self.arms))
         self.names, self.size = prior.layout.names, prior.layout.size
+        self.declared = [*model.named_vars, "mean_reward"]
+        """The variables' names in the user's order, which a copy of a model does not keep."""
         self.family = likelihood.family
         if self.family.needs == "rewards":
             self.family = replace(self.family, first_impossible=self._first_impossible)

@@ -195,12 +195,22 @@ def _normal_score(log_cdfs: Floats, copies: Floats) -> float:
 
 
 @kernel
+def _cell(at_left: Floats, at_right: Floats, copies: Floats) -> Floats:
+    rise = np.maximum(at_right - at_left, 0.0)
+    whole_rise = (rise * copies).sum()
+    if whole_rise > 0:
+        rise *= -math.exp((at_right * copies).sum()) * math.expm1(-whole_rise) / whole_rise
+    return rise
+
+
+@kernel
 def _race(family: int, posts: Floats, copies: Floats) -> Floats:
     """P(best) of an arm with each posterior, of which ``copies`` exist.
 
     With G the distribution function of the maximum, P(a best) = ∫ G d(log Fₐ). Cells are halved
     until each spans a small step of G's normal score, so the nodes go where the posteriors are,
-    and each cell's mass is shared in proportion to the rise of log Fₐ.
+    and each cell's mass is shared in proportion to the rise of log Fₐ. Comparing a cell with its
+    halves removes the leading error.
     """
     ends, left = np.empty(copies.size), -math.inf
     for arm in range(copies.size):
@@ -216,15 +226,12 @@ def _race(family: int, posts: Floats, copies: Floats) -> Floats:
     while waiting:
         right, at_right = waiting[-1]
         right_score, middle = _normal_score(at_right, copies), 0.5 * (left + right)
-        step = 0.08 + 0.06 * min(left_score * left_score, right_score * right_score) ** 0.75
-        if right_score - left_score > step and left < middle < right:
-            waiting.append((middle, _log_cdfs(family, posts, ends, middle)))
+        at_middle = _log_cdfs(family, posts, ends, middle)
+        if right_score - left_score > 0.25 and left < middle < right:
+            waiting.append((middle, at_middle))
             continue
-        rise = np.maximum(at_right - at_left, 0.0)
-        whole_rise = (rise * copies).sum()
-        if whole_rise > 0:
-            mass = -math.exp((at_right * copies).sum()) * math.expm1(-whole_rise)
-            shares += mass / whole_rise * rise
+        halves = _cell(at_left, at_middle, copies) + _cell(at_middle, at_right, copies)
+        shares += np.maximum(halves + (halves - _cell(at_left, at_right, copies)) / 3.0, 0.0)
         left, at_left, left_score = right, at_right, right_score
         waiting.pop()
     shares /= (shares * copies).sum()

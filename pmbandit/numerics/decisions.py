@@ -45,7 +45,7 @@ def share_lead(values: Floats, mask: Mask) -> None:
 def fill_chances(
     rule: Rule, knob: float, table: Floats, log: Floats, mask: Mask, stream: Stream, out: Floats
 ) -> None:
-    """Each arm's chance under any rule but Thompson's. For a value rule, ``plus`` means by steps."""
+    """Each arm's chance under any rule but Thompson's. A value rule's ``plus`` means by steps."""
     kind = rule[0]
     if kind > SOFTMAX:
         fill_indices(rule, knob, vectors.total(table[COUNT]), table, log, mask, stream, out, True)
@@ -105,9 +105,15 @@ def share_draws(n: int, draws: int, stream: Stream) -> Ints:
 
 @inline
 def fill_choices(
-    rule: Rule, knob: float, table: Floats, log: Floats, mask: Mask, stream: Stream,
-    work: Floats, out: Ints,
-) -> None:  # fmt: skip
+    rule: Rule,
+    knob: float,
+    table: Floats,
+    log: Floats,
+    mask: Mask,
+    stream: Stream,
+    work: Floats,
+    out: Ints,
+) -> None:
     """Fill ``out`` with decisions. ``work`` has room for one number per arm."""
     if rule[0] != THOMPSON:
         fill_chances(rule, knob, table, log, mask, stream, work)
@@ -141,9 +147,17 @@ def widen_to_floor(played: Mask, mask: Mask, floor: float, stream: Stream) -> No
 
 @kernel
 def fill_profitable(
-    rule: Rule, knob: float, t: float, table: Floats, log: Floats, mask: Mask, thresholds: Floats,
-    stream: Stream, distances: Floats, out: Mask,
-) -> None:  # fmt: skip
+    rule: Rule,
+    knob: float,
+    t: float,
+    table: Floats,
+    log: Floats,
+    mask: Mask,
+    thresholds: Floats,
+    stream: Stream,
+    distances: Floats,
+    out: Mask,
+) -> None:
     """Mark the arms in ``mask`` that have no data or whose index reaches their threshold.
 
     ``distances`` is NaN for an arm whose data changed since the last call, and else left alone.

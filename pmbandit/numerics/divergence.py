@@ -72,16 +72,19 @@ def upper_mean(family: int, m: float, radius: float) -> float:
 
 
 @kernel
-def _log_gaps(table: Floats, log: Floats, arm: int, top: float) -> tuple[float, float, float]:
+def _log_gaps(
+    table: Floats, log: Floats, arm: int, top: float, with_logs: bool
+) -> tuple[float, float, float]:
     """The means of log g, 1/g and 1/g² over an arm's kept rewards, where g = top − reward."""
     logs = inverses = squares = 0.0
     i = int(table[LAST, arm])
     while i > 0:
         weight, gap = log[i, WEIGHT], top - log[i, VALUE]
         if weight > 0:
-            logs += weight * math.log(gap)
-            inverses += weight / gap
-            squares += weight / (gap * gap)
+            inverse = 1.0 / gap
+            logs += weight * math.log(gap) if with_logs else 0.0
+            inverses += weight * inverse
+            squares += weight * inverse * inverse
         i = int(log[i, PREVIOUS])
     n = table[COUNT, arm]
     return logs / n, inverses / n, squares / n
@@ -99,7 +102,7 @@ def empirical_upper_mean(
     """
     top = bound * (1.0 + 1e-14)
     for _ in range(200):
-        logs, inverses, squares = _log_gaps(table, log, arm, top)
+        logs, inverses, squares = _log_gaps(table, log, arm, top, True)
         excess = logs + math.log(inverses) - radius
         if not excess > 1e-7 * radius:
             break
@@ -118,9 +121,9 @@ def empirical_divergence(table: Floats, log: Floats, arm: int, bound: float, mea
         return math.inf
     top = bound * (1.0 + 1e-14)
     for _ in range(200):
-        logs, inverses, squares = _log_gaps(table, log, arm, top)
+        _, inverses, squares = _log_gaps(table, log, arm, top, False)
         step = (top - mean - 1.0 / inverses) / (squares / (inverses * inverses) - 1.0)
-        if not step > 1e-7 * (top - bound):
+        if not step > 1e-6 * (top - bound):
             break
         top += step
-    return logs - math.log(top - mean)
+    return _log_gaps(table, log, arm, top, True)[0] - math.log(top - mean)

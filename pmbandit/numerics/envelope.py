@@ -165,9 +165,15 @@ def plan_grid(
 
 @kernel
 def _cover(
-    columns: Floats, terms: Floats, pull: Floats, low: Floats, high: Floats,
-    point: Floats, scratch: Floats, plane: Floats,
-) -> float:  # fmt: skip
+    columns: Floats,
+    terms: Floats,
+    pull: Floats,
+    low: Floats,
+    high: Floats,
+    point: Floats,
+    scratch: Floats,
+    plane: Floats,
+) -> float:
     """The log mass of a box under the plane that touches F at ``point``: slopes, then level."""
     level, log_mass = _tangent(columns, terms, pull, point, scratch, plane), 0.0
     for i in range(point.size):
@@ -187,9 +193,17 @@ def _keep(trial: Floats, other: Floats, point: Floats, plane: Floats) -> None:
 
 @kernel
 def _repair(
-    columns: Floats, terms: Floats, pull: Floats, low: Floats, high: Floats,
-    point: Floats, scratch: Floats, plane: Floats, log_mass: float, enough: float,
-) -> float:  # fmt: skip
+    columns: Floats,
+    terms: Floats,
+    pull: Floats,
+    low: Floats,
+    high: Floats,
+    point: Floats,
+    scratch: Floats,
+    plane: Floats,
+    log_mass: float,
+    enough: float,
+) -> float:
     """Lower a box's mass by Newton steps toward its least, where the point is the box's mean."""
     rank = point.size
     step, ridge, trial, other = np.empty(rank), np.empty(rank), np.empty(rank), np.empty(rank + 1)
@@ -227,9 +241,18 @@ def _repair(
 
 @kernel
 def fill_boxes(
-    columns: Floats, terms: Floats, pull: Floats, counts: Ints, grid: Floats,
-    peak: float, negligible: float, first: int, codes: Codes, planes: Floats, log_masses: Floats,
-) -> None:  # fmt: skip
+    columns: Floats,
+    terms: Floats,
+    pull: Floats,
+    counts: Ints,
+    grid: Floats,
+    peak: float,
+    negligible: float,
+    first: int,
+    codes: Codes,
+    planes: Floats,
+    log_masses: Floats,
+) -> None:
     """Find the pieces, plane and log mass of the boxes numbered from ``first``.
 
     ``peak`` is F(0). A box is repaired if it is much heavier than a quadratic F would make it,
@@ -269,9 +292,19 @@ def guide_table(totals: Floats) -> Ints:
 
 @kernel
 def propose(
-    stream: Stream, columns: Floats, terms: Floats, pull: Floats, grid: Floats, codes: Codes,
-    planes: Floats, totals: Floats, guide: Ints, out: Floats, gaps: Floats, most_steps: int,
-) -> tuple[int, int, int]:  # fmt: skip
+    stream: Stream,
+    columns: Floats,
+    terms: Floats,
+    pull: Floats,
+    grid: Floats,
+    codes: Codes,
+    planes: Floats,
+    totals: Floats,
+    guide: Ints,
+    out: Floats,
+    gaps: Floats,
+    most_steps: int,
+) -> tuple[int, int, int]:
     """Fill ``out`` with accepted points, or else ``gaps`` with plane − F at each proposal.
 
     Returns the draws accepted and, twice, the proposals made: each is one step of work.

@@ -96,9 +96,13 @@ def tilted_moments(
 
 @kernel
 def _match(
-    eta: Floats, variance: Floats, prior_variance: Floats, successes: Floats, failures: Floats,
+    eta: Floats,
+    variance: Floats,
+    prior_variance: Floats,
+    successes: Floats,
+    failures: Floats,
     sites: Floats,
-) -> tuple[Floats, Floats, float]:  # fmt: skip
+) -> tuple[Floats, Floats, float]:
     """The sites that match each row's moments, the errors that they mend, and Σ log Z."""
     matched, errors, log_mass = np.zeros_like(sites), np.zeros_like(sites), 0.0
     for a in range(eta.size):

@@ -39,9 +39,15 @@ def costs(world: World) -> tuple[Floats, Floats]:
 
 @inline
 def serve(
-    world: World, prices: tuple[Floats, Floats], round_: int, played: Ints, n_played: int,
-    streams: Stream, arms: Ints, rewards: Floats,
-) -> tuple[int, float]:  # fmt: skip
+    world: World,
+    prices: tuple[Floats, Floats],
+    round_: int,
+    played: Ints,
+    n_played: int,
+    streams: Stream,
+    arms: Ints,
+    rewards: Floats,
+) -> tuple[int, float]:
     """Serve the clients of the played arms. Returns the number of rewards written, and the regret.
 
     Each arm has its own stream, so its k-th reward is the same under every policy. The first
@@ -69,10 +75,20 @@ def serve(
 
 @kernel
 def run(
-    rule: Rule, knobs: Floats, settings: tuple[float, float, float, float], thresholds: Floats,
-    table: Floats, log: Floats, stream: Stream, world: World, streams: Stream, batch: int,
-    recorded: Ints, regret: Floats, pulls: Ints,
-) -> None:  # fmt: skip
+    rule: Rule,
+    knobs: Floats,
+    settings: tuple[float, float, float, float],
+    thresholds: Floats,
+    table: Floats,
+    log: Floats,
+    stream: Stream,
+    world: World,
+    streams: Stream,
+    batch: int,
+    recorded: Ints,
+    regret: Floats,
+    pulls: Ints,
+) -> None:
     """One run of a compiled rule, as a live agent would play it. ``table`` and ``log`` are used up.
 
     ``settings`` are the floor, the discount, the step size and the clock. With ``thresholds`` of

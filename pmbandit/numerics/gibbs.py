@@ -83,9 +83,16 @@ def expansion(stream: Stream, n: float, a: float, b: float) -> float:
 
 @kernel
 def _sweeps(
-    stream: Stream, columns: Floats, variance: Floats, offset: Floats, successes: Floats,
-    failures: Floats, expand: bool, w: Floats, out: Floats,
-) -> None:  # fmt: skip
+    stream: Stream,
+    columns: Floats,
+    variance: Floats,
+    offset: Floats,
+    successes: Floats,
+    failures: Floats,
+    expand: bool,
+    w: Floats,
+    out: Floats,
+) -> None:
     """Move ``w`` by one sweep for each row of ``out``, and record it there.
 
     ``columns`` is Xᵀ, with Ω = (I + XᵀNX)⁻¹ = diag(``variance``). The latents are z = Xw + y with
@@ -157,9 +164,16 @@ class Sampler(NamedTuple):
         def advance(piece: tuple[int, int]) -> None:
             chain, first = piece
             _sweeps(
-                own[chain][0], self.columns, self.variance, rows.offset, rows.successes,
-                rows.failures, expand, own[chain][1], out[chain, first : first + per_call],
-            )  # fmt: skip
+                own[chain][0],
+                self.columns,
+                self.variance,
+                rows.offset,
+                rows.successes,
+                rows.failures,
+                expand,
+                own[chain][1],
+                out[chain, first : first + per_call],
+            )
 
         for first in range(0, sweeps if out.size else 0, per_call):
             parallel_map(advance, [(chain, first) for chain in range(len(w))])
@@ -170,9 +184,16 @@ class Sampler(NamedTuple):
         """One sweep of one chain, without the set-up of ``run``."""
         rows, w = self.rows, self.axes @ start
         _sweeps(
-            stream, self.columns, self.variance, rows.offset, rows.successes, rows.failures,
-            expand, w, np.empty((1, len(w))),
-        )  # fmt: skip
+            stream,
+            self.columns,
+            self.variance,
+            rows.offset,
+            rows.successes,
+            rows.failures,
+            expand,
+            w,
+            np.empty((1, len(w))),
+        )
         return w @ self.axes
 
 

@@ -104,14 +104,24 @@ def _distance_at_most(bound: float, n: float, total: float, squares: float, leve
     gap = level - total / n
     if not 0 < level < bound or gap <= 0:
         return math.inf
-    return n * gap * gap * bound / (2.0 * (squares / n + gap * gap) * (bound - level))
+    # log(1 + λy) ≤ λy − λ²y²/2(1 + λ·level) for y = level − reward, maximised over λ.
+    second, tilt = squares / n + gap * gap, 1.0 / (bound - level)
+    if second > 2.0 * gap * level:
+        tilt = min(tilt, (1.0 / math.sqrt(1.0 - 2.0 * gap * level / second) - 1.0) / level)
+    return n * tilt * (gap - 0.5 * tilt * second / (1.0 + tilt * level))
 
 
 @inline
 def reaches(
-    rule: Rule, doubt: float, t: float, table: Floats, log: Floats, arm: int, level: float,
+    rule: Rule,
+    doubt: float,
+    t: float,
+    table: Floats,
+    log: Floats,
+    arm: int,
+    level: float,
     distances: Floats,
-) -> bool:  # fmt: skip
+) -> bool:
     """Whether a solved index is at least ``level``. ``distances`` caches; NaN is unknown."""
     n = table[COUNT, arm]
     granted = _for_arm(rule, doubt, t, n) * (1.0 + 1e-9) + 1e-12
@@ -140,9 +150,16 @@ def draw_means(rule: Rule, table: Floats, mask: Mask, stream: Stream, out: Float
 
 @kernel
 def fill_indices(
-    rule: Rule, knob: float, t: float, table: Floats, log: Floats, mask: Mask, stream: Stream,
-    out: Floats, leaders_only: bool,
-) -> None:  # fmt: skip
+    rule: Rule,
+    knob: float,
+    t: float,
+    table: Floats,
+    log: Floats,
+    mask: Mask,
+    stream: Stream,
+    out: Floats,
+    leaders_only: bool,
+) -> None:
     """Each arm's index, −∞ outside ``mask``.
 
     With ``leaders_only``, an arm that cannot have the largest index may get −∞ too.

@@ -1,6 +1,11 @@
 """How kernels are compiled, and the array types that they share."""
 
+import inspect
+import sys
+import zlib
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, cast
 
 import numba
@@ -12,7 +17,21 @@ type Ints = NDArray[np.int64]
 type Mask = NDArray[np.bool_]
 
 
+@cache
+def _fingerprint(module: str) -> int:
+    """A checksum of a module's source and of all the kernel modules that it uses."""
+    names = (
+        getattr(inspect.getmodule(x), "__name__", "") for x in vars(sys.modules[module]).values()
+    )
+    used = sorted({name for name in names if name.startswith(f"{__package__}.")} - {module})
+    source = Path(inspect.getfile(sys.modules[module])).read_bytes()
+    return zlib.crc32(source + str([_fingerprint(name) for name in used]).encode())
+
+
 def _compile[F: Callable[..., Any]](function: F, flags: set[str], **options: Any) -> F:
+    # Numba names its cache files after this, and itself watches only the function's own file.
+    # It would go on running the old code of a kernel from another file.
+    function.__qualname__ += f"_{_fingerprint(function.__module__):08x}"
     jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=flags, **options)
     return cast(F, jit(function))
 

@@ -4,9 +4,12 @@ Points are columns, so that the loops over them vectorise. A design is sparse ro
 (starts, columns, values, offset).
 """
 
+import math
+
 import numpy as np
 
-from pmbandit.numerics.jit import Floats, Ints, inline, kernel
+from pmbandit.numerics import vectors
+from pmbandit.numerics.jit import Floats, Ints, inline, kernel, reduction
 from pmbandit.numerics.links import binomial_terms, log_link
 
 type Rows = tuple[Ints, Ints, Floats, Floats]
@@ -15,7 +18,7 @@ _BLOCK = 256  # points at a time, to stay in the first-level cache
 
 
 @inline
-def predict_arm(rows: Rows, arm: int, points: Floats, first: int, out: Floats) -> None:
+def predict_arm(rows: Rows, arm: int | np.intp, points: Floats, first: int, out: Floats) -> None:
     """η of one arm at ``out.size`` points from ``first`` on."""
     starts, columns, values, offset = rows
     out[:] = offset[arm]
@@ -95,3 +98,18 @@ def gradient(rows: Rows, link: int, points: Floats, pulls: Floats, total: Floats
                 for i in range(slope.size):
                     row[i] += value * slope[i]
     return out
+
+
+@reduction
+def largest_skew(rows: Rows, points: Floats, pulls: Floats, total: Floats) -> float:
+    """The largest absolute skewness of η among arms with many pulls and almost one outcome."""
+    largest, eta = 0.0, np.empty(points.shape[1])
+    for arm in np.flatnonzero((pulls >= 10) & (np.minimum(total, pulls - total) < 3)):
+        predict_arm(rows, arm, points, 0, eta)
+        mean, second, third = vectors.total(eta) / eta.size, 0.0, 0.0
+        for i in range(eta.size):
+            second += (eta[i] - mean) ** 2
+            third += (eta[i] - mean) ** 3
+        if second > 0:
+            largest = max(largest, abs(third) * math.sqrt(eta.size / second) / second)
+    return largest

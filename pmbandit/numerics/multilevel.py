@@ -108,9 +108,16 @@ EVALUATE, STRAIGHTEN, RESTORE = range(3)
 
 @kernel
 def transport(
-    rows: Rows, link: int, sites: Sites, group: Ints, own_group: int, scales: Floats,
-    shared: Floats, own: Floats, job: int,
-) -> Floats:  # fmt: skip
+    rows: Rows,
+    link: int,
+    sites: Sites,
+    group: Ints,
+    own_group: int,
+    scales: Floats,
+    shared: Floats,
+    own: Floats,
+    job: int,
+) -> Floats:
     """The log density of ε given the scales, times the evidence of the scales.
 
     ``shared`` and ``own`` hold ε, except that ``STRAIGHTEN`` finds coefficients there and

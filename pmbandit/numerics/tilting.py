@@ -20,9 +20,15 @@ LOW, HIGH, TILT, INTERCEPT, SLOPE = range(5)
 
 @reduction
 def filter_observations(
-    signed: Floats, left: Floats, moments: Floats, root: Floats,
-    chosen: Ints, scales: Floats, shifts: Floats, gains: Floats,
-) -> None:  # fmt: skip
+    signed: Floats,
+    left: Floats,
+    moments: Floats,
+    root: Floats,
+    chosen: Ints,
+    scales: Floats,
+    shifts: Floats,
+    gains: Floats,
+) -> None:
     """Take the next ``len(chosen)`` observations into a Kalman filter, the least likely first.
 
     Each row of ``signed`` stands for ``left`` observations of a latent value above 0. The filter
@@ -70,9 +76,14 @@ def filter_observations(
 
 @reduction
 def propose(
-    stream: Stream, rows: Floats, gains: Floats, table: Floats,
-    out: Floats, gaps: Floats, most_steps: int,
-) -> tuple[int, int, int]:  # fmt: skip
+    stream: Stream,
+    rows: Floats,
+    gains: Floats,
+    table: Floats,
+    out: Floats,
+    gaps: Floats,
+    most_steps: int,
+) -> tuple[int, int, int]:
     """Fill ``out`` with accepted states, or else ``gaps`` with the gaps of whole proposals.
 
     Returns the draws accepted, the proposals made and the coordinates that early rejection

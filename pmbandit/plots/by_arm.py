@@ -24,9 +24,12 @@ def intervals(ax: Axes, table: pd.DataFrame) -> Any:
 
 
 def arms(
-    agent_or_summary: Any, ax: Axes | None = None, *, most: int | None = 30,
+    agent_or_summary: Any,
+    ax: Axes | None = None,
+    *,
+    most: int | None = 30,
     truth: PerArm | None = None,
-) -> Axes:  # fmt: skip
+) -> Axes:
     """Each arm's posterior mean reward and its interval, the largest first.
 
     Thresholds are marked where the summary has them, as that of a ``Profitable`` agent does.

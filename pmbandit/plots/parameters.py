@@ -50,9 +50,14 @@ def _draws(tree: xr.DataTree, variable: str | None, labels: Iterable[Any] | None
 
 
 def effects(
-    agent_or_posterior: Any, ax: Axes | None = None, *, variable: str | None = None,
-    labels: Iterable[Any] | None = None, interval: float = 0.95, truth: PerArm | None = None,
-) -> Axes:  # fmt: skip
+    agent_or_posterior: Any,
+    ax: Axes | None = None,
+    *,
+    variable: str | None = None,
+    labels: Iterable[Any] | None = None,
+    interval: float = 0.95,
+    truth: PerArm | None = None,
+) -> Axes:
     """The posterior mean and interval of each coefficient, against a line at 0.
 
     Parameters
@@ -95,9 +100,12 @@ def effects(
 
 
 def prior_posterior(
-    agent: Any, ax: Axes | None = None, *, variable: str | None = None,
+    agent: Any,
+    ax: Axes | None = None,
+    *,
+    variable: str | None = None,
     labels: Iterable[Any] | None = None,
-) -> Axes:  # fmt: skip
+) -> Axes:
     """The prior's density behind the posterior's, a row per element of a variable.
 
     Each density is scaled to its row, so compare widths and places, not heights.

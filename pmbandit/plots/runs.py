@@ -41,10 +41,16 @@ def _windows(rounds: Ints, values: Floats, count: int) -> tuple[Ints, Ints, Floa
 
 
 def regret(
-    result: xr.Dataset | xr.DataArray, ax: Axes | None = None, bound: Any = None, *,
-    per_round: bool = False, windows: int = 100, interval: float = 0.95, band: str | None = "mean",
+    result: xr.Dataset | xr.DataArray,
+    ax: Axes | None = None,
+    bound: Any = None,
+    *,
+    per_round: bool = False,
+    windows: int = 100,
+    interval: float = 0.95,
+    band: str | None = "mean",
     log_x: bool = False,
-) -> Axes:  # fmt: skip
+) -> Axes:
     """Each policy's mean regret over time, with its uncertainty.
 
     Parameters
@@ -151,11 +157,16 @@ def regret_boxes(
         names = "whislo", "q1", "med", "q3", "whishi"
         ax.bxp(
             [dict(zip(names, box, strict=True)) for box in quantiles],
-            places - 0.4 + (i + 0.5) * width, widths=0.85 * width, patch_artist=True,
-            showfliers=False, showcaps=False, manage_ticks=False, whiskerprops=thin,
+            places - 0.4 + (i + 0.5) * width,
+            widths=0.85 * width,
+            patch_artist=True,
+            showfliers=False,
+            showcaps=False,
+            manage_ticks=False,
+            whiskerprops=thin,
             boxprops={"facecolor": style.colour(i), "linewidth": 0},
             medianprops={"color": "black", "linewidth": 1.2},
-        )  # fmt: skip
+        )
     if len(last) <= 8:
         spans = (f"{a}–{b}" if a < b else str(b) for a, b in zip(first, last, strict=True))
         ax.set_xticks(places, spans, fontsize="small")

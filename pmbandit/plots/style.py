@@ -10,9 +10,16 @@ from scipy.ndimage import gaussian_filter1d
 from pmbandit.numerics.jit import Floats
 
 COLOURS = (
-    "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#332288", "#882255",
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#332288",
+    "#882255",
     "#999933",
-)  # fmt: skip
+)
 """Six colours of Okabe and Ito's palette and three of Tol's, both made for colour-blind readers."""
 GREY = "#8A8A8A"
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}

@@ -65,7 +65,7 @@ class Environment:
     Examples
     --------
     >>> round(Environment([0.58, 0.4, 0.3, 0.2, 0.1]).lower_bound(1000), 1)
-    41.5
+    46.3
     """
 
     def __init__(
@@ -168,15 +168,20 @@ class Environment:
         return _grown(self._bound_terms(runs, seed).sum(), horizon)
 
     def upper_bound(
-        self, horizon: Any, fewest: ArrayLike, most: ArrayLike, *, runs: int = 1000,
+        self,
+        horizon: Any,
+        fewest: ArrayLike,
+        most: ArrayLike,
+        *,
+        runs: int = 1000,
         seed: checks.Seed = 0,
-    ) -> Any:  # fmt: skip
+    ) -> Any:
         """The asymptotic regret of the profitable policies, given each arm's range of clients."""
         if self.thresholds is None:
             raise ValueError("the upper bound is for profitable bandits: give thresholds=")
         low, high = checks.finite("fewest", fewest), checks.finite("most", most)
         if (low < 1).any() or (high < low).any():
-            raise ValueError(f"clients need 1 <= fewest <= most, not {fewest} and {most}")
+            raise ValueError(f"clients need 1 <= fewest <= most, not {low} and {high}")
         return _grown((self._bound_terms(runs, seed) * high / low).sum(), horizon)
 
 
@@ -209,7 +214,7 @@ def by_arm(means: Any, arms: "pd.Index[Any]") -> Floats:
     if labels is None:
         if array.shape[-1:] != (len(arms),):
             raise ValueError(
-                f"the environment has means of shape {array.shape}, but the agents have {len(arms)} arms"
+                f"the means have shape {array.shape}, but the agents have {len(arms)} arms"
             )
         return array
     if not labels.equals(arms):

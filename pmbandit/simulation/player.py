@@ -38,9 +38,14 @@ class Player:
     """An agent in an environment, checked against each other."""
 
     def __init__(
-        self, name: str, agent: Agent | Profitable, environment: Environment, arms: "pd.Index[Any]",
-        recorded: Ints, batch: int,
-    ) -> None:  # fmt: skip
+        self,
+        name: str,
+        agent: Agent | Profitable,
+        environment: Environment,
+        arms: "pd.Index[Any]",
+        recorded: Ints,
+        batch: int,
+    ) -> None:
         self.agent, self.environment, self.arms = agent, environment, arms
         self.recorded, self.batch = recorded, batch
         self.inner = inner = agent.agent if isinstance(agent, Profitable) else agent
@@ -137,14 +142,30 @@ class Player:
         clock = self.agent.rounds if isinstance(self.agent, Profitable) else 0.0
         settings = inner.floor, history.discount, history.step_size, clock
         episodes.run(
-            rule, knobs, settings, self.own_thresholds, history.table.copy(), log, stream, world,
-            streams, self.batch, self.recorded, regret, pulls,
-        )  # fmt: skip
+            rule,
+            knobs,
+            settings,
+            self.own_thresholds,
+            history.table.copy(),
+            log,
+            stream,
+            world,
+            streams,
+            self.batch,
+            self.recorded,
+            regret,
+            pulls,
+        )
 
     def _step(
-        self, agent: Agent | Profitable, stream: Stream, world: World, streams: Stream,
-        regret: Floats, pulls: Ints,
-    ) -> None:  # fmt: skip
+        self,
+        agent: Agent | Profitable,
+        stream: Stream,
+        world: World,
+        streams: Stream,
+        regret: Floats,
+        pulls: Ints,
+    ) -> None:
         is_set = isinstance(agent, Profitable)
         inner = agent.agent if isinstance(agent, Profitable) else agent
         inner._stream, known = stream, inner._arms

@@ -10,10 +10,10 @@ import xarray as xr
 from pmbandit import checks
 from pmbandit.agents.base import Agent
 from pmbandit.agents.profitable import Profitable
+from pmbandit.display import progress_bar
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.random import new_streams
 from pmbandit.numerics.threads import parallel_each
-from pmbandit.progress import progress_bar
 from pmbandit.simulation.environment import Environment
 from pmbandit.simulation.player import Player, Runs
 

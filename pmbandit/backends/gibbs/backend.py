@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pmbandit import checks
-from pmbandit.backends.base import Chains, SampleBackend, State, probit_design
+from pmbandit.backends.base import Chains, Live, SampleBackend, State, probit_design
 from pmbandit.errors import SamplingBudgetExceeded
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
@@ -51,9 +51,13 @@ class Gibbs(SampleBackend):
     needs_whole_counts = True
 
     def __init__(
-        self, burn_in: int = 200, expand: bool = True, draws: int = 2000, restart: bool = False,
+        self,
+        burn_in: int = 200,
+        expand: bool = True,
+        draws: int = 2000,
+        restart: bool = False,
         budget: float = 5e10,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.burn_in = checks.whole("burn_in", burn_in, 0)
         self.expand = bool(checks.one_of("expand", expand, (True, False)))
         self.draws = checks.whole("draws", draws)
@@ -71,9 +75,14 @@ class Gibbs(SampleBackend):
         return {"points": self._run(model, statistics, [last], self.draws, rng)[0]}
 
     def chains(
-        self, model: ReadModel, statistics: Statistics, state: State, draws: int, chains: int,
+        self,
+        model: ReadModel,
+        statistics: Statistics,
+        live: Live,
+        draws: int,
+        chains: int,
         rng: Generator,
-    ) -> Chains:  # fmt: skip
+    ) -> Chains:
         """New chains, unthinned and in order, from starts that are independent of each other."""
         return Chains(self._run(model, statistics, [None] * chains, draws, rng))
 
@@ -89,9 +98,13 @@ class Gibbs(SampleBackend):
         return {"draws": len(points), "effective_size": float(ess), "r_hat": float(r_hat)}
 
     def _run(
-        self, model: ReadModel, statistics: Statistics, lasts: list[Floats | None], draws: int,
+        self,
+        model: ReadModel,
+        statistics: Statistics,
+        lasts: list[Floats | None],
+        draws: int,
         rng: Generator,
-    ) -> Floats:  # fmt: skip
+    ) -> Floats:
         """A chain from each last point, or from none: shape (chain, draw, ``model.size``)."""
         counts = np.array([statistics.total, statistics.failures])
         if (counts % 1).any():

@@ -66,9 +66,14 @@ class AlbertChib(BlockedStep):  # type: ignore[misc]
     _state_class = AlbertChibState
 
     def __init__(
-        self, vars: Any = None, *, expand: bool = True, model: pm.Model | None = None,
-        rng: checks.Seed = None, blocked: bool = True,
-    ) -> None:  # fmt: skip
+        self,
+        vars: Any = None,
+        *,
+        expand: bool = True,
+        model: pm.Model | None = None,
+        rng: checks.Seed = None,
+        blocked: bool = True,
+    ) -> None:
         self.expand = bool(checks.one_of("expand", expand, (True, False)))
         self.model, self.rng, self.blocked = pm.modelcontext(model), checks.generator(rng), blocked
         self.is_settled = False

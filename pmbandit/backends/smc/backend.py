@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pmbandit import checks
-from pmbandit.backends.base import Backend, Chains, SampleBackend, State, saved_statistics
+from pmbandit.backends.base import Chains, Live, SampleBackend, State, saved_statistics
 from pmbandit.backends.smc.loop import Cloud, advance, advance_plainly, resample_move
 from pmbandit.backends.smc.multilevel import MultilevelTarget, is_multilevel
 from pmbandit.backends.smc.targets import GeneralTarget, LinearTarget
@@ -95,7 +95,7 @@ class SMC(SampleBackend):
                     "rounds": np.array(rounds),
                     **{_EXACT + k: v for k, v in exact.items()},
                 }
-            log_evidence = SUN().log_evidence(model, statistics, exact, rng)
+            log_evidence = SUN().log_evidence(model, statistics, lambda: exact, rng)
             cloud = Cloud.even(SUN().draw(model, exact, self.particles, rng).T, log_evidence or 0.0)
             old = statistics
         else:
@@ -124,14 +124,19 @@ class SMC(SampleBackend):
         return SUN().draw(model, _exact(state), n, rng)
 
     def chains(
-        self, model: ReadModel, statistics: Statistics, state: State, draws: int, chains: int,
+        self,
+        model: ReadModel,
+        statistics: Statistics,
+        live: Live,
+        draws: int,
+        chains: int,
         rng: Generator,
-    ) -> Chains:  # fmt: skip
+    ) -> Chains:
         """Fresh fits, each ending in a move. Plain SMC shows its live particles instead."""
-        if "points" not in state:
-            return Backend.chains(self, model, statistics, state, draws, chains, rng)
+        if self.cutoff and "points" not in live():
+            return SUN().chains(model, statistics, lambda: _exact(live()), draws, chains, rng)
         if not self.move:
-            return Chains(state["points"][None])
+            return Chains(live()["points"][None])
         fresh, target = SMC(max(self.particles, draws)), _target(model)
         points, log_evidence = [], []
         for _ in range(chains):
@@ -143,11 +148,11 @@ class SMC(SampleBackend):
         return Chains(np.stack(points), {"log_marginal_likelihood": np.stack(log_evidence)})
 
     def log_evidence(
-        self, model: ReadModel, statistics: Statistics, state: State, rng: Generator
+        self, model: ReadModel, statistics: Statistics, live: Live, rng: Generator
     ) -> float | None:
-        if "points" in state:
-            return float(state["log_evidence"])
-        return SUN().log_evidence(model, statistics, _exact(state), rng)
+        if "points" not in (state := live()):
+            return SUN().log_evidence(model, statistics, lambda: _exact(state), rng)
+        return float(state["log_evidence"]) if "log_evidence" in state else None
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
         if "points" not in state:

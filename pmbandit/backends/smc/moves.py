@@ -2,20 +2,32 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
 from pmbandit.backends.smc.loop import Move, collapsed
 from pmbandit.numerics import particles as kernels
-from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.jit import Floats, Mask
 from pmbandit.numerics.random import fill_normal, new_streams
 
 type OfParticles = Callable[[Floats], Floats]
 
-_NEARLY_ALL = 0.95
+_LEFT_BEHIND = 0.05
 _WIDEST_FOR_INDEPENDENCE = 64
-_MOST_GRADIENTS = 1500
+_MOST_GRADIENTS = 1000
+
+
+class View(NamedTuple):
+    """A density in some coordinates, and the maps from the particles' own and back."""
+
+    log_density: OfParticles
+    gradient: OfParticles
+    enter: OfParticles = np.asarray
+    leave: OfParticles = np.asarray
+    lightness: float = 1.0
+    """Multiplies the degrees of freedom of the independence proposal."""
 
 
 def _fitted(particles: Floats) -> tuple[Floats, Floats] | None:
@@ -27,57 +39,67 @@ def _fitted(particles: Floats) -> tuple[Floats, Floats] | None:
         return None
 
 
-def move_independently(
-    particles: Floats, log_density: OfParticles, rng: Generator, sweeps: int
-) -> bool:
-    """Propose from a fitted Student-t until nearly every particle has moved; False if in vain.
+class Independence:
+    """Proposals from a Student-t fitted to the particles, which it moves in place.
 
-    A Gaussian proposal would be accepted more often, and lose the tail of a skewed posterior.
+    A Gaussian would be accepted more often, and lose the tail of a skewed posterior.
     """
-    if (fitted := _fitted(particles)) is None:
+
+    def __init__(self, particles: Floats, log_density: OfParticles, lightness: float = 1.0) -> None:
+        self.particles, self.log_density = particles, log_density
+        self.misfit = math.inf
+        """How much the density's ratio to the proposal varies over the particles, in nats."""
+        if (fitted := _fitted(particles)) is not None:
+            nu = lightness * max(6.0, 0.75 * len(particles))
+            self.law = fitted[0], fitted[1] * math.sqrt(1 - 1 / nu), nu
+            self.level = log_density(particles) - kernels.student_log_density(*self.law, particles)
+            self.misfit = float(np.nan_to_num(self.level.std(), nan=math.inf))
+
+    def run(self, moved: Mask, sweeps: int, rng: Generator) -> bool:
+        """Sweep until nearly all particles are marked in ``moved``; False if that is in vain."""
+        n, stream = len(moved), new_streams(rng)
+        at_first = 1 - np.count_nonzero(moved) / n
+        for sweep in range(1, sweeps + 1 if math.isfinite(self.misfit) else 0):
+            proposals, log_proposal = kernels.student_draws(*self.law, n, stream)
+            proposed = self.log_density(proposals) - log_proposal
+            moved |= kernels.accept(self.particles, self.level, proposals, proposed, stream)
+            waiting = 1 - np.count_nonzero(moved) / n
+            if waiting <= _LEFT_BEHIND:
+                return True
+            if at_first * (waiting / at_first) ** (sweeps / sweep) > _LEFT_BEHIND:
+                break  # even at this pace it would not do
         return False
-    size, n = particles.shape
-    nu = max(6.0, 0.75 * size)
-    mean, root, stream = fitted[0], fitted[1] * math.sqrt(1 - 1 / nu), new_streams(rng)
-    level = log_density(particles) - kernels.student_log_density(mean, root, nu, particles)
-    moved = np.zeros(n, dtype=bool)
-    for sweep in range(1, sweeps + 1):
-        proposals, log_proposal = kernels.student_draws(mean, root, nu, n, stream)
-        moved |= kernels.accept(
-            particles, level, proposals, log_density(proposals) - log_proposal, stream
-        )
-        waiting = 1 - np.count_nonzero(moved) / n
-        if waiting <= 1 - _NEARLY_ALL:
-            return True
-        if waiting ** (sweeps / sweep) > 1 - _NEARLY_ALL:  # even at this pace it would not do
-            break
-    return False
 
 
-def _correlations(before: Floats, after: Floats) -> Floats:
-    x, y = (rows - rows.mean(axis=1, keepdims=True) for rows in (before, after))
-    return np.asarray((x * y).mean(axis=1) / (x.std(axis=1) * y.std(axis=1) + 1e-300))
+def _memory(before: Floats, after: Floats) -> Floats:
+    """Each coordinate's correlation between two moments, in place or in size, outliers tamed."""
+    centre, spread = np.median(before, axis=1, keepdims=True), before.std(axis=1, keepdims=True)
+    x, y = (np.clip((rows - centre) / spread, -2, 2) for rows in (before, after))
+
+    def correlation(x: Floats, y: Floats) -> Floats:
+        covariance = (x * y).mean(axis=1) - x.mean(axis=1) * y.mean(axis=1)
+        return np.asarray(covariance / (x.std(axis=1) * y.std(axis=1) + 1e-300))
+
+    return np.maximum(correlation(x, y), correlation(np.abs(x), np.abs(y)))
 
 
-def move_by_gradients(
-    particles: Floats, log_density: OfParticles, gradient: OfParticles, rng: Generator
-) -> None:
-    """Hamiltonian moves, until the particles have forgotten where they were.
+def move_by_gradients(particles: Floats, view: View, rng: Generator) -> bool:
+    """Hamiltonian moves, in place, until the particles forget where they were; False if in vain.
 
-    Each particle takes its own random step size, so some get through a funnel's neck.
+    Each particle takes its own random step size, so some get through a narrow place.
     """
     size, n = particles.shape
     fitted = _fitted(particles) if 20 * size <= n else None
     spread = particles.std(axis=1, keepdims=True)
     if not spread.all():
-        raise collapsed("its particles have become copies of one")
+        return False
 
     def stretch(vectors: Floats, back: bool = False) -> Floats:
         if fitted is None:
             return spread * vectors
         return (fitted[1].T if back else fitted[1]) @ vectors
 
-    start, level, stream = particles.copy(), log_density(particles), new_streams(rng)
+    start, level, stream = particles[:, :1000].copy(), view.log_density(particles), new_streams(rng)
     step, leaps, spent, momentum = 1.2 * size**-0.25, 2, 0, np.empty((size, n))
     while spent < _MOST_GRADIENTS:
         steps = step * np.exp(rng.uniform(-1.2, 0.3, n))
@@ -89,8 +111,8 @@ def move_by_gradients(
                 if leap:
                     proposals += stretch(steps * momentum)
                 kick = steps if 0 < leap < leaps else 0.5 * steps
-                momentum += kick * stretch(gradient(proposals), back=True)
-            reached = log_density(proposals)
+                momentum += kick * stretch(view.gradient(proposals), back=True)
+            reached = view.log_density(proposals)
             gained = reached + energy - 0.5 * np.einsum("ij,ij->j", momentum, momentum)
         taken = kernels.accept(particles, level, proposals, gained, stream)
         level[taken] = reached[taken]
@@ -98,20 +120,35 @@ def move_by_gradients(
         rate = taken.mean()
         step *= math.exp(1.5 * (rate - 0.72))
         leaps = min(math.ceil(2.2 / step), 64) if rate > 0.4 else 2
-        memory = np.maximum(_correlations(start, particles), _correlations(start**2, particles**2))
+        memory = _memory(start, particles[:, :1000])
         if memory.max() < 0.35 and memory.mean() < 0.2:
-            return
-    if memory.max() > 0.6:
-        raise collapsed("its particles do not mix under gradient moves")
+            return True
+    return bool(memory.max() < 0.6)
 
 
-def best_move(log_density: OfParticles, gradient: OfParticles) -> Move:
-    """The cheap independence move where it works, and gradients where it does not."""
+def best_move(*views: View) -> Move:
+    """The cheap independence move where it works, else gradients; the best view first."""
 
     def move(particles: Floats, rng: Generator) -> Floats:
-        is_narrow = len(particles) <= _WIDEST_FOR_INDEPENDENCE
-        if not (is_narrow and move_independently(particles, log_density, rng, sweeps=12)):
-            move_by_gradients(particles, log_density, gradient, rng)
-        return particles
+        ranked, moved = list(reversed(views)), np.zeros(particles.shape[1], dtype=bool)
+        if len(particles) <= _WIDEST_FOR_INDEPENDENCE:
+            tries = [
+                (Independence(v.enter(particles), v.log_density, v.lightness), v) for v in views
+            ]
+            tries.sort(key=lambda pair: pair[0].misfit)
+            ranked = [view for _, view in tries]
+            for rank, (proposal, view) in enumerate(tries):
+                if rank:
+                    proposal = Independence(view.enter(particles), view.log_density, view.lightness)
+                done = proposal.run(moved, 12, rng)
+                particles = view.leave(proposal.particles)
+                if done:
+                    return particles
+        for view in ranked:
+            done = move_by_gradients(entered := view.enter(particles), view, rng)
+            particles = view.leave(entered)
+            if done:
+                return particles
+        raise collapsed("its particles do not mix under gradient moves")
 
     return move

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pmbandit.backends.smc.loop import Move, collapsed
-from pmbandit.backends.smc.moves import move_independently
+from pmbandit.backends.smc.moves import Independence
 from pmbandit.backends.smc.targets import LinearTarget
 from pmbandit.history import Statistics
 from pmbandit.models.latent import Latent, sparse_rows
@@ -21,7 +21,7 @@ def _own_columns(latent: Latent) -> tuple[int, Ints]:
     best: tuple[int, Ints] = -1, np.empty(0, np.int64)
     for group in range(len(latent.scale_sds)):
         columns = np.flatnonzero(latent.group == group)
-        used = latent.design[:, columns] != 0
+        used = latent.design[:, columns].astype(bool)
         if len(columns) > len(best[1]) and (used.sum(axis=0) == 1).all() and used.sum(1).max() == 1:
             best = group, columns
     return best
@@ -82,7 +82,7 @@ class MultilevelTarget(LinearTarget):
         scales[:groups] = particles[self.size :]
         multilevel.move_own(*model, scales[self.own_group], x[groups:], own, stream)
         transport(x, multilevel.STRAIGHTEN)
-        if not move_independently(x, transport, rng, sweeps=60):
+        if not Independence(x, transport).run(np.zeros(n, dtype=bool), 60, rng):
             raise collapsed("its proposals for the scales are refused too often")
         transport(x, multilevel.RESTORE)
 

@@ -1,16 +1,23 @@
 """What the SMC loop needs of a model: prior particles, the gain from new data, and a move."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.random import Generator
 
 from pmbandit.backends.smc.loop import Cloud, Move, advance, resample_move
-from pmbandit.backends.smc.moves import best_move
+from pmbandit.backends.smc.moves import View, best_move, move_by_gradients
 from pmbandit.history import Statistics
 from pmbandit.models.latent import Latent
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics import linear
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.random import fill_normal, new_streams
+
+if TYPE_CHECKING:
+    from pmbandit.models.density import Chart
+
+_SKEWED = 0.5
 
 
 class LinearTarget:
@@ -33,14 +40,34 @@ class LinearTarget:
     def move(self, statistics: Statistics) -> Move:
         """A move that keeps the posterior given these statistics."""
         rows, link, data = self.latent.rows, self.latent.link, statistics[:2]
-        return best_move(
+        view = View(
             lambda x: linear.log_posterior(rows, link, x, *data),
             lambda x: linear.gradient(rows, link, x, *data),
+            lightness=1.5,
         )
+
+        def move(particles: Floats, rng: Generator) -> Floats:
+            particles = best_move(view)(particles, rng)
+            # An arm that (almost) never succeeds gives one direction a long tail, which no
+            # elliptical proposal reaches once there are many others.
+            if linear.largest_skew(rows, particles, *data) > _SKEWED:
+                move_by_gradients(particles, view, rng)
+            return particles
+
+        return move
 
     def points(self, particles: Floats) -> Floats:
         """The particles as the model's points."""
         return particles.T
+
+
+def _view(chart: "Chart", statistics: Statistics) -> View:
+    return View(
+        lambda x: chart.log_posterior(x.T, statistics),
+        lambda x: chart.log_posterior.gradient(x.T, statistics).T,
+        lambda x: np.ascontiguousarray(chart.enter(x.T).T),
+        lambda x: np.ascontiguousarray(chart.leave(x.T).T),
+    )
 
 
 class GeneralTarget:
@@ -79,10 +106,13 @@ class GeneralTarget:
             def gradient(x: Floats) -> Floats:
                 of_start = (nu + 1) * (centre - x) / (nu * width**2 + (x - centre) ** 2)
                 return np.asarray(
-                    (1 - share) * of_start + share * self.density.gradient(x.T, nothing).T
+                    (1 - share) * of_start
+                    + share * self.density.log_posterior.gradient(x.T, nothing).T
                 )
 
-            return best_move(lambda x: (1 - share) * log_start(x) + share * log_prior(x), gradient)
+            return best_move(
+                View(lambda x: (1 - share) * log_start(x) + share * log_prior(x), gradient)
+            )
 
         cloud = Cloud.even(centre + width * rng.standard_t(nu, guide.T.shape))
         cloud = advance(cloud, lambda x: log_prior(x) - log_start(x), move_at, rng)
@@ -98,10 +128,7 @@ class GeneralTarget:
 
     def move(self, statistics: Statistics) -> Move:
         """A move that keeps the posterior given these statistics."""
-        return best_move(
-            lambda x: self.density.log_posterior(x.T, statistics),
-            lambda x: self.density.gradient(x.T, statistics).T,
-        )
+        return best_move(*(_view(chart, statistics) for chart in self.density.charts))
 
     def points(self, particles: Floats) -> Floats:
         """The particles as the model's points."""

@@ -51,9 +51,15 @@ class Additive(Tilting):
         for at in range(0, size, stride):
             part = slice(at, at + stride)
             filter_observations(
-                signed, left, moments, self._root,
-                chosen[part], scales[part], shifts[part], gains[part],
-            )  # fmt: skip
+                signed,
+                left,
+                moments,
+                self._root,
+                chosen[part],
+                scales[part],
+                shifts[part],
+                gains[part],
+            )
         rows, low = signed[chosen] / scales[:, None], -offsets[chosen] / scales
         super().__init__(rows, low, np.full(size, np.inf), shifts, gains, scales**-2)
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pmbandit import checks
-from pmbandit.backends.base import Backend, Chains, State, probit_design
+from pmbandit.backends.base import Backend, Chains, Live, State, probit_design
 from pmbandit.backends.sun.choice import Choice, Search
 from pmbandit.backends.sun.counts import Counts
 from pmbandit.backends.sun.rejection import DEFAULT_BUDGET
@@ -74,24 +74,33 @@ class SUN(Backend):
         return self._sample(model, state, n, 1, rng)[0]
 
     def chains(
-        self, model: ReadModel, statistics: Statistics, state: State, draws: int, chains: int,
+        self,
+        model: ReadModel,
+        statistics: Statistics,
+        live: Live,
+        draws: int,
+        chains: int,
         rng: Generator,
-    ) -> Chains:  # fmt: skip
-        state, shape = self.update(model, state, statistics, rng), (chains, draws)
+    ) -> Chains:
+        state, shape = self.fit(model, statistics, rng), (chains, draws)
         points, method, rate = self._sample(model, state, draws * chains, _FREE_BOXES, rng)
         stats = {"method": np.full(shape, method), "acceptance_rate": np.full(shape, rate)}
         return Chains(points.reshape(*shape, -1), stats)
 
     def log_evidence(
-        self, model: ReadModel, statistics: Statistics, state: State, rng: Generator
+        self, model: ReadModel, statistics: Statistics, live: Live, rng: Generator
     ) -> float:
-        counts = self._counts(model, self.update(model, state, statistics, rng))
+        counts = self._counts(model, self.fit(model, statistics, rng))
         if not counts.arms:
             return 0.0
         return self._with_cheapest(
             lambda choice: choice.sampler.log_mass(rng, self.budget),
-            "the evidence", counts, _EVIDENCE_DRAWS, _FREE_BOXES, rng,
-        )  # fmt: skip
+            "the evidence",
+            counts,
+            _EVIDENCE_DRAWS,
+            _FREE_BOXES,
+            rng,
+        )
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
         """The method, acceptance rate and nominal work per draw to expect of 1,000 draws."""
@@ -130,9 +139,14 @@ class SUN(Backend):
         return self._with_cheapest(sample, wanted, counts, n, free_boxes, rng)
 
     def _with_cheapest[R](
-        self, use: Callable[[Choice], R], wanted: str, counts: Counts, draws: int,
-        free_boxes: int, rng: Generator,
-    ) -> R:  # fmt: skip
+        self,
+        use: Callable[[Choice], R],
+        wanted: str,
+        counts: Counts,
+        draws: int,
+        free_boxes: int,
+        rng: Generator,
+    ) -> R:
         """Apply ``use`` to the sampler that is cheapest for ``draws``, or say why none serves."""
         search = Search(counts, draws, self.budget, free_boxes, rng)
         if choice := search.run(self.method):

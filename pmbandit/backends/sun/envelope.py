@@ -104,9 +104,16 @@ class Envelope(Rejection):
         def fill(first: int) -> None:
             part = slice(first, first + stride)
             envelope.fill_boxes(
-                *height, grid.counts, grid.pieces, frame.peak, negligible,
-                first, codes[part], planes[part], masses[part],
-            )  # fmt: skip
+                *height,
+                grid.counts,
+                grid.pieces,
+                frame.peak,
+                negligible,
+                first,
+                codes[part],
+                planes[part],
+                masses[part],
+            )
 
         parallel_map(fill, range(0, grid.boxes, stride))
         heaviest = float(masses.max())

@@ -49,9 +49,15 @@ class UnifiedSkewNormal:
     """
 
     def __init__(
-        self, xi: ArrayLike, cov: ArrayLike, delta: ArrayLike, gamma: ArrayLike,
-        latent_cov: ArrayLike, *, budget: float = DEFAULT_BUDGET,
-    ) -> None:  # fmt: skip
+        self,
+        xi: ArrayLike,
+        cov: ArrayLike,
+        delta: ArrayLike,
+        gamma: ArrayLike,
+        latent_cov: ArrayLike,
+        *,
+        budget: float = DEFAULT_BUDGET,
+    ) -> None:
         self.cov, self._root = covariance("cov", cov)
         self.latent_cov, self._latent_root = covariance("latent_cov", latent_cov)
         self.dim, latents = len(self.cov), len(self.latent_cov)
@@ -72,9 +78,14 @@ class UnifiedSkewNormal:
 
     @classmethod
     def from_probit(
-        cls, design: ArrayLike, rewards: ArrayLike, mean: ArrayLike = 0.0,
-        cov: ArrayLike | None = None, *, budget: float = DEFAULT_BUDGET,
-    ) -> Self:  # fmt: skip
+        cls,
+        design: ArrayLike,
+        rewards: ArrayLike,
+        mean: ArrayLike = 0.0,
+        cov: ArrayLike | None = None,
+        *,
+        budget: float = DEFAULT_BUDGET,
+    ) -> Self:
         """The posterior of θ ~ N(``mean``, ``cov``) given rewards ~ Bernoulli(Φ(design @ θ)).
 
         ``design`` has a row per reward, and ``cov`` defaults to the identity. Γ has a row and a

@@ -30,9 +30,14 @@ class Tilting(Rejection):
     """
 
     def __init__(
-        self, rows: Floats, low: Floats, high: Floats, start: Floats,
-        gains: Floats | None = None, noise: Floats | float = 0.0,
-    ) -> None:  # fmt: skip
+        self,
+        rows: Floats,
+        low: Floats,
+        high: Floats,
+        start: Floats,
+        gains: Floats | None = None,
+        noise: Floats | float = 0.0,
+    ) -> None:
         self.steps, self.width = rows.shape
         self.step_seconds = step_seconds(self.width)
         saddle = _saddle(rows, noise, low, high, start)

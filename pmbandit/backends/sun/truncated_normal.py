@@ -44,9 +44,14 @@ class TruncatedMultivariateNormal:
     """
 
     def __init__(
-        self, mean: ArrayLike, cov: ArrayLike, lower: ArrayLike = -math.inf,
-        upper: ArrayLike = math.inf, *, budget: float = DEFAULT_BUDGET,
-    ) -> None:  # fmt: skip
+        self,
+        mean: ArrayLike,
+        cov: ArrayLike,
+        lower: ArrayLike = -math.inf,
+        upper: ArrayLike = math.inf,
+        *,
+        budget: float = DEFAULT_BUDGET,
+    ) -> None:
         self.cov, self._root = covariance("cov", cov)
         self.dim = len(self.cov)
         self.mean = vector("mean", checks.finite("mean", mean), self.dim)

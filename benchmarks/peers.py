@@ -95,8 +95,8 @@ def mcmcpack(design, rewards, draws):
     return float(time.stdout), xr.Dataset({"theta": (("chain", "draw", "coef"), theta[None])})
 
 
-def ibis(design, rewards):
-    """The IBIS sampler of the particles library, with 5,000 particles."""
+def ibis(design, rewards, n):
+    """The particles library's IBIS sampler with N = n. By default it then holds 10n particles."""
     import particles
     from particles import distributions, smc_samplers
 
@@ -107,8 +107,7 @@ def ibis(design, rewards):
     size = design.shape[1]
     prior = distributions.StructDist({"theta": distributions.MvNormal(cov=np.eye(size))})
     model = Probit(data=design * (2 * rewards - 1)[:, None], prior=prior)
-    # Its waste-free default keeps N times len_chain particles.
-    particles.SMC(fk=smc_samplers.IBIS(model, len_chain=10), N=500).run()
+    particles.SMC(fk=smc_samplers.IBIS(model), N=n).run()
 
 
 def river_loop(policy, means, rounds, seed):

@@ -37,8 +37,9 @@ def s1():
     yield faster("smc round, 30 arms; tuned NUTS", ours, _refit(peers.TunedNuts(30), 30), 400)
     design, rewards = peers.rows(30, *history(30, 400, 0))
     order = np.random.default_rng(0).permutation(400)
-    ibis = seconds(lambda _: peers.ibis(design[order], rewards[order]), 3) / 400
-    yield faster("smc round, 30 arms; particles", ours, ibis, 25)
+    for n in (5000, 500):
+        ibis = seconds(lambda _, n=n: peers.ibis(design[order], rewards[order], n), 3) / 400
+        yield faster(f"smc round, 30 arms; particles, N = {n:,}", ours, ibis, 25)
 
 
 def s2():

@@ -78,6 +78,7 @@ class History:
         self.discount, self.step_size = discount, step_size
         self.table = tally.new_table(len(arms))
         self.log = tally.new_log(keep_rewards or family.needs == "rewards")
+        self._takes_one = discount == 1 and not len(self.log)
         self.version = 0
         """Counts the changes, so that what was computed from the data can be cached."""
         self.observations = 0.0
@@ -108,7 +109,7 @@ class History:
     def add_one(self, label: Any, reward: Any) -> bool:
         """Record the usual single reward, quickly. False leaves the call to ``add``."""
         family = self.family
-        if type(reward) not in _PLAIN_NUMBERS or self.discount < 1 or len(self.log):
+        if type(reward) not in _PLAIN_NUMBERS or not self._takes_one:
             return False
         try:
             arm, value = self.arms.position[label], float(reward)
@@ -116,7 +117,7 @@ class History:
             return False
         if not family.low <= value <= family.high or (family.whole and value % 1):
             return False
-        tally.record_one(self.table, self.log, arm, value, self.step_size)
+        tally.pool(self.table, arm, 1.0, value, 0.0, self.step_size)
         self.version += 1
         self.observations += 1
         if family.code == tally.POISSON:

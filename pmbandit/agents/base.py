@@ -5,7 +5,8 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Self, TypedDict, overload
+from functools import partial
+from typing import Any, Literal, Self, TypedDict, overload
 
 import numpy as np
 import pandas as pd
@@ -68,6 +69,8 @@ class Agent:
     """
 
     step_size: float | None = None
+    _shortcut: Callable[[], int] | Literal[False] | None = None
+    """Makes one plain decision; False if no kernel can, and None if that is not yet known."""
 
     def __init__(
         self,
@@ -99,6 +102,18 @@ class Agent:
             if "compute_probabilities" not in own_rule:
                 setattr(cls, "compute_probabilities", Agent.compute_probabilities)  # noqa: B010
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._shortcut and name != "_shortcut":  # it may hold the old value
+            del self._shortcut
+        object.__setattr__(self, name, value)
+
+    def _find_shortcut(self) -> Callable[[], int] | Literal[False]:
+        rule = self._rule()
+        if rule is None or self._is_scheduled() or self._history.keeps_rewards:
+            return False
+        state = self._floor, self._history.table, self._stream
+        return partial(decisions.direct_choose_one(), *rule, self._knob(0.0), *state)
+
     def _set_history(self, history: History) -> None:
         if self._floor * len(history.arms) > 1 + 1e-12:
             raise ValueError(
@@ -112,7 +127,9 @@ class Agent:
         self._reading_seed = int(rng.integers(2**63))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_lock"}
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_lock", "_shortcut")
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock())
@@ -315,9 +332,13 @@ class Agent:
         distinct
             Make each decision among the arms that the earlier ones left.
         """
-        mask = self._arms.mask(available, context)
         with self._lock:
+            if self._shortcut and n is None and available is None and context is None:
+                return self._arms.labels[self._shortcut()]
+            mask = self._arms.mask(available, context)
             if n is None:
+                if self._shortcut is None:
+                    self._shortcut = self._find_shortcut()
                 return self._arms.labels[self._decide(1, mask)[0]]
             if not distinct:
                 return self._arms.array[self._decide(n, mask) if checks.whole("n", n, 0) else []]

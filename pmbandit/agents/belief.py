@@ -15,7 +15,7 @@ from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats, Mask
 from pmbandit.numerics.random import Stream, categorical
 
-_MOST_NUMBERS = 20_000_000  # draws times arms, in one array
+_MOST_NUMBERS = 4_000_000  # draws times arms, in one array
 
 
 class Sample:

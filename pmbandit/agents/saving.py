@@ -40,7 +40,7 @@ _MEMORY = {"InformationDirected": {"seen": "_seen", "last_batch": "_last_batch"}
 _AGENT_PARTS = {
     *_RANDOM.values(),
     *("_lock", "_floor", "_history", "_arms", "_reading_rng", "_used_rng", "_in_rule"),
-    *("_belief", "_recipe"),
+    *("_belief", "_recipe", "_shortcut"),
 }
 _WRAPPER_PARTS = {"agent", "_thresholds", "_clock"}
 

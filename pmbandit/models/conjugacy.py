@@ -84,7 +84,7 @@ class ConjugateArms:
         if not prior.agrees(log_density.sum(axis=1)):
             extra = [f"the Potential {p.name!r}" for p in prior.model.potentials]
             raise NotRecognised(f"{extra[0] if extra else 'its prior'} is not conjugate")
-        self.prior: Floats = np.array(rows)
+        self.prior: Floats = np.array(rows, dtype=np.float64, order="C")
 
     def posteriors(self, statistics: Statistics) -> Floats:
         """Each arm's (p, q, r)."""

@@ -1,6 +1,9 @@
 """Decisions of the compiled policies. Live agents and the simulation loop both call these."""
 
 import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any, cast
 
 import numpy as np
 
@@ -22,7 +25,7 @@ from pmbandit.numerics.random import Stream
 from pmbandit.numerics.tally import COUNT, ESTIMATE, TOTAL
 
 
-@kernel
+@inline
 def share_lead(values: Floats, mask: Mask) -> None:
     """Turn values, in place, into equal chances for the largest in ``mask``.
 
@@ -41,7 +44,7 @@ def share_lead(values: Floats, mask: Mask) -> None:
         values[a] = 1.0 / ties if mask[a] and values[a] >= best else 0.0
 
 
-@kernel
+@inline
 def fill_chances(
     rule: Rule, knob: float, table: Floats, log: Floats, mask: Mask, stream: Stream, out: Floats
 ) -> None:
@@ -87,10 +90,15 @@ def _argmax(values: Floats, stream: Stream) -> int:
 def apply_floor(choices: Ints, mask: Mask, floor: float, stream: Stream) -> None:
     """Replace each choice, with chance K·floor, by any of the K arms in ``mask``."""
     if floor > 0:
-        available = np.flatnonzero(mask)
-        for i in range(choices.size):
-            if random.uniform(stream) < floor * available.size:
-                choices[i] = available[random.below(stream, available.size)]
+        _spread(choices, mask, floor, stream)
+
+
+@kernel
+def _spread(choices: Ints, mask: Mask, floor: float, stream: Stream) -> None:
+    available = np.flatnonzero(mask)
+    for i in range(choices.size):
+        if random.uniform(stream) < floor * available.size:
+            choices[i] = available[random.below(stream, available.size)]
 
 
 @kernel
@@ -101,6 +109,26 @@ def share_draws(n: int, draws: int, stream: Stream) -> Ints:
         out[i] = min(random.below(stream, draws), used)
         used = max(used, out[i] + 1)
     return out
+
+
+@inline
+def _fill_winners(
+    rule: Rule, table: Floats, mask: Mask, stream: Stream, work: Floats, out: Ints
+) -> None:
+    for i in range(out.size):
+        draw_means(rule, table, mask, stream, work)
+        out[i] = _argmax(work, stream)
+
+
+@kernel
+def _fill_shared(
+    rule: Rule, table: Floats, mask: Mask, stream: Stream, work: Floats, out: Ints
+) -> None:
+    slots = share_draws(out.size, int(rule[2]), stream)
+    winners = np.empty(slots.max() + 1, np.int64)
+    _fill_winners(rule, table, mask, stream, work, winners)
+    for i in range(out.size):
+        out[i] = winners[slots[i]]
 
 
 @inline
@@ -118,15 +146,10 @@ def fill_choices(
     if rule[0] != THOMPSON:
         fill_chances(rule, knob, table, log, mask, stream, work)
         random.fill_categorical(stream, work, out)
+    elif rule[2] > 0 and out.size > 1:
+        _fill_shared(rule, table, mask, stream, work, out)
     else:
-        shared = rule[2] > 0 and out.size > 1
-        slots = share_draws(out.size, int(rule[2]), stream) if shared else out
-        for i in range(slots.max() + 1 if shared else out.size):
-            draw_means(rule, table, mask, stream, work)
-            out[i] = _argmax(work, stream)
-        if shared:
-            for i in range(out.size - 1, -1, -1):
-                out[i] = out[slots[i]]
+        _fill_winners(rule, table, mask, stream, work, out)
 
 
 @kernel
@@ -137,6 +160,34 @@ def choose(
     fill_choices(rule, knob, table, log, mask, stream, np.empty(mask.size), out)
 
 
+@kernel
+def _choose_one(
+    kind: int,
+    family: int,
+    c: float,
+    scale: float,
+    plus: bool,
+    prior: Floats,
+    knob: float,
+    floor: float,
+    table: Floats,
+    stream: Stream,
+) -> int:
+    """One decision among all arms, for a rule without a log. Few arguments keep the call cheap."""
+    mask, out = np.ones(table.shape[1], np.bool_), np.empty(1, np.int64)
+    rule = kind, family, c, scale, plus, prior
+    fill_choices(rule, knob, table, table[:0], mask, stream, np.empty(mask.size), out)
+    apply_floor(out, mask, floor, stream)
+    return int(out[0])
+
+
+@cache
+def direct_choose_one() -> Callable[..., int]:
+    """``_choose_one`` without Numba's look at the arguments' types, a third of its cost."""
+    types = "(i8, i8, f8, f8, b1, f8[:, ::1], f8, f8, f8[:, ::1], u8[::1])"
+    return cast(Callable[..., int], cast(Any, _choose_one).compile(types))
+
+
 @inline
 def widen_to_floor(played: Mask, mask: Mask, floor: float, stream: Stream) -> None:
     """Also play each arm in ``mask`` with chance ``floor``."""
@@ -145,7 +196,7 @@ def widen_to_floor(played: Mask, mask: Mask, floor: float, stream: Stream) -> No
             played[a] |= mask[a] and random.uniform(stream) < floor
 
 
-@kernel
+@inline
 def fill_profitable(
     rule: Rule,
     knob: float,

@@ -148,7 +148,7 @@ def draw_means(rule: Rule, table: Floats, mask: Mask, stream: Stream, out: Float
             out[arm] = math.inf
 
 
-@kernel
+@inline
 def fill_indices(
     rule: Rule,
     knob: float,
@@ -174,6 +174,20 @@ def fill_indices(
             index = _bound(kind, scale, doubt, table[COUNT, a], table[TOTAL, a], table[SQUARES, a])
             out[a] = index if mask[a] else -math.inf
         return
+    _fill_solved(rule, doubt, t, table, log, mask, out, leaders_only)
+
+
+@kernel
+def _fill_solved(
+    rule: Rule,
+    doubt: float,
+    t: float,
+    table: Floats,
+    log: Floats,
+    mask: Mask,
+    out: Floats,
+    leaders_only: bool,
+) -> None:
     first = -1  # the most played arm is the likeliest leader
     for a in range(out.size):
         out[a] = math.nan if mask[a] else -math.inf

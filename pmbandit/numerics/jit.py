@@ -28,10 +28,12 @@ def _fingerprint(module: str) -> int:
     return zlib.crc32(source + str([_fingerprint(name) for name in used]).encode())
 
 
-def _compile[F: Callable[..., Any]](function: F, flags: set[str], **options: Any) -> F:
+def _compile[F: Callable[..., Any]](function: F, flags: set[str], inlined: bool = False) -> F:
     # Numba names its cache files after this, and itself watches only the function's own file.
     # It would go on running the old code of a kernel from another file.
     function.__qualname__ += f"_{_fingerprint(function.__module__):08x}"
+    # Both are set either way, since Numba would let a callee inherit them from its first caller.
+    options = {"forceinline": inlined, "_nrt": not inlined}
     jit = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=flags, **options)
     return cast(F, jit(function))
 
@@ -42,8 +44,12 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
 
 
 def inline[F: Callable[..., Any]](function: F) -> F:
-    """Compile a small kernel into each of its callers."""
-    return _compile(function, {"contract"}, forceinline=True)
+    """Compile a small kernel into each of its callers, without reference counting.
+
+    Counting references to its arguments would cost more than its work. So it must not make an
+    array, or call a kernel that returns one.
+    """
+    return _compile(function, {"contract"}, inlined=True)
 
 
 def reduction[F: Callable[..., Any]](function: F) -> F:

@@ -42,7 +42,7 @@ def fit_sites(link: int, eta: Floats, successes: Floats, failures: Floats) -> tu
     return w, h
 
 
-@inline
+@kernel
 def _factor(
     rows: Rows, sites: Sites, sds: Floats, own_sd: Floats, root: Floats, pull: Floats
 ) -> None:

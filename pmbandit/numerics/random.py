@@ -114,7 +114,7 @@ def normal(stream: Stream) -> float:
 
 @inline
 def gamma(stream: Stream, shape: float) -> float:
-    """A draw of Gamma(shape, 1), by Marsaglia and Tsang's squeeze."""
+    """A draw of Gamma(shape, 1), by Marsaglia and Tsang's method with a tighter squeeze."""
     if shape == 1.0:
         return exponential(stream)
     boost = 1.0
@@ -128,7 +128,8 @@ def gamma(stream: Stream, shape: float) -> float:
         root = 1.0 + c * x
         if root > 0:
             v, u = root * root * root, uniform(stream)
-            if u < 1.0 - 0.0331 * x * x * x * x:
+            # The log acceptance is at least −¾·d·y⁴/min(1, 1 + y), with y = c·x.
+            if (1.0 - u) * min(1.0, root) > 0.75 * d * (c * x) ** 4:
                 return d * v * boost
             if math.log(u) < 0.5 * x * x + d * (1.0 - v + math.log(v)):
                 return d * v * boost

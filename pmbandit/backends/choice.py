@@ -7,7 +7,7 @@ from pmbandit.backends.ep import EP
 from pmbandit.backends.gibbs import Gibbs
 from pmbandit.backends.nuts import NUTS
 from pmbandit.backends.smc import SMC
-from pmbandit.backends.smc.multilevel import is_multilevel
+from pmbandit.backends.smc.targets import MultilevelTarget, target_of
 from pmbandit.backends.sun import SUN
 from pmbandit.models.reader import ReadModel
 
@@ -29,5 +29,5 @@ def resolve(backend: str | Backend, model: ReadModel) -> Backend:
         return BUILT_IN[backend]()
     if model.conjugate is not None:
         return Conjugate()
-    too_wide = model.size > _WIDEST_FOR_SMC and not is_multilevel(model)
+    too_wide = model.size > _WIDEST_FOR_SMC and not isinstance(target_of(model), MultilevelTarget)
     return NUTS() if model.prior.flat or too_wide else SMC()

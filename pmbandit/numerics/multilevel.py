@@ -117,19 +117,21 @@ def transport(
     shared: Floats,
     own: Floats,
     job: int,
-) -> Floats:
-    """The log density of ε given the scales, times the evidence of the scales.
+    start: int,
+    out: Floats,
+) -> None:
+    """Fill ``out[start:]`` with the log density of ε and of the data, given the scales.
 
     ``shared`` and ``own`` hold ε, except that ``STRAIGHTEN`` finds coefficients there and
     leaves ε. ``RESTORE`` leaves coefficients. The last row of ``scales`` is ones, for group −1.
     """
     successes, failures, w, h, load = sites
-    size, n = shared.shape
-    out, root = np.empty(n), np.empty((size, size, _LANES))
+    size = len(shared)
+    root = np.empty((size, size, _LANES))
     sds, pull, theta = np.empty((size, _LANES)), np.empty((size, _LANES)), np.empty((size, _LANES))
     own_sd, lanes, eta = np.empty(_LANES), np.empty(_LANES), np.empty(_LANES)
     product, level = np.ones(_LANES), np.empty(_LANES)
-    for first in range(0, n, _LANES):
+    for first in range(start, out.size, _LANES):
         level[:] = 0.0
         _load(scales[own_group], first, own_sd)
         for j in range(size):
@@ -178,7 +180,6 @@ def transport(
             if a % 24 == 23 or a == w.size - 1:
                 _drain(product, level)
         _store(level, first, out)
-    return out
 
 
 @kernel

@@ -8,8 +8,7 @@ from numpy.random import Generator
 from pmbandit import checks
 from pmbandit.backends.base import Chains, Live, SampleBackend, State, saved_statistics
 from pmbandit.backends.smc.loop import Cloud, advance, advance_plainly, resample_move
-from pmbandit.backends.smc.multilevel import MultilevelTarget, is_multilevel
-from pmbandit.backends.smc.targets import GeneralTarget, LinearTarget
+from pmbandit.backends.smc.targets import GeneralTarget, target_of
 from pmbandit.backends.sun import SUN
 from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
@@ -17,17 +16,6 @@ from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
 
 _EXACT = "exact_"  # prefixes the state of the exact sampler, before the cutoff
-
-
-def _target(model: ReadModel) -> LinearTarget | GeneralTarget:
-    def build() -> LinearTarget | GeneralTarget:
-        if model.latent is not None and not len(model.latent.scale_sds):
-            return LinearTarget(model.latent)
-        if model.latent is not None and is_multilevel(model):
-            return MultilevelTarget(model.latent)
-        return GeneralTarget(model)
-
-    return model.once("smc", build)
 
 
 def _cloud(state: State) -> Cloud:
@@ -81,7 +69,7 @@ class SMC(SampleBackend):
     def update(
         self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
     ) -> State:
-        target, old = _target(model), saved_statistics(state)
+        target, old = target_of(model), saved_statistics(state)
         new: dict[str, Any] = statistics._asdict()
         if "points" in state:
             before = _cloud(state)
@@ -102,7 +90,7 @@ class SMC(SampleBackend):
             cloud = Cloud.even(target.prior(self.particles, rng))
 
         if self.move:
-            cloud = advance(
+            cloud = target.leap(old, statistics, self.particles, rng) or advance(
                 cloud,
                 lambda particles: target.gain(particles, old, statistics),
                 lambda share: target.move(old.toward(statistics, share)),
@@ -137,7 +125,7 @@ class SMC(SampleBackend):
             return SUN().chains(model, statistics, lambda: _exact(live()), draws, chains, rng)
         if not self.move:
             return Chains(live()["points"][None])
-        fresh, target = SMC(max(self.particles, draws)), _target(model)
+        fresh, target = SMC(max(self.particles, draws)), target_of(model)
         points, log_evidence = [], []
         for _ in range(chains):
             cloud = _cloud(fresh.fit(model, statistics, rng))

@@ -5,17 +5,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.random import Generator
 
-from pmbandit.backends.smc.loop import Cloud, Move, advance, resample_move
-from pmbandit.backends.smc.moves import View, best_move, move_by_gradients
+from pmbandit.backends.smc.leap import leap
+from pmbandit.backends.smc.loop import Cloud, Move, advance, collapsed, resample_move
+from pmbandit.backends.smc.moves import Independence, View, best_move, move_by_gradients
+from pmbandit.backends.smc.transport import Split, Transport
 from pmbandit.history import Statistics
-from pmbandit.models.latent import Latent
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics import linear
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.random import fill_normal, new_streams
 
 if TYPE_CHECKING:
-    from pmbandit.models.density import Chart
+    from pmbandit.models.density import Chart, Density
 
 _SKEWED = 0.5
 
@@ -23,8 +24,17 @@ _SKEWED = 0.5
 class LinearTarget:
     """A Gaussian prior under a probit or logit link, on kernels. Particles are the points."""
 
-    def __init__(self, latent: Latent) -> None:
-        self.latent = latent
+    def __init__(self, split: Split) -> None:
+        self.split, self.latent = split, split.latent
+
+    def leap(self, old: Statistics, new: Statistics, n: int, rng: Generator) -> Cloud | None:
+        """The posterior in one step, if the new data dwarf the old and that works."""
+        if not self.split.is_small or new.pulls.sum() < 10 * (
+            old.pulls.sum() + len(new.pulls) + 20
+        ):
+            return None
+        cloud = leap(self.split, new, n, rng)
+        return None if cloud is None else resample_move(cloud, self.move(new), rng)
 
     def prior(self, n: int, rng: Generator) -> Floats:
         """``n`` particles from the prior, as columns."""
@@ -61,6 +71,27 @@ class LinearTarget:
         return particles.T
 
 
+class MultilevelTarget(LinearTarget):
+    """The same with learned scales. Particles are the points: coefficients, then scales."""
+
+    def prior(self, n: int, rng: Generator) -> Floats:
+        sds = self.latent.scale_sds
+        scales = np.vstack([sds[:, None] * np.abs(rng.normal(size=(len(sds), n))), np.ones(n)])
+        return np.vstack([super().prior(n, rng) * scales[self.latent.group], scales[:-1]])
+
+    def move(self, statistics: Statistics) -> Move:
+        def move(particles: Floats, rng: Generator) -> Floats:
+            transport, stream = Transport(self.split, statistics), new_streams(rng)
+            transport.fit(particles)
+            x, own = transport.straighten(particles, stream)
+            proposal = Independence(x, lambda x: transport.log_density(x, own))
+            if not proposal.run(np.zeros(x.shape[1], dtype=bool), 60, rng):
+                raise collapsed("its proposals for the scales are refused too often")
+            return transport.restore(x, own, stream)
+
+        return move
+
+
 def _view(chart: "Chart", statistics: Statistics) -> View:
     return View(
         lambda x: chart.log_posterior(x.T, statistics),
@@ -74,7 +105,16 @@ class GeneralTarget:
     """Any model, on its own compiled log density. Particles are unconstrained values."""
 
     def __init__(self, model: ReadModel) -> None:
-        self.model, self.density = model, model.density
+        self.model = model
+
+    @property
+    def density(self) -> "Density":
+        """The model's compiled density."""
+        return self.model.density
+
+    def leap(self, old: Statistics, new: Statistics, n: int, rng: Generator) -> Cloud | None:
+        """Nothing is known of this posterior's shape, so all data are tempered in."""
+        return None
 
     def prior(self, n: int, rng: Generator) -> Floats:
         """Forward draws where they are the prior; else particles led to the model's density."""
@@ -133,3 +173,17 @@ class GeneralTarget:
     def points(self, particles: Floats) -> Floats:
         """The particles as the model's points."""
         return self.model.from_value_rows(self.model.prior.constrain(particles.T))
+
+
+def target_of(model: ReadModel) -> LinearTarget | GeneralTarget:
+    """The fastest target that serves a model."""
+
+    def build() -> LinearTarget | GeneralTarget:
+        if model.latent is None:
+            return GeneralTarget(model)
+        split = Split(model.latent)
+        if not len(model.latent.scale_sds):
+            return LinearTarget(split)
+        return MultilevelTarget(split) if split.is_small else GeneralTarget(model)
+
+    return model.once("smc", build)

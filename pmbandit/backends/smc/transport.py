@@ -1,0 +1,106 @@
+"""Coordinates in which a ``Latent`` posterior is nearly Gaussian; see ``numerics.multilevel``."""
+
+import math
+
+import numpy as np
+
+from pmbandit.history import Statistics
+from pmbandit.models.latent import Latent, sparse_rows
+from pmbandit.numerics import linear, multilevel
+from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.numerics.random import Stream, fill_normal
+from pmbandit.numerics.threads import parallel_map
+
+_MOST_SCALES, _MOST_SHARED = 12, 120
+_PIECE, _WORTH_THREADS = 1280, 4_000_000  # particles; particles times design entries
+
+
+class Split:
+    """A design's coefficients, split into those that are one arm's own and the shared rest."""
+
+    def __init__(self, latent: Latent) -> None:
+        self.latent, self.own_group = latent, -1
+        own: Ints = np.empty(0, np.int64)
+        for group in range(len(latent.scale_sds)):
+            columns = np.flatnonzero(latent.group == group)
+            used = latent.design[:, columns].astype(bool)
+            if len(columns) > len(own) and (used.sum(0) == 1).all() and used.sum(1).max() == 1:
+                self.own_group, own = group, columns
+        self.shared = np.setdiff1d(np.arange(len(latent.group)), own)
+        self.design = latent.design[:, self.shared]
+        entries = latent.design[:, own].tocoo()
+        self.load, self.own = np.zeros(len(latent.offset)), np.zeros(len(latent.offset), np.int64)
+        self.load[entries.row], self.own[entries.row] = entries.data, own[entries.col]
+        self.is_small = len(latent.scale_sds) <= _MOST_SCALES and len(self.shared) <= _MOST_SHARED
+        """Whether a Cholesky factor per particle is affordable."""
+
+
+class Transport:
+    """The change of variables for some data.
+
+    A straightened particle is a column of ``x``, which holds the square roots of the scales (on
+    which their posterior is nearest to a Gaussian) and then the shared ε, and a column of ``own``,
+    which holds the ε of each played arm.
+    """
+
+    def __init__(self, split: Split, statistics: Statistics) -> None:
+        self.split, self.latent = split, split.latent
+        self.groups, self.size = len(self.latent.scale_sds), len(self.latent.group)
+        self.played = played = np.flatnonzero(statistics.pulls)
+        self.counts = statistics.total[played], statistics.failures[played]
+        self.rows = sparse_rows(split.design[played], self.latent.offset[played])
+        self.loaded = split.load[played] != 0
+        self.unplayed = split.own[(statistics.pulls == 0) & (split.load != 0)]
+
+    def fit(self, particles: Floats) -> None:
+        """Fit each arm's site to where these particles lie."""
+        some = np.ascontiguousarray(particles[:, :: max(1, particles.shape[1] // 500)])
+        eta = linear.predict(self.latent.rows, some)[self.played]
+        fitted = multilevel.fit_sites(self.latent.link, eta, *self.counts)
+        self.sites = *self.counts, *fitted, self.split.load[self.played]
+
+    def _scales(self, x: Floats) -> Floats:
+        return np.vstack([x[: self.groups] ** 2, np.ones(x.shape[1])])
+
+    def _run(self, x: Floats, own: Floats, job: int) -> Floats:
+        split, n = self.split, x.shape[1]
+        model = self.rows, self.latent.link, self.sites, self.latent.group[split.shared]
+        arrays = self._scales(x), x[self.groups :], own
+        level = np.empty(n)
+        step = _PIECE if n * 8 * len(self.rows[2]) >= _WORTH_THREADS else n
+        parallel_map(
+            lambda first: multilevel.transport(
+                *model, split.own_group, *arrays, job, first, level[: first + step]
+            ),
+            range(0, n, step),
+        )
+        return level
+
+    def log_density(self, x: Floats, own: Floats) -> Floats:
+        """The prior times the likelihood, but for a factor (2π)^(-1/2) per entry of ``own``."""
+        roots, sds = x[: self.groups], self.latent.scale_sds[:, None]
+        with np.errstate(all="ignore"):  # a root below 0 gives NaN, and is refused
+            priors = np.log(roots * math.sqrt(8 / math.pi) / sds) - 0.5 * (roots * roots / sds) ** 2
+        constant = 0.5 * len(self.split.shared) * math.log(2 * math.pi)
+        return np.asarray(self._run(x, own, multilevel.EVALUATE) + priors.sum(axis=0) - constant)
+
+    def straighten(self, particles: Floats, stream: Stream) -> tuple[Floats, Floats]:
+        """``x`` and ``own`` of some particles, after a move of the arms' own coefficients."""
+        x = np.vstack([np.sqrt(particles[self.size :]), particles[self.split.shared]])
+        own, own_sd = particles[self.split.own[self.played]], self._scales(x)[self.split.own_group]
+        model = self.rows, self.latent.link, self.sites
+        multilevel.move_own(*model, own_sd, x[self.groups :], own, stream)
+        self._run(x, own, multilevel.STRAIGHTEN)
+        return x, own
+
+    def restore(self, x: Floats, own: Floats, stream: Stream) -> Floats:
+        """The particles of ``x`` and ``own``, which are used up. Unplayed arms are drawn anew."""
+        self._run(x, own, multilevel.RESTORE)
+        split, scales = self.split, self._scales(x)
+        particles = np.empty((self.size + self.groups, x.shape[1]))
+        particles[self.size :], particles[split.shared] = scales[:-1], x[self.groups :]
+        particles[split.own[self.played][self.loaded]] = own[self.loaded]
+        fresh = np.empty((len(self.unplayed), x.shape[1]))
+        fill_normal(stream, fresh)
+        particles[self.unplayed] = fresh * scales[split.own_group]
+        return particles

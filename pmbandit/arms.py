@@ -178,7 +178,9 @@ class Arms:
         self.table = arm_table(arms)
         self.index: pd.Index[Any] = self.table.index
         self.labels: list[Any] = self.index.tolist()
-        self.array: NDArray[Any] = self.index.to_numpy()
+        self.array: NDArray[Any] = self.index.to_numpy(
+            None if self.index.dtype.kind in "biuf" else object
+        )
         self.position = {label: i for i, label in enumerate(self.labels)}
         self.everything: Mask = np.ones(len(self.labels), dtype=bool)
 
@@ -222,8 +224,8 @@ class Arms:
             return self.everything
         mask = self.everything.copy()
         if available is not None:
-            if is_one_label(available):
-                raise TypeError(f"available must be a list of labels, as in [{available!r}]")
+            if is_one_label(available) or isinstance(available, Mapping):
+                raise TypeError(f"available must be a list of labels, not {available!r}")
             labels = list(available)
             if self.index.dtype != bool and any(isinstance(x, bool | np.bool_) for x in labels):
                 raise TypeError("available must hold labels; for a mask pass agent.arms[mask]")
@@ -235,6 +237,8 @@ class Arms:
                     f"the context names {name!r}, but the arms' columns are "
                     f"{list(self.table.columns)}; with a hand-written model, pass arms=table"
                 )
+            if not is_one_label(value):
+                raise TypeError(f"the context takes one value of {name!r}, not {value!r}")
             matches = self.table[name].to_numpy() == value
             if not matches.any():
                 levels = self.table[name].unique().tolist()[:10]

@@ -82,9 +82,9 @@ class History:
         self.version = 0
         """Counts the changes, so that what was computed from the data can be cached."""
         self.observations = 0.0
-        """The number of rewards ever recorded, without discount."""
-        self.log_base = 0.0
-        """The part of the log likelihood that is free of parameters: −Σ log r! for Poisson."""
+        """The number of rewards ever recorded, discounted or dropped ones too."""
+        self.log_base = np.zeros(len(arms))
+        """By arm, the log likelihood's term without parameters: −Σ log r! for Poisson."""
 
     @property
     def pulls(self) -> Floats:
@@ -121,7 +121,7 @@ class History:
         self.version += 1
         self.observations += 1
         if family.code == tally.POISSON:
-            self.log_base -= math.lgamma(value + 1)
+            self.log_base[arm] -= math.lgamma(value + 1)
         return True
 
     def add(
@@ -129,6 +129,8 @@ class History:
     ) -> None:
         """Check and record feedback; see ``Agent.update``."""
         arms, values = self._paired(labels, rewards)
+        for name, given in (("rewards", rewards), ("trials", trials), ("squares", squares)):
+            self._check_order(name, given, arms)
         if trials is None:
             if squares is not None:
                 raise ValueError("squares= describes totals, so it needs trials= too")
@@ -153,7 +155,7 @@ class History:
         self.version += 1
         self.observations += len(values) if trials is None else float(counts.sum())
         if self.family.code == tally.POISSON:
-            self.log_base += _poisson_base(values, 1.0 if trials is None else counts)
+            self._add_poisson_base(arms, values, 1.0 if trials is None else counts)
 
     def _paired(self, labels: Any, rewards: Any) -> tuple[Ints, Floats]:
         """Labels as positions and rewards as floats, of one length."""
@@ -163,14 +165,23 @@ class History:
         arms = self.arms.positions(labels)
         if len(arms) != len(values):
             raise ValueError(f"got {len(arms)} arms but {len(values)} rewards: give one of each")
-        if isinstance(rewards, pd.Series) and pd.api.types.is_string_dtype(rewards.index):
-            named = self.arms.index.get_indexer(rewards.index)
-            if named.min(initial=0) >= 0 and not np.array_equal(named, arms):
-                raise ValueError(
-                    "rewards are paired with arms by position, but their index names the arms "
-                    "in another order; call update(rewards.index, rewards)"
-                )
         return arms, values
+
+    def _check_order(self, name: str, given: Any, arms: Ints) -> None:
+        """Refuse a Series by arm in another order. A shuffled index of row numbers is not one."""
+        if (
+            not isinstance(given, pd.Series)
+            or len(given) != len(arms)
+            or len(arms) > len(self.arms)
+        ):
+            return
+        index, named = given.index, self.arms.index.get_indexer(given.index)
+        row_numbers = index.name is None and set(index) == set(range(len(index)))
+        if not row_numbers and set(named) == set(arms) and not np.array_equal(named, arms):
+            raise ValueError(
+                f"{name} are paired with arms by position, but their index names the arms in "
+                f"another order; pass {name}.loc[arms]"
+            )
 
     def _check_rewards(self, arms: Ints, values: Floats) -> None:
         """Refuse a reward outside the family's support."""
@@ -235,7 +246,8 @@ class History:
             )
         self.table[: tally.LAST, target[target >= 0]] = old.table[: tally.LAST, target >= 0]
         self.observations, self.version = old.observations, old.version
-        self.log_base = old.log_base if self.family.code == tally.POISSON else 0.0
+        if self.family.code == tally.POISSON:
+            self.log_base[target[target >= 0]] = old.log_base[target >= 0]
         rewards = old.kept()
         rewards[:, 0] = target[rewards[:, 0].astype(np.int64)]
         rewards = rewards[rewards[:, 0] >= 0]
@@ -243,7 +255,7 @@ class History:
             self._check_rewards(rewards[:, 0].astype(np.int64), rewards[:, 1].copy())
             self.restore_rewards(rewards)
             if self.family.code == tally.POISSON != old.family.code:
-                self.log_base = _poisson_base(rewards[:, 1], 1.0)
+                self._add_poisson_base(rewards[:, 0].astype(np.int64), rewards[:, 1], 1.0)
         elif self.pulls.any() and (
             self.keeps_rewards
             or not self.family.covers(old.family)
@@ -259,9 +271,9 @@ class History:
         self.log = tally.with_room(self.log, len(rewards))
         tally.keep_all(self.log, self.table, np.ascontiguousarray(rewards))
 
-
-def _poisson_base(totals: Floats, trials: Floats | float) -> float:
-    return float((special.xlogy(totals, trials) - special.gammaln(totals + 1)).sum())
+    def _add_poisson_base(self, arms: Ints, totals: Floats, trials: Floats | float) -> None:
+        terms = special.xlogy(totals, trials) - special.gammaln(totals + 1)
+        self.log_base += np.bincount(arms, terms, len(self.arms))
 
 
 def _floats(name: str, values: Any) -> Floats:

@@ -288,3 +288,17 @@ def test_a_funnel_warns_once_under_nuts():
         for _ in range(4):
             agent.update(agent.select(), 1)
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("model", [pmb.models.logit, pmb.models.hierarchical])
+def test_a_leap_lands_where_tempering_does(model, monkeypatch):
+    agent = pmb.ThompsonSampling(model(pmb.factorial(a=2, b=3)), SMC(10_000), seed=1)
+    agent.update(agent.arms[:5], [200, 2100, 950, 3000, 1000], trials=10_000)
+    with monkeypatch.context() as patch:
+        patch.setattr("pmbandit.backends.smc.backend.advance", None)
+        leapt, evidence = agent.summary(), agent.log_evidence()
+    monkeypatch.setattr("pmbandit.backends.smc.targets.leap", lambda *_: None)
+    tempered = agent.copy(2)
+    assert tempered.log_evidence() == pytest.approx(evidence, abs=0.2)
+    gap = tempered.summary()[["mean", "sd"]] - leapt[["mean", "sd"]]
+    assert (gap.abs().max(axis=1) < 4 * leapt["sd"] * (2 / 5000) ** 0.5).all()

@@ -166,3 +166,36 @@ def test_a_likelihood_that_needs_the_rewards_needs_them_kept():
         swapped.update(0, 7.5, trials=3)
     with pytest.raises(ValueError, match=r"2\.3 at position 0"):
         agent.with_model(M.poisson(2))
+
+
+def test_a_dropped_arm_takes_its_evidence_along():
+    agent = pmb.ThompsonSampling(M.poisson(["a", "b"], 2, 1))
+    agent.update(["a", "b"], [3, 20])
+    assert agent.with_model(M.poisson(["a"], 2, 1), drop=True).log_evidence() == pytest.approx(
+        np.log(1 / 8)
+    )
+
+
+def test_a_users_index_is_not_asked_about_an_improper_arm():
+    class Greedy(pmb.BayesianAgent):
+        def compute_indices(self, t):
+            means, weights = self.sample()
+            return weights @ means
+
+    agent = Greedy(M.normal(2), seed=1)
+    agent.update([0] * 14 + [1], [*AMOUNTS, 100])
+    assert agent.indices().tolist() == pytest.approx([np.mean(AMOUNTS), np.inf], abs=0.05)
+    assert pmb.Profitable(agent, 5).select().tolist() == [1]
+    with pytest.raises(ValueError, match="1 is still improper"):
+        agent.sample()
+
+
+def test_a_flat_prior_outside_the_conjugate_models_waits_for_data():
+    with pm.Model(coords={"arm": ["a", "b", "c"]}) as model:
+        pm.Bernoulli("reward", pm.math.invprobit(pm.Flat("eta", shape=3)), dims="arm")
+    agent = pmb.ThompsonSampling(model, seed=1)
+    agent.update(agent.arms, [2, 3, 0], trials=5)
+    assert set(agent.select(9)) == {"c"}
+    assert agent.summary()["mean"].isna().all()
+    with pytest.raises(ValueError, match=r"'c' is still improper.*'eta'"):
+        agent.select(available=["a", "b"])

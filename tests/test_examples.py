@@ -87,3 +87,11 @@ def test_own_backend_agrees_with_exact_draws(tmp_path):
 def test_dask_study(tmp_path):
     pytest.importorskip("distributed")
     assert "same as without the cluster: True" in python(tmp_path, EXAMPLES / "dask_study.py")
+
+
+def test_regret_study(tmp_path):
+    table = python(tmp_path, EXAMPLES / "regret_study.py", "30", "--runs-share=0.01", "--workers=1")
+    cells = [line.split("|") for line in table.splitlines() if "±" in line]
+    ratios = {row[1].strip(): float(row[3].split()[0]) for row in cells}
+    assert len(ratios) == 7
+    assert ratios["Thompson, probit"] == 1 < ratios["Thompson, Beta"]

@@ -181,3 +181,45 @@ def test_information_directed_spreads_a_batch_and_turns_greedy_at_the_horizon():
     assert (chances(batch=1) > 0).sum() <= 2
     assert (chances(batch=100) > 0).sum() == (chances() > 0).sum() == 6
     assert chances(horizon=120)[4] == 1
+
+
+def test_a_mixins_rule_counts_and_a_changed_setting_takes_effect():
+    class Second:
+        def compute_indices(self, t):
+            return [0, 1]
+
+    assert two_arms(type("Mixed", (Second, pmb.UCB), {})(2)).select() == 1
+    agent = two_arms(pmb.UCB(2))
+    assert [agent.select(), agent.select()] == [0, 0]
+    pmb.Profitable(agent, 0).sigma = 0.01
+    assert agent.select() == 1
+
+
+def test_a_subclass_that_only_calls_super_decides_alike():
+    class Same(pmb.InformationDirected):
+        def compute_probabilities(self, available):
+            return super().compute_probabilities(available)
+
+    agents = [policy(M.bernoulli(4), seed=1) for policy in (Same, pmb.InformationDirected)]
+    for t in range(30):
+        arm, same = (agent.select() for agent in agents)
+        assert arm == same
+        for agent in agents:
+            agent.update(arm, t % 3 == 0)
+
+
+@pytest.mark.parametrize("labels", [["a", "b"], [10, 20], [0, 1]])
+def test_trials_by_arm_in_another_order_are_refused(labels):
+    log = pd.DataFrame({"arm": np.repeat(labels, [2, 5]), "reward": 1})
+    totals, trials = log.groupby("arm")["reward"].sum(), log["arm"].value_counts()
+    agent = pmb.UCB(labels)
+    with pytest.raises(ValueError, match=r"trials\.loc\[arms\]"):
+        agent.update(totals.index, totals, trials=trials)
+    agent.update(totals.index, totals, trials=trials.loc[totals.index])
+    assert agent.summary()["mean"].tolist() == [1, 1]
+
+
+def test_dates_are_labels_too():
+    agent = pmb.UCB(pd.date_range("2020-01-01", periods=2).as_unit("ns"))
+    agent.update(agent.select(2, distinct=True), [1, 1])
+    assert agent.summary()["pulls"].tolist() == [1, 1]

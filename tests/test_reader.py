@@ -176,6 +176,8 @@ def broken(reward, coords=None):
             "'theta' has an invalid",
         ),
         (lambda: model_of(lambda: PHI(X @ pm.MvNormal("theta", MU, -np.eye(4)))), "'theta' has"),
+        (lambda: model_of(lambda: pm.Beta("p", 1, 1, shape=4)), "one value per arm"),
+        (lambda: broken(lambda p: pm.MvNormal("reward", p, np.eye(2), dims="arm")), "univariate"),
         (lambda: model_of(lambda: PHI(np.where(X, X, np.nan) @ theta())), "nan for the arm '0|0'"),
     ],
 )

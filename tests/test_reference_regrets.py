@@ -97,3 +97,24 @@ def test_profitable_policies(name, policy, share):
     assert_regret(
         pmb.Profitable(agent, bed.thresholds), bed, 10**4, share * 1000, *PROFITABLE[name][policy]
     )
+
+
+@pytest.mark.slow
+def test_exact_draws_and_moved_particles_agree_and_plain_particles_lose():
+    arms = pmb.beds.factorial_arms()
+    backends = {"exact": "sun", "moved": "smc", "plain": pmb.backends.SMC(move=False)}
+    agents = {name: pmb.ThompsonSampling(M.probit(arms), b) for name, b in backends.items()}
+    independent = ["epsilon annealed", "softmax annealed", "ucb tuned", "beta thompson"]
+    agents |= {name: POLICIES[name](arms) for name in independent}
+    result = pmb.simulate(agents, pmb.beds.factorial_bed(), 400, 500, every=400, seed=3)
+    regret = result["regret"].isel(round=-1).to_pandas().T
+    print(regret.agg(["mean", "sem"]).round(2).to_string())
+
+    def lead(first, second):
+        """By how many paired standard errors the first loses less."""
+        gap = regret[second] - regret[first]
+        return gap.mean() / gap.sem()
+
+    assert abs(lead("exact", "moved")) < 4
+    for good in ("exact", "moved"):
+        assert min(lead(good, other) for other in [*independent, "plain"]) > 4

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import pickle
 import signal
 import threading
 import time
@@ -222,3 +223,21 @@ def test_a_discounted_agent_recovers_when_the_best_arm_changes(model):
     blank = {d: pmb.ThompsonSampling(model(3), discount=d) for d in (1.0, 0.93)}
     kept, faded = (np.mean([later_regret(d, seed) for seed in range(12)]) for d in blank)
     assert faded < 0.5 * kept
+
+
+def test_a_pickled_agent_keeps_its_particles_meaning():
+    agent = pmb.ThompsonSampling(M.hierarchical(pmb.factorial(a=2, b=2)), SMC(500), seed=1)
+    agent.update(agent.arms, [10, 50, 300, 400], trials=1000)
+    agent.select()
+    back = pickle.loads(pickle.dumps(agent))
+    assert np.allclose(back.summary(), agent.summary())
+    assert back.select(20).tolist() == agent.select(20).tolist()
+
+
+def test_a_truth_from_a_model_is_always_possible():
+    with pm.Model(coords={"arm": [0, 1]}) as model:
+        pm.Bernoulli(
+            "reward", pm.Beta("p", 2, 20) + pm.Normal("d", 0, 0.05) * np.arange(2), dims="arm"
+        )
+    result = pmb.simulate({"u": pmb.UCB(2)}, pmb.Environment.from_model(model), 1, 300, seed=1)
+    assert result["means"].min() >= 0

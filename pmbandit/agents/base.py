@@ -95,11 +95,15 @@ class Agent:
 
     def __init_subclass__(cls) -> None:
         """A user's own rule on top of a built-in policy must not be passed over by its kernels."""
-        own_rule = {"compute_probabilities", "compute_indices"} & vars(cls).keys()
-        if own_rule and not cls.__module__.startswith("pmbandit.agents"):
+        super().__init_subclass__()
+        hooks = cls.compute_probabilities, cls.compute_indices
+        own_probabilities, own_indices = (
+            not f.__module__.startswith("pmbandit.agents.") for f in hooks
+        )
+        if own_probabilities or own_indices:
             for name in ("_rule", "_choose", "_chances", "_profitable", "_profitable_chances"):
                 setattr(cls, name, vars(Agent)[name])
-            if "compute_probabilities" not in own_rule:
+            if not own_probabilities:
                 setattr(cls, "compute_probabilities", Agent.compute_probabilities)  # noqa: B010
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -194,9 +198,8 @@ class Agent:
         return self._averaged(lambda: self._checked_chances(mask), mask)
 
     def _profitable(self, t: float, mask: Mask, thresholds: Floats) -> Mask:
-        return mask & np.logical_or(
-            self._history.pulls == 0, self._checked_indices(t) >= thresholds
-        )
+        played: Mask = (self._history.pulls == 0) | (self._checked_indices(t) >= thresholds)
+        return mask & played
 
     def _profitable_chances(self, t: float, mask: Mask, thresholds: Floats) -> Floats:
         return self._averaged(lambda: self._profitable(t, mask, thresholds).astype(float), mask)

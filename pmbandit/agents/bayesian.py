@@ -108,12 +108,16 @@ class BayesianAgent(Agent):
         improper = self._improper_among(mask)
         return self._chances(mask) if improper is None else improper / improper.sum()
 
+    def _checked_indices(self, t: float) -> Floats:
+        if (improper := self._belief.improper()) is None:
+            return super()._checked_indices(t)
+        if improper.all() or self.read_model.conjugate is None:  # there are no draws to be had
+            return np.full(len(improper), np.inf)
+        return np.where(improper, np.inf, super()._checked_indices(t))
+
     def _require_proper(self, mask: Mask) -> None:
         if (improper := self._improper_among(mask)) is not None:
-            raise ValueError(
-                f"the posterior of the arm {self._arms.labels[improper.argmax()]!r} is still "
-                "improper: it needs more rewards, or a proper prior"
-            )
+            raise self._belief.improper_error(improper)
 
     def _sample(self, size: int = READING_DRAWS) -> Sample:
         return self._belief.sample(size, deciding=self._reading_rng is None)
@@ -141,6 +145,8 @@ class BayesianAgent(Agent):
         They stay the same until new data. A backend that holds a sample gives all of it.
         """
         with self._lock:
+            if not self._in_rule:  # inside a rule, what it makes of improper arms is overridden
+                self._require_proper(self._arms.everything)
             in_decision = self._in_rule and self._reading_rng is None
             sample = self._belief.sample(checks.whole("draws", draws), deciding=in_decision)
             return sample.means.T.copy(), sample.weights.copy()
@@ -229,7 +235,7 @@ class BayesianAgent(Agent):
             value = self.backend.log_evidence(model, statistics, self._belief.live, rng)
             if value is None:
                 value = float(SMC(20_000).fit(model, statistics, rng)["log_evidence"])
-            return value + self._history.log_base
+            return value + float(self._history.log_base.sum())
 
     def _losses(self, mask: Mask) -> tuple[Sample, Floats]:
         sample = self._sample()
@@ -257,7 +263,7 @@ class BayesianAgent(Agent):
                 figures[:4] = samples.describe(sample.means, sample.weights, outside)
             if improper is not None:
                 figures[:, improper] = np.nan
-            if self._improper_among(mask) is None:
+            if improper is None or (self.read_model.conjugate and not improper[mask].any()):
                 sample, best = self._losses(mask)
                 figures[4] = self._prob_best(mask)
                 figures[5] = np.maximum(best @ sample.weights - sample.means @ sample.weights, 0)

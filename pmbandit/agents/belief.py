@@ -12,6 +12,7 @@ from pmbandit.backends.nuts import NUTS
 from pmbandit.errors import SampleCollapsed, UnsupportedModel
 from pmbandit.history import History, Statistics
 from pmbandit.models.reader import ReadModel
+from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Mask
 from pmbandit.numerics.random import Stream, categorical
 
@@ -109,21 +110,40 @@ class Belief:
 
     def improper(self) -> Mask | None:
         """The arms whose posterior is not yet a distribution, or None if there are none."""
-        model, pulls = self.model, self.history.pulls
+        model = self.model
         if not model.prior.flat:
             return None
         if model.conjugate is not None:
             found = model.conjugate.improper(self.history.statistics())
         else:
-            dims = model.prior.model.named_vars_to_dims
-            per_arm = any("arm" in dims.get(name, ()) for name in model.prior.flat)
-            found = pulls == 0 if per_arm else np.full(len(pulls), not pulls.any())
+            # In general it cannot be known. These are the usual causes, by arm or over all arms.
+            layout, seen = model.prior.layout, self.history.statistics()
+            needed = np.array(
+                [
+                    seen.pulls,
+                    seen.total if model.family.code <= tally.POISSON else seen.pulls,
+                    seen.failures if model.family.code == tally.BERNOULLI else seen.pulls,
+                ]
+            )
+            shapes = (layout.shapes[layout.names.index(name)] for name in model.prior.flat)
+            if not any(model.arms in shape for shape in shapes):
+                needed[:] = needed.sum(axis=1, keepdims=True)
+            found = (needed == 0).any(axis=0)
         return found if found.any() else None
+
+    def improper_error(self, improper: Mask) -> ValueError:
+        """The error that names the first of these arms."""
+        return ValueError(
+            f"the posterior of the arm {self.history.arms.labels[improper.argmax()]!r} is still "
+            f"improper: it needs more rewards, or a proper prior on {self.model.prior.flat[0]!r}"
+        )
 
     def statistics(self) -> Statistics:
         """The data, with stand-ins for independent arms that are improper and so are never read."""
         statistics = self.history.statistics()
-        if self.model.conjugate is not None and (improper := self.improper()) is not None:
+        if (improper := self.improper()) is not None:
+            if self.model.conjugate is None:
+                raise self.improper_error(improper)
             for row in statistics[:3]:
                 row[improper] = 1000.0
         return statistics

@@ -35,11 +35,7 @@ class _IndexPolicy(BayesianAgent):
     def compute_indices(self, t: float) -> ArrayLike:
         if rule := self._closed_rule():
             return compiled.indices(self, rule, t)
-        improper = self._belief.improper()
-        if improper is not None and (improper.all() or self.read_model.conjugate is None):
-            return np.full(len(improper), np.inf)
-        means = self.read_model.means(self._scores(t))
-        return means if improper is None else np.where(improper, np.inf, means)
+        return self.read_model.means(self._scores(t))
 
     def _profitable(self, t: float, mask: Mask, thresholds: Floats) -> Mask:
         if rule := self._closed_rule():
@@ -239,8 +235,8 @@ class InformationDirected(BayesianAgent):
             chances = (1 - spread) * chances + spread * matching
         return chances
 
-    def _choose(self, n: int, mask: Mask) -> Ints:
-        choices = categorical(self._stream, np.asarray(self.compute_probabilities(mask)), n)
+    def _decide(self, n: int, mask: Mask) -> Ints:
+        choices = super()._decide(n, mask)
         self._seen, self._last_batch = self._history.observations, self._batch()
         return choices
 

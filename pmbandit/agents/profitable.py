@@ -54,6 +54,14 @@ class Profitable:
             raise AttributeError(name)
         return getattr(self.agent, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        agent = vars(self).get("agent")
+        passes = not name.startswith("_") and not hasattr(type(self), name) and hasattr(agent, name)
+        if passes:
+            setattr(agent, name, value)
+        else:
+            object.__setattr__(self, name, value)
+
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *(n for n in dir(self.agent) if not n.startswith("_"))})
 

@@ -172,7 +172,7 @@ def _restore_history(history: History, saved: Mapping[str, Any]) -> None:
     if saved["rewards"] is not None:
         history.restore_rewards(saved["rewards"])
     history.version, history.observations = saved["updates"], saved["observations"]
-    history.log_base = saved["log_base"]
+    history.log_base[:] = saved["log_base"]
 
 
 def _restore_agent(contents: Mapping[str, Any], given: Mapping[str, Any]) -> Any:

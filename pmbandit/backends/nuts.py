@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from pmbandit import checks
 from pmbandit.backends.base import Chains, Live, SampleBackend, State
-from pmbandit.errors import SamplingWarning
+from pmbandit.errors import SamplingWarning, UnsupportedModel
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
 
@@ -115,6 +115,14 @@ class NUTS(SampleBackend):
         except KeyboardInterrupt:
             sampler.cancel()
             raise
+        except BaseException as error:  # a panic in nutpie's Rust is not an Exception
+            if not isinstance(error, RuntimeError) and type(error).__name__ != "PanicException":
+                raise
+            flat = model.prior.flat
+            cause = f"give {flat[0]!r} a proper prior" if flat else "try backend='smc'"
+            raise UnsupportedModel(
+                f"nuts could not follow the density ({str(error).splitlines()[0]}); {cause}"
+            ) from None
         values = (trace["posterior"][name].to_numpy() for name in model.names)
         rows = model.prior.layout.pack(x.reshape(chains * draws, -1) for x in values)
         stats = {

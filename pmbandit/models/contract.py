@@ -25,6 +25,8 @@ def checked_copy(model: Any) -> pm.Model:
         raise UnsupportedModel(
             'the model has no coordinate "arm": write pm.Model(coords={"arm": labels})'
         )
+    if model.name:
+        raise UnsupportedModel("a model's name renames its variables: write pm.Model() without one")
     if "reward" not in model.named_vars:
         raise UnsupportedModel(
             f'the model has no variable "reward": add one pull of each arm, as in {_EXAMPLE}'
@@ -36,7 +38,17 @@ def checked_copy(model: Any) -> pm.Model:
         )
     if tuple(model.named_vars_to_dims.get("reward", ())) != ("arm",):
         raise UnsupportedModel(f'"reward" needs dims="arm", as in {_EXAMPLE}')
-    copy = freeze_dims_and_data(model)
+    if getattr(model["reward"].owner.op, "ndim_supp", 0):
+        raise UnsupportedModel(
+            'arms are pulled one at a time, so "reward" must be univariate; '
+            "put the correlation between arms into the prior"
+        )
+    try:
+        copy = freeze_dims_and_data(model)
+    except ValueError as error:
+        raise UnsupportedModel(
+            f'the shapes in the model do not fit: "reward" needs one value per arm ({error})'
+        ) from None
     reward = copy["reward"]
     parameters = [rv for rv in copy.free_RVs if rv is not reward]
     if not parameters:

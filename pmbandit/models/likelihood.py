@@ -70,7 +70,7 @@ class Likelihood:
             unknown = depends_on(given[1], variables)
             self.family = families.GAUSSIAN_UNKNOWN_SIGMA if unknown else families.GAUSSIAN
         else:
-            name = str(op.name).removesuffix("_rv")
+            name = str(op.name or type(op).__name__).removesuffix("_rv").removesuffix("RV")
             whole = not reward.dtype.startswith("float")
             self.family = replace(families.ANY, name=name, whole=whole, needs="rewards")
         self.parameters = [self.by_arm(x) for x in given if self.family.needs != "rewards"]

@@ -8,6 +8,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.random import Generator
 from pytensor.compile.mode import Mode
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit.models import contract
@@ -25,13 +26,20 @@ class Prior:
 
     def __init__(self, model: pm.Model) -> None:
         self.model = model
-        self.variables: list[Graph] = model.free_RVs
+        # Parents first, then by name: a copy of a model lists its variables in another order, and
+        # a point must mean the same in every copy.
+        free = set(model.free_RVs)
+        self.variables: list[Graph] = sorted(
+            free, key=lambda rv: (len(free.intersection(ancestors([rv]))), rv.name)
+        )
         self.layout = Layout(self.variables, [shape_of(rv) for rv in self.variables])
         self._forward = [
             rv if (t := model.rvs_to_transforms[rv]) is None else t.forward(rv, *rv.owner.inputs)
             for rv in self.variables
         ]
-        self.free = Layout(model.value_vars, [shape_of(x) for x in self._forward])
+        self.free = Layout(
+            [model.rvs_to_values[rv] for rv in self.variables], [shape_of(x) for x in self._forward]
+        )
         self.flat = [
             rv.name for rv in self.variables if type(rv.owner.op).__name__.endswith("FlatRV")
         ]

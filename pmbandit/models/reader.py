@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -96,7 +97,8 @@ class ReadModel:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ReadModel, (self.source,)
+        """A ``pm.Model`` needs cloudpickle, and compiled code is built again."""
+        return _read_again, (cloudpickle.dumps(self.source),), {"declared": self.declared}
 
     def once[T](self, key: str, build: Callable[[], T]) -> T:
         """What ``build`` returned the first time: the place for a backend's compiled code."""
@@ -204,3 +206,7 @@ class ReadModel:
                 self.prior.unconstrain(self.prior.forward_draws(8, np.random.default_rng(0)))
             )
         return np.vstack(rows)
+
+
+def _read_again(packed: bytes) -> ReadModel:
+    return ReadModel(cloudpickle.loads(packed))

@@ -163,7 +163,8 @@ class Environment:
         """The asymptotic least regret after ``horizon`` rounds, a number or an array.
 
         It is Lai and Robbins' bound, or with thresholds that of profitable bandits. Good policies
-        may lie below it for long. A random truth is averaged over ``runs`` draws.
+        may lie below it for long. A random truth is averaged over ``runs`` draws. As there are no
+        agents here, thresholds without labels are taken in the order of the means.
         """
         return _grown(self._bound_terms(runs, seed).sum(), horizon)
 

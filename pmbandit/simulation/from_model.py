@@ -12,6 +12,8 @@ from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.links import inverse_link
+from pmbandit.numerics.particles import systematic
+from pmbandit.numerics.random import new_streams
 from pmbandit.simulation.environment import Environment, Truth, match_arms
 
 
@@ -27,6 +29,8 @@ class ModelEnvironment(Environment):
             )
         if read.prior.flat:
             raise UnsupportedModel(f"cannot draw a truth from the improper {read.prior.flat[0]!r}")
+        if "sigma" in options:
+            raise TypeError("sigma comes from the model: it cannot be given as well")
         self._labels = pd.Index(read.labels)
         super().__init__(self._one_run, read.family.name, **options)
 
@@ -37,10 +41,11 @@ class ModelEnvironment(Environment):
         read, order = self._read, match_arms(self._labels, arms, "the model", "the agents")
         # SMC's first particles honour potentials and constraints, which forward draws ignore.
         fit = SMC(max(runs, 2000)).fit(read, Statistics.empty(read.arms), rng)
-        points = rng.permutation(fit["points"])[:runs]
+        points = fit["points"][rng.permutation(systematic(fit["weights"], new_streams(rng)))[:runs]]
         means, *sigmas = read.reward_parameters(points)
         if read.likelihood.link is not None:
             means = inverse_link(read.likelihood.link, means)
+        self._check_means(means)
         truth = (
             means,
             sigmas[0] if sigmas else np.ones_like(means),

@@ -64,7 +64,7 @@ def report(title, arms, bed, rounds, batch, runs, executor):
         errors = (
             np.std([regret, (regret - ratio * final[0]) / final[0].mean()], 1, ddof=1) / runs**0.5
         )
-        cells = f"{regret.mean():.1f} ± {errors[0]:.1f} | {ratio:.2f} ± {errors[1]:.2f}"
+        cells = f"{regret.mean():.1f} ± {errors[0]:.1f} | {ratio:.3f} ± {errors[1]:.3f}"
         print(
             f"| {name} | {cells} | {np.median(regret):.1f} | {np.quantile(regret, 0.95):.1f} |",
             flush=True,

@@ -19,7 +19,7 @@ _HOMES = {
     "agents.base": "Agent",
     "agents.bayesian": "BayesianAgent",
     "agents.frequentist": "EmpiricalKLUCB EpsilonGreedy KLUCB Softmax UCB UCBTuned UCBV",
-    "agents.policies": "BayesUCB InformationDirected ThompsonSampling TopTwo",
+    "agents.bayesian_policies": "BayesUCB InformationDirected ThompsonSampling TopTwo",
     "agents.profitable": "Profitable",
     "agents.saving": "load",
     "analysis.calibration": "check_calibration",

@@ -268,7 +268,7 @@ def test_auto_changes_to_nuts_when_particles_collapse(monkeypatch):
 
     model = pmb.models.probit(2)
     automatic, explicit = (pmb.ThompsonSampling(model, b, seed=1) for b in ("auto", "smc"))
-    monkeypatch.setattr("pmbandit.backends.smc.loop.resample_move", stuck)
+    monkeypatch.setattr("pmbandit.backends.smc.targets.LinearTarget.move", stuck)
     for agent in (automatic, explicit):
         agent.update([0, 1], [200, 700], trials=[600, 800])
     assert automatic.select() == 1

@@ -54,7 +54,7 @@ def test_one_coefficient_per_arm_is_exact_also_for_fractional_and_huge_counts():
     data = Statistics(successes + failures, successes, np.zeros(5))
     state = ep.fit(read, data, rng)
     truth = special.betaln(1 + successes, 1 + failures).sum()
-    assert ep.log_evidence(read, data, state, rng) == pytest.approx(truth, abs=1e-3)
+    assert ep.log_evidence(read, data, lambda: state, rng) == pytest.approx(truth, abs=1e-3)
     assert special.ndtr(ep.draw(read, state, 100, rng)[:, 4]) == pytest.approx(0.375, abs=3e-5)
 
 

@@ -12,7 +12,7 @@ import xarray as xr
 from arviz_stats.base import array_stats
 
 from pmbandit import checks
-from pmbandit.agents.policies import ThompsonSampling
+from pmbandit.agents.bayesian_policies import ThompsonSampling
 from pmbandit.analysis.measure import sampling_warnings
 from pmbandit.analysis.scalars import scalar_draws, scalar_labels
 from pmbandit.backends import SMC, Backend

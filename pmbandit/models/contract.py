@@ -7,9 +7,11 @@ import pymc as pm
 from pymc.logprob.utils import ParameterValueError
 from pymc.model.transform.optimization import freeze_dims_and_data
 from pymc.pytensorf import rvs_in_graph
+from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit.errors import UnsupportedModel
 from pmbandit.models.graphs import Graph, depends_on, interpreted, shape_of
+from pmbandit.models.likelihood import parameters_of
 
 _EXAMPLE = 'pm.Bernoulli("reward", p=rate, dims="arm")'
 
@@ -43,12 +45,7 @@ def checked_copy(model: Any) -> pm.Model:
             'arms are pulled one at a time, so "reward" must be univariate; '
             "put the correlation between arms into the prior"
         )
-    try:
-        copy = freeze_dims_and_data(model)
-    except ValueError as error:
-        raise UnsupportedModel(
-            f'the shapes in the model do not fit: "reward" needs one value per arm ({error})'
-        ) from None
+    copy = freeze_dims_and_data(model)
     reward = copy["reward"]
     parameters = [rv for rv in copy.free_RVs if rv is not reward]
     if not parameters:
@@ -66,6 +63,12 @@ def checked_copy(model: Any) -> pm.Model:
         if depends_on(variable, [reward]):
             raise UnsupportedModel(
                 f'{variable.name!r} depends on "reward": write it in terms of the parameters'
+            )
+    for given in parameters_of(reward) if isinstance(reward.owner.op, RandomVariable) else []:
+        if given.ndim == 1 and shape_of(given) not in ((1,), shape_of(reward)):
+            raise UnsupportedModel(
+                f'a parameter of "reward" has shape {shape_of(given)}, but needs one value per '
+                'arm: give its prior dims="arm"'
             )
     if means and shape_of(means[0]) != shape_of(reward):
         raise UnsupportedModel(

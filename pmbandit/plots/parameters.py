@@ -129,7 +129,7 @@ def prior_posterior(
     """
     if not hasattr(agent, "read_model"):
         raise TypeError(f"prior_posterior needs a Bayesian agent, not {type(agent).__name__}")
-    from pmbandit.agents.policies import ThompsonSampling  # the other plots need no PyMC
+    from pmbandit.agents.bayesian_policies import ThompsonSampling  # the other plots need no PyMC
 
     model = agent.read_model
     if model.prior.flat:

@@ -170,7 +170,7 @@ def test_smc_agrees_with_pm_sample(name):
         agent.update(PULLED[part], rewards[part])
         agent.select()
     assert agent.backend.name == "smc"
-    tree = agent.posterior(1000, 4)
+    tree = agent.posterior(2500, 4)
     assert_same_quantiles(tree, by_pm_sample(build), agent.read_model.names)
     live, fresh = agent.summary(), tree["posterior"]["mean_reward"]
     assert (np.abs(live["mean"] - fresh.mean(("chain", "draw"))) < 0.15 * live["sd"]).all()

@@ -1,5 +1,6 @@
 """The contract that a model keeps, checked with messages that show the fix."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,13 @@ from pmbandit.models.graphs import Graph, depends_on, interpreted, shape_of
 from pmbandit.models.likelihood import parameters_of
 
 _EXAMPLE = 'pm.Bernoulli("reward", p=rate, dims="arm")'
+
+
+def _frozen(model: pm.Model) -> pm.Model:
+    with warnings.catch_warnings():
+        # That warns against using the user's GP objects with the copy, which they never are.
+        warnings.filterwarnings("ignore", "Detected variables likely created by GP objects")
+        return freeze_dims_and_data(model)
 
 
 def checked_copy(model: Any) -> pm.Model:
@@ -45,7 +53,7 @@ def checked_copy(model: Any) -> pm.Model:
             'arms are pulled one at a time, so "reward" must be univariate; '
             "put the correlation between arms into the prior"
         )
-    copy = freeze_dims_and_data(model)
+    copy = _frozen(model)
     reward = copy["reward"]
     parameters = [rv for rv in copy.free_RVs if rv is not reward]
     if not parameters:
@@ -80,7 +88,7 @@ def checked_copy(model: Any) -> pm.Model:
 
 def split(model: pm.Model) -> tuple[pm.Model, Graph]:
     """A copy of the model without ``reward``, and reward's distribution in the copy's terms."""
-    prior = freeze_dims_and_data(model)
+    prior = _frozen(model)
     reward = prior["reward"]
     gone = [reward, *(d for d in prior.deterministics if depends_on(d, [reward]))]
     for variable in gone:

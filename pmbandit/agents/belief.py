@@ -194,7 +194,10 @@ class Belief:
         """The scores of n joint draws. ``lent`` is the generator of a call that only reads."""
         _, backend, state = self.current(lent is None)
         if (atoms := backend.atoms(self.model, state)) is not None:
-            return self.model.scores(atoms[0][categorical(stream, atoms[1], n)])
+            chosen = categorical(stream, atoms[1], n)
+            if self.model.latent is None:  # a graph's overhead is paid once per move, not per draw
+                return self.sample(0, lent is None).scores.take(chosen, axis=1)
+            return self.model.scores(atoms[0][chosen])
         return self.model.scores(self._fresh(backend, state, n, lent or self.rng))
 
     def _fresh(self, backend: Backend, state: State, n: int, rng: Generator) -> Floats:

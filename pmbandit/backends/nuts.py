@@ -12,6 +12,15 @@ from pmbandit.errors import SamplingWarning, UnsupportedModel
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
 
+_STATS = {  # from PyMC's name to nutpie's
+    "diverging": "diverging",
+    "energy": "energy",
+    "lp": "logp",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+    "tree_depth": "depth",
+    "acceptance_rate": "mean_tree_accept",
+}
 _CAUTIOUS = (0.95, 0.99)
 _WORST_R_HAT, _MOST_DIVERGENT = 1.05, 0.001
 
@@ -96,6 +105,7 @@ class NUTS(SampleBackend):
         rng: Generator,
     ) -> Chains:
         import nutpie
+        import pyarrow
 
         data = {f"reward_{k}": v for k, v in model.likelihood.data(statistics).items()}
         sampler = nutpie.sample(
@@ -106,7 +116,7 @@ class NUTS(SampleBackend):
             seed=int(rng.integers(2**63)),
             target_accept=target,
             adaptation="low_rank",
-            save_warmup=False,
+            return_raw_trace=True,  # building its DataTree would take as long as sampling
             progress_bar=False,
             blocking=False,  # a blocking call would answer Ctrl-C with half a trace
         )
@@ -123,14 +133,20 @@ class NUTS(SampleBackend):
             raise UnsupportedModel(
                 f"nuts could not follow the density ({str(error).splitlines()[0]}); {cause}"
             ) from None
-        values = (trace["posterior"][name].to_numpy() for name in model.names)
-        rows = model.prior.layout.pack(x.reshape(chains * draws, -1) for x in values)
-        stats = {
-            str(name): stat.to_numpy()
-            for name, stat in trace["sample_stats"].data_vars.items()
-            if stat.ndim == 2 and stat.dtype.kind in "biuf"
-        }
-        return Chains(model.from_value_rows(rows).reshape(chains, draws, -1), stats)
+        of_values, of_stats = trace.get_arrow_trace()
+
+        def kept(batches: list[Any], name: str) -> Any:
+            """The last draws of each chain; the batches begin with the tuning steps."""
+            columns = (pyarrow.array(batch.column(name))[-draws:] for batch in batches)
+            flat = (
+                column.flatten() if hasattr(column, "flatten") else column for column in columns
+            )
+            return np.stack([column.to_numpy(zero_copy_only=False) for column in flat])
+
+        values = (kept(of_values, name).reshape(chains * draws, -1) for name in model.names)
+        points = model.from_value_rows(model.prior.layout.pack(values))
+        stats = {ours: kept(of_stats, theirs) for ours, theirs in _STATS.items()}
+        return Chains(points.reshape(chains, draws, -1), stats)
 
     def _tuned(
         self,

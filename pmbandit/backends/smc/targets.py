@@ -1,5 +1,6 @@
 """What the SMC loop needs of a model: prior particles, the gain from new data, and a move."""
 
+import weakref
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -106,6 +107,17 @@ class GeneralTarget:
 
     def __init__(self, model: ReadModel) -> None:
         self.model = model
+        self._etas: dict[int, Floats] = {}
+        arms = np.arange(model.arms + 1)
+        self._identity = arms, arms[:-1].copy(), np.ones(model.arms), np.zeros(model.arms)
+
+    def _eta(self, particles: Floats) -> Floats:
+        """Each arm's predictor, kept for as long as these particles live."""
+        if (key := id(particles)) not in self._etas:
+            eta = self.model.reward_parameters(self.points(particles))[0]
+            self._etas[key] = np.array(eta.T, order="C")
+            weakref.finalize(particles, self._etas.pop, key, None)
+        return self._etas[key]
 
     @property
     def density(self) -> "Density":
@@ -160,6 +172,9 @@ class GeneralTarget:
 
     def gain(self, particles: Floats, old: Statistics, new: Statistics) -> Floats:
         """The change in each particle's log likelihood."""
+        if (link := self.model.likelihood.link) is not None:  # touch only the arms with new data
+            pulls, total = new.since(old)[:2]
+            return linear.log_likelihood(self._identity, link, self._eta(particles), pulls, total)
         log_likelihood = self.density.log_likelihood
         if len(self.model.likelihood.parameters) < 2:
             return log_likelihood(particles.T, new.since(old))

@@ -55,8 +55,11 @@ class Independence:
             self.level = log_density(particles) - kernels.student_log_density(*self.law, particles)
             self.misfit = float(np.nan_to_num(self.level.std(), nan=math.inf))
 
-    def run(self, moved: Mask, sweeps: int, rng: Generator) -> bool:
-        """Sweep until nearly all particles are marked in ``moved``; False if that is in vain."""
+    def run(self, moved: Mask, sweeps: int, rng: Generator, patience: float = math.inf) -> bool:
+        """Sweep until nearly all particles are marked in ``moved``.
+
+        False after ``patience`` sweeps, or once ``sweeps`` of them cannot be enough.
+        """
         n, stream = len(moved), new_streams(rng)
         at_first = 1 - np.count_nonzero(moved) / n
         for sweep in range(1, sweeps + 1 if math.isfinite(self.misfit) else 0):
@@ -66,8 +69,11 @@ class Independence:
             waiting = 1 - np.count_nonzero(moved) / n
             if waiting <= _LEFT_BEHIND:
                 return True
-            if at_first * (waiting / at_first) ** (sweeps / sweep) > _LEFT_BEHIND:
-                break  # even at this pace it would not do
+            if (
+                sweep >= patience
+                or at_first * (waiting / at_first) ** (sweeps / sweep) > _LEFT_BEHIND
+            ):
+                break
         return False
 
 
@@ -132,15 +138,15 @@ def best_move(*views: View) -> Move:
     def move(particles: Floats, rng: Generator) -> Floats:
         ranked, moved = list(reversed(views)), np.zeros(particles.shape[1], dtype=bool)
         if len(particles) <= _WIDEST_FOR_INDEPENDENCE:
-            tries = [
-                (Independence(v.enter(particles), v.log_density, v.lightness), v) for v in views
-            ]
-            tries.sort(key=lambda pair: pair[0].misfit)
-            ranked = [view for _, view in tries]
-            for rank, (proposal, view) in enumerate(tries):
-                if rank:
-                    proposal = Independence(view.enter(particles), view.log_density, view.lightness)
-                done = proposal.run(moved, 12, rng)
+            ranked, turns = list(views), [(views[0], 12)]
+            if len(views) > 1:
+                few = np.ascontiguousarray(particles[:, :: max(1, len(moved) // 1000)])
+                ranked.sort(key=lambda view: Independence(view.enter(few), view.log_density).misfit)
+                # What one view leaves behind, the other often moves at once: change early.
+                turns = [(ranked[0], 5), (ranked[1], 3), *((view, 12) for view in ranked)]
+            for view, patience in turns:
+                proposal = Independence(view.enter(particles), view.log_density, view.lightness)
+                done = proposal.run(moved, 12, rng, patience)
                 particles = view.leave(proposal.particles)
                 if done:
                     return particles

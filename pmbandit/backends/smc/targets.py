@@ -30,9 +30,8 @@ class LinearTarget:
 
     def leap(self, old: Statistics, new: Statistics, n: int, rng: Generator) -> Cloud | None:
         """The posterior in one step, if the new data dwarf the old and that works."""
-        if not self.split.is_small or new.pulls.sum() < 10 * (
-            old.pulls.sum() + len(new.pulls) + 20
-        ):
+        known = old.pulls.sum() + len(self.split.shared) + 40  # the prior is worth a few pulls too
+        if not self.split.is_small or new.pulls.sum() < 10 * known:
             return None
         cloud = leap(self.split, new, n, rng)
         return None if cloud is None else resample_move(cloud, self.move(new), rng)

@@ -145,11 +145,20 @@ def _mean(terms: Floats) -> tuple[float, float]:
 
 
 def evaluate(
-    policy: Any, log: pd.DataFrame, *, arm: Hashable = "arm", reward: Hashable = "reward",
-    propensity: Hashable = "propensity", context: str | Sequence[str] | None = None,
-    arms: ArmsLike | None = None, reward_model: Any = None, interval: float = 0.95,
-    replay: bool = False, batch: int = 1, seed: checks.Seed = None,
-) -> pd.DataFrame:  # fmt: skip
+    policy: Any,
+    log: pd.DataFrame,
+    *,
+    arm: Hashable = "arm",
+    reward: Hashable = "reward",
+    propensity: Hashable = "propensity",
+    context: str | Sequence[str] | None = None,
+    arms: ArmsLike | None = None,
+    reward_model: Any = None,
+    interval: float = 0.95,
+    replay: bool = False,
+    batch: int = 1,
+    seed: checks.Seed = None,
+) -> pd.DataFrame:
     """Estimate a policy's mean reward per decision from the log of another.
 
     Parameters

@@ -13,8 +13,8 @@ from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.ep import approximate, shift
 from pmbandit.numerics.jit import Floats
-from pmbandit.numerics.random import new_streams
-from pmbandit.numerics.rows import Span, observed_rows, standard_normal
+from pmbandit.numerics.random import new_streams, standard_normal
+from pmbandit.numerics.rows import Span, observed_rows
 
 
 class EP(Backend):

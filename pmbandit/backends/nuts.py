@@ -50,9 +50,7 @@ def _health(chains: Chains) -> tuple[float, float]:
     return float(chains.stats["diverging"].mean()), r_hat
 
 
-def _warn(divergent: float, r_hat: float) -> bool:
-    if divergent <= _MOST_DIVERGENT and r_hat <= _WORST_R_HAT:
-        return False
+def _warn(divergent: float, r_hat: float) -> None:
     warnings.warn(
         f"NUTS may be biased here: {divergent:.1%} of its draws diverged and the worst R-hat is "
         f"{r_hat:.2f}. Write scaled effects non-centred (theta = scale * z with z ~ Normal(0, 1)), "
@@ -61,7 +59,6 @@ def _warn(divergent: float, r_hat: float) -> bool:
         SamplingWarning,
         stacklevel=2,
     )
-    return True
 
 
 class NUTS(SampleBackend):
@@ -157,13 +154,16 @@ class NUTS(SampleBackend):
         chains: int,
         rng: Generator,
     ) -> tuple[Chains, dict[str, Any]]:
-        first = float(state["target_accept"])
+        first, warned = float(state["target_accept"]), bool(state["warned"])
         for target in [first, *(x for x in _CAUTIOUS if x > first)]:
             sample = self._sample(model, statistics, draws, chains, target, rng)
             divergent, r_hat = _health(sample)
             if divergent <= _MOST_DIVERGENT and r_hat <= _WORST_R_HAT:
                 break
-        warned = bool(state["warned"]) or _warn(divergent, r_hat)
+        else:
+            if not warned:
+                _warn(divergent, r_hat)
+            warned = True
         report = {"target_accept": target, "divergent": divergent, "r_hat": r_hat, "warned": warned}
         return sample, {name: np.array(value) for name, value in report.items()}
 

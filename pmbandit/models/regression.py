@@ -100,9 +100,14 @@ def _regression(
 
 
 def linear_from_design(
-    name: str, table: pd.DataFrame, design: Floats, coefs: list[str], mu: Floats, sigma: Floats,
+    name: str,
+    table: pd.DataFrame,
+    design: Floats,
+    coefs: list[str],
+    mu: Floats,
+    sigma: Floats,
     cov: ArrayLike | None,
-) -> pm.Model:  # fmt: skip
+) -> pm.Model:
     """``probit`` or ``logit``, from checked arguments."""
     link = {"probit": pm.math.invprobit, "logit": pm.math.invlogit}[name]
     with new_model(name, table, design=design, coefs=coefs, mu=mu, sigma=sigma, cov=cov) as model:
@@ -163,9 +168,13 @@ def hierarchical(
 
 
 def hierarchical_from_design(
-    table: pd.DataFrame, design: Floats, levels: dict[str, list[str]], scales: Floats, mu: float,
+    table: pd.DataFrame,
+    design: Floats,
+    levels: dict[str, list[str]],
+    scales: Floats,
+    mu: float,
     sigma: float,
-) -> pm.Model:  # fmt: skip
+) -> pm.Model:
     """``hierarchical``, from checked arguments. ``levels`` names the columns of each term."""
     term_of = np.repeat(np.arange(len(levels)), [len(names) for names in levels.values()])
     arguments = {"design": design, "levels": levels, "scales": scales, "mu": mu, "sigma": sigma}

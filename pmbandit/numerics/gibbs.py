@@ -13,8 +13,15 @@ import numpy as np
 from pmbandit.numerics.ep import approximate, shift
 from pmbandit.numerics.jit import Floats, inline, kernel
 from pmbandit.numerics.links import PROBIT, binomial_terms
-from pmbandit.numerics.random import Stream, exponential, gamma, normal, normal_above
-from pmbandit.numerics.rows import ProbitRows, standard_normal
+from pmbandit.numerics.random import (
+    Stream,
+    exponential,
+    gamma,
+    normal,
+    normal_above,
+    standard_normal,
+)
+from pmbandit.numerics.rows import ProbitRows
 from pmbandit.numerics.threads import parallel_map
 from pmbandit.numerics.vectors import dot
 

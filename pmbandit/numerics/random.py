@@ -211,6 +211,13 @@ def fill_normal(stream: Stream, out: Floats) -> None:
         flat[i] = normal(stream)
 
 
+def standard_normal(stream: Stream, *shape: int) -> Floats:
+    """An array of draws of N(0, 1)."""
+    out = np.empty(shape)
+    fill_normal(stream, out)
+    return out
+
+
 @kernel
 def fill_categorical(stream: Stream, weights: Floats, out: Ints) -> None:
     """Fill ``out`` with independent positions, each with a chance proportional to its weight."""

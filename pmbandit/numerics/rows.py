@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmbandit.numerics.jit import Floats, Ints
-from pmbandit.numerics.random import Stream, fill_normal
+from pmbandit.numerics.random import Stream, standard_normal
 
 
 class Span(NamedTuple):
@@ -59,10 +59,3 @@ def observed_rows(
         basis, triangle = np.linalg.qr(design.T)
         design = triangle.T
     return ProbitRows(design, offset[seen], successes[seen], failures[seen], Span(columns, basis))
-
-
-def standard_normal(stream: Stream, *shape: int) -> Floats:
-    """An array of draws of N(0, 1)."""
-    out = np.empty(shape)
-    fill_normal(stream, out)
-    return out

@@ -14,7 +14,7 @@ from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics import linear
 from pmbandit.numerics.jit import Floats
-from pmbandit.numerics.random import fill_normal, new_streams
+from pmbandit.numerics.random import new_streams, standard_normal
 
 if TYPE_CHECKING:
     from pmbandit.models.density import Chart, Density
@@ -38,9 +38,7 @@ class LinearTarget:
 
     def prior(self, n: int, rng: Generator) -> Floats:
         """``n`` particles from the prior, as columns."""
-        particles = np.empty((len(self.latent.group), n))
-        fill_normal(new_streams(rng), particles)
-        return particles
+        return standard_normal(new_streams(rng), len(self.latent.group), n)
 
     def gain(self, particles: Floats, old: Statistics, new: Statistics) -> Floats:
         """The change in each particle's log likelihood."""

@@ -8,7 +8,7 @@ from pmbandit.history import Statistics
 from pmbandit.models.latent import Latent, sparse_rows
 from pmbandit.numerics import linear, multilevel
 from pmbandit.numerics.jit import Floats, Ints
-from pmbandit.numerics.random import Stream, fill_normal
+from pmbandit.numerics.random import Stream, standard_normal
 from pmbandit.numerics.threads import parallel_map
 
 _MOST_SCALES, _MOST_SHARED = 12, 120
@@ -100,7 +100,6 @@ class Transport:
         particles = np.empty((self.size + self.groups, x.shape[1]))
         particles[self.size :], particles[split.shared] = scales[:-1], x[self.groups :]
         particles[split.own[self.played][self.loaded]] = own[self.loaded]
-        fresh = np.empty((len(self.unplayed), x.shape[1]))
-        fill_normal(stream, fresh)
+        fresh = standard_normal(stream, len(self.unplayed), x.shape[1])
         particles[self.unplayed] = fresh * scales[split.own_group]
         return particles

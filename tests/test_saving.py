@@ -169,7 +169,8 @@ def test_a_new_process_makes_the_same_decisions(makers, tmp_path):
             {"calls", "_recent", "noise"} if name == "own policy" else set()
         ), "a new attribute of a built-in agent needs a name in the format"
         expected[name] = play(agent, 200, 2)
-    subprocess.run([sys.executable, __file__, tmp_path], check=True)
+    one_core = os.environ | {"OPENBLAS_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"}
+    subprocess.run([sys.executable, __file__, tmp_path], check=True, env=one_core)
     found = json.loads((tmp_path / "found.json").read_text())
     assert [name for name in expected if found[name] != expected[name]] == []
 

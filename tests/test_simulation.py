@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -185,6 +186,7 @@ def test_a_seed_gives_the_same_dataset_on_threads_and_processes(monkeypatch):
 @pytest.mark.filterwarnings(
     "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
 )
+@mock.patch.dict(os.environ)  # Dask leaves its workers' thread limits there
 def test_a_dask_cluster_survives_a_killed_worker():
     distributed = pytest.importorskip("distributed")
     cluster = distributed.LocalCluster(

@@ -1,5 +1,7 @@
 """What Bayesian agents add to the interface."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -19,6 +21,7 @@ from pmbandit.models.recipe import Recipe, recipe_of
 from pmbandit.numerics import conjugate, samples, tally
 from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.numerics.random import categorical
+from pmbandit.numerics.threads import one_blas_thread
 
 READING_DRAWS = 40_000
 """Draws behind a reported figure, from a backend without a sample of its own."""
@@ -98,16 +101,23 @@ class BayesianAgent(Agent):
         return improper & mask if improper is not None and (improper & mask).any() else None
 
     def _decide(self, n: int, mask: Mask) -> Ints:
-        # Compiled rules see to improper arms themselves.
-        unchecked = self._belief.model.prior.flat and self._rule() is None
-        if unchecked and (improper := self._improper_among(mask)) is not None:
-            return self._floored(categorical(self._stream, improper.astype(float), n), mask)
-        return self._floored(self._choose(n, mask), mask)
+        if self._rule() is None:  # compiled rules see to improper arms themselves
+            if (improper := self._improper_among(mask)) is not None:
+                return self._floored(categorical(self._stream, improper.astype(float), n), mask)
+            with one_blas_thread():
+                return super()._decide(n, mask)
+        return super()._decide(n, mask)
+
+    @contextmanager
+    def _reading(self) -> Iterator[np.random.Generator]:
+        with super()._reading() as rng, one_blas_thread():
+            yield rng
 
     def _unfloored(self, mask: Mask) -> Floats:
         improper = self._improper_among(mask)
         return self._chances(mask) if improper is None else improper / improper.sum()
 
+    @one_blas_thread()
     def _checked_indices(self, t: float) -> Floats:
         if (improper := self._belief.improper()) is None:
             return super()._checked_indices(t)
@@ -139,6 +149,7 @@ class BayesianAgent(Agent):
         sample = self._sample()
         return np.minimum((sample.means >= levels[:, None]) @ sample.weights, 1.0)
 
+    @one_blas_thread()
     def sample(self, draws: int = 4000) -> tuple[Floats, Floats]:
         """Joint posterior draws of the mean rewards, of shape (draws, arms), and their weights.
 
@@ -183,6 +194,7 @@ class BayesianAgent(Agent):
             self._require_proper(mask)
             return self._series(self._prob_best(mask), "prob_best")
 
+    @one_blas_thread()
     def posterior(
         self,
         draws: int = 1000,

@@ -24,6 +24,7 @@ from pmbandit.models.prior import Prior
 from pmbandit.numerics import linear
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.links import PROBIT, inverse_link
+from pmbandit.numerics.threads import one_blas_thread
 
 if TYPE_CHECKING:
     from pmbandit.models.density import Density
@@ -45,6 +46,7 @@ class ReadModel:
         The structure that was recognised, or None.
     """
 
+    @one_blas_thread()
     def __init__(self, model: pm.Model) -> None:
         self.source = contract.checked_copy(model)
         stripped, reward = contract.split(self.source)

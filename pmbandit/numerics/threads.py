@@ -9,9 +9,12 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 
 import numba
+import scipy.linalg  # noqa: F401  It has a BLAS of its own, which must be loaded to be found.
+from threadpoolctl import ThreadpoolController
 
 _local = threading.local()
 
@@ -46,3 +49,19 @@ def parallel_each[T, R](function: Callable[[T], R], pieces: Iterable[T]) -> Iter
 def parallel_map[T, R](function: Callable[[T], R], pieces: Iterable[T]) -> list[R]:
     """The results of ``parallel_each``, as a list."""
     return list(parallel_each(function, pieces))
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS on one thread: it cuts sums by its thread count, which changes their rounding."""
+    # A limit set inside another thread's would take 1 for the count to go back to.
+    if all(library.num_threads == 1 for library in _blas().lib_controllers):
+        yield
+        return
+    with _blas().limit(limits=1):
+        yield

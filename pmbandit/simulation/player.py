@@ -17,6 +17,7 @@ from pmbandit.numerics import episodes, indices, tally
 from pmbandit.numerics.episodes import World
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.random import Stream
+from pmbandit.numerics.threads import one_blas_thread
 from pmbandit.simulation.environment import Environment, Truth, match_arms
 
 _NONE = np.empty(0)
@@ -93,6 +94,7 @@ class Player:
             self._packed: bytes = cloudpickle.dumps(vars(self))
         return _unpack, (self._packed,)
 
+    @one_blas_thread()
     def play(self, runs: Runs) -> tuple[Floats, Ints, float]:
         """The cumulative regret and the pulls of each run, and the seconds that they took."""
         started, count, order = time.perf_counter(), len(runs.keys), self.order

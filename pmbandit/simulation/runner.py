@@ -13,7 +13,7 @@ from pmbandit.agents.profitable import Profitable
 from pmbandit.display import progress_bar
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.random import new_streams
-from pmbandit.numerics.threads import parallel_each
+from pmbandit.numerics.threads import one_blas_thread, parallel_each
 from pmbandit.simulation.environment import Environment
 from pmbandit.simulation.player import Player, Runs
 
@@ -24,6 +24,7 @@ _WORK_PER_TASK = 200_000  # arm-rounds in a kernel: some milliseconds
 _MOST_REMOTE_TASKS = 100
 
 
+@one_blas_thread()
 def simulate(
     agents: Mapping[str, Agent | Profitable],
     environment: Environment,

@@ -13,6 +13,7 @@ from pmbandit.backends.sun.arguments import Size, as_points, covariance, draw_sh
 from pmbandit.backends.sun.rejection import DEFAULT_BUDGET
 from pmbandit.backends.sun.truncated_normal import TruncatedMultivariateNormal
 from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.threads import one_blas_thread
 
 
 class UnifiedSkewNormal:
@@ -48,6 +49,7 @@ class UnifiedSkewNormal:
     0.6
     """
 
+    @one_blas_thread()
     def __init__(
         self,
         xi: ArrayLike,
@@ -77,6 +79,7 @@ class UnifiedSkewNormal:
         self._latent = TruncatedMultivariateNormal(0, self.latent_cov, -self.gamma, budget=budget)
 
     @classmethod
+    @one_blas_thread()
     def from_probit(
         cls,
         design: ArrayLike,
@@ -109,6 +112,7 @@ class UnifiedSkewNormal:
         latent_cov = loadings @ loadings.T + np.diag(scales**-2)
         return cls(xi, prior, delta, signed @ xi, latent_cov, budget=budget)
 
+    @one_blas_thread()
     def rvs(self, size: Size = None, random_state: checks.Seed = None) -> Floats:
         """Exact draws, of shape (``*size``, p)."""
         shape, rng = draw_shape(size), checks.generator(random_state)

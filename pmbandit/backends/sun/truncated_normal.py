@@ -14,6 +14,7 @@ from pmbandit.backends.sun.rejection import DEFAULT_BUDGET
 from pmbandit.backends.sun.tilting import Tilting
 from pmbandit.errors import SamplingBudgetExceeded
 from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.numerics.threads import one_blas_thread
 from pmbandit.numerics.truncated import interval_moments
 
 
@@ -43,6 +44,7 @@ class TruncatedMultivariateNormal:
     ((1000, 2), True)
     """
 
+    @one_blas_thread()
     def __init__(
         self,
         mean: ArrayLike,
@@ -64,6 +66,7 @@ class TruncatedMultivariateNormal:
                 f"at position {at}"
             )
 
+    @one_blas_thread()
     def rvs(self, size: Size = None, random_state: checks.Seed = None) -> Floats:
         """Exact draws, of shape (``*size``, d)."""
         shape, rng = draw_shape(size), checks.generator(random_state)
@@ -77,6 +80,7 @@ class TruncatedMultivariateNormal:
         # Only rounding can leave the box.
         return np.clip(out + self.mean, self.lower, self.upper).reshape(*shape, self.dim)
 
+    @one_blas_thread()
     def log_probability(self, random_state: checks.Seed = 0) -> float:
         """The log probability of the box.
 

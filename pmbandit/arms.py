@@ -199,6 +199,9 @@ class Arms:
         if hasattr(labels, "ndim"):
             if labels.ndim != 1:
                 raise ValueError(f"{what} must be one-dimensional, not of shape {labels.shape}")
+            if isinstance(labels, np.ndarray) and labels.dtype.kind in "mM":
+                # NumPy would list them as dates or as integers
+                labels = pd.Index(labels)
             if len(labels) > 2000:
                 codes, seen = pd.factorize(labels)
                 known = [self.position.get(label, -1) for label in seen.tolist()]

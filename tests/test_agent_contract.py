@@ -300,3 +300,22 @@ def test_threads_lose_no_update(make):
     for thread in threads:
         thread.join()
     assert agent.summary()[["pulls", "total"]].sum().tolist() == [800, 500]
+
+
+def test_the_floor_can_change_on_the_way(make):
+    agent = loaded(make)
+    agent.select()
+    with pytest.raises(ValueError, match="at most 1/3"):
+        agent.floor = 0.4
+    agent.floor = 1 / 3
+    assert_frequencies([agent.select() for _ in range(600)], pd.Series(1 / 3, agent.arms))
+
+
+@pytest.mark.parametrize(
+    "labels", [np.array([False, True]), np.array(["2020-01-01", "2020-01-02"], "M8[D]")]
+)
+def test_booleans_and_dates_are_labels(make, labels):
+    agent = make(labels)
+    agent.update(labels, [0, 1])
+    assert agent.summary()["total"].tolist() == [0, 1]
+    assert agent.select(available=labels[:1]) == labels[0]

@@ -199,3 +199,21 @@ def test_a_flat_prior_outside_the_conjugate_models_waits_for_data():
     assert agent.summary()["mean"].isna().all()
     with pytest.raises(ValueError, match=r"'c' is still improper.*'eta'"):
         agent.select(available=["a", "b"])
+
+
+@pytest.mark.parametrize("elapsed", [15, 60, 600])
+def test_faded_exponential_arms_keep_their_odds(elapsed):
+    """As the shapes go to 0, each arm's log mean is exponential with its shape as the rate."""
+    agent = pmb.ThompsonSampling(pmb.models.exponential(2), discount=0.5, seed=1)
+    agent.update([0, 1, 1, 1], [1.0, 5.0, 5.0, 5.0], elapsed=0)
+    agent.update([], [], elapsed=elapsed)
+    assert agent.probabilities()[0] == pytest.approx(0.75, abs=4 * 0.44 / 200)
+    assert (agent.select(40_000) == 0).mean() == pytest.approx(0.75, abs=4 * 0.44 / 200)
+
+
+@pytest.mark.parametrize("model", [pmb.models.bernoulli, pmb.models.poisson])
+def test_vague_priors_rank_rates_below_the_smallest_float(model):
+    agent = pmb.ThompsonSampling(model(2, [1e-4, 3e-4], 1), seed=1)
+    agent.update([0, 1], [0, 0], trials=[5, 50])
+    assert agent.prob_best()[0] == pytest.approx(0.25, abs=4 * 0.44 / 200)
+    assert (agent.select(40_000) == 0).mean() == pytest.approx(0.25, abs=4 * 0.44 / 200)

@@ -136,6 +136,35 @@ def test_nearly_conjugate_priors_are_not_taken_for_it(distribution, parameter):
     assert ReadModel(model_of(parameter, distribution)).conjugate is None
 
 
+def tied(prior, scale):
+    values = prior("x", 3, 1 / scale if prior is pm.Gamma else scale, dims="arm")
+    pm.Potential("tie", -0.5 * ((values[0] - values[1]) / scale) ** 2)
+    return values
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1.0, 5e3, 1e9])
+def test_a_potential_is_not_overlooked_in_any_unit(scale):
+    for model in (
+        model_of(lambda: (tied(pm.Normal, scale), scale), pm.Normal),
+        model_of(lambda: tied(pm.Gamma, scale), pm.Poisson),
+    ):
+        with pytest.raises(pmb.UnsupportedModel, match="Potential 'tie'"):
+            pmb.ThompsonSampling(model, "conjugate")
+
+
+def test_pymc_dims_is_refused_by_name():
+    dims = pytest.importorskip("pymc.dims")
+    with pytest.raises(pmb.UnsupportedModel, match=r"'z' comes from pymc\.dims"):
+        ReadModel(model_of(lambda: PHI(dims.Normal("z", 0, 1, dims="arm").values)))
+
+
+def test_initial_values_reach_the_conditioned_model():
+    start = np.linspace(0.1, 0.6, 6)
+    agent = pmb.ThompsonSampling(model_of(lambda: pm.Beta("p", 1, 1, dims="arm", initval=start)))
+    model = agent.model
+    assert np.array_equal(model.rvs_to_initial_values[model["p"]], start)
+
+
 def broken(reward, coords=None):
     with pm.Model(coords={"arm": ["a", "b"]} if coords is None else coords) as model:
         reward(pm.Beta("rate", 1, 1, shape=2))

@@ -67,8 +67,13 @@ class Agent(Policy):
 
     @property
     def floor(self) -> float:
-        """The least probability of each available arm."""
+        """The least probability of each available arm. It may be changed at any time."""
         return self._floor
+
+    @floor.setter
+    def floor(self, value: float) -> None:
+        with self._lock:
+            self._floor = self._checked_floor(value, len(self._arms))
 
     @property
     def discount(self) -> float:

@@ -44,7 +44,7 @@ def _table(read: ReadModel, recipe: Recipe | None, arms: ArmsLike | None) -> pd.
             f"arms= and the model's coordinate 'arm' must hold the same labels, "
             f"but only one has {strays.tolist()[0]!r}"
         )
-    return table.loc[labels.index]
+    return table.reindex(labels.index)
 
 
 class BayesianAgent(Agent):
@@ -138,7 +138,7 @@ class BayesianAgent(Agent):
         return None if arms is None else (arms.family, arms.posteriors(self._belief.statistics()))
 
     def _prob_best(self, mask: Mask, size: int = READING_DRAWS) -> Floats:
-        if closed := self._posteriors():
+        if (closed := self._posteriors()) and conjugate.can_race(*closed, mask):
             return conjugate.prob_best(*closed, mask)
         sample = self._sample(size)
         return samples.win_shares(sample.scores, sample.weights, mask)
@@ -325,7 +325,7 @@ class BayesianAgent(Agent):
         """
         read, recipe = ReadModel(model), recipe_of(model)
         if arms is None and recipe is None and set(read.labels) <= set(self._arms.labels):
-            arms = self._arms.table.loc[read.labels]
+            arms = self._arms.table.reindex(read.labels)
         other = self._successor(_table(read, recipe, arms), read.family, drop, seed)
         if backend is None:
             backend = "auto" if self._belief.automatic else self.backend

@@ -11,8 +11,8 @@ from pmbandit.backends.choice import resolve
 from pmbandit.backends.nuts import NUTS
 from pmbandit.errors import SampleCollapsed, UnsupportedModel
 from pmbandit.history import History, Statistics
+from pmbandit.models.improper import improper_arms
 from pmbandit.models.reader import ReadModel
-from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Mask
 from pmbandit.numerics.random import Stream, categorical
 
@@ -38,7 +38,7 @@ class Sample:
     @property
     def scores(self) -> Floats:
         """Shape (arms, draws), in the order of the mean rewards."""
-        return self.derived("scores", lambda: self.model.scores(self.points))
+        return self.derived("scores", lambda: self.model.defined_scores(self.points))
 
     @property
     def means(self) -> Floats:
@@ -83,13 +83,14 @@ class Belief:
 
     def _forget(self) -> None:
         self._ahead: tuple[_Fit, Any] | None = None
-        self._samples: dict[int, tuple[int, Sample]] = {}
+        self._held: Sample | None = None
+        self._drawn: dict[int, tuple[int, Sample]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {
             k: v
             for k, v in vars(self).items()
-            if k not in ("_ahead", "_samples", "arms_in_closed_form")
+            if k not in ("_ahead", "_held", "_drawn", "arms_in_closed_form")
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -110,25 +111,9 @@ class Belief:
 
     def improper(self) -> Mask | None:
         """The arms whose posterior is not yet a distribution, or None if there are none."""
-        model = self.model
-        if not model.prior.flat:
+        if not self.model.prior.flat:
             return None
-        if model.conjugate is not None:
-            found = model.conjugate.improper(self.history.statistics())
-        else:
-            # In general it cannot be known. These are the usual causes, by arm or over all arms.
-            layout, seen = model.prior.layout, self.history.statistics()
-            needed = np.array(
-                [
-                    seen.pulls,
-                    seen.total if model.family.code <= tally.POISSON else seen.pulls,
-                    seen.failures if model.family.code == tally.BERNOULLI else seen.pulls,
-                ]
-            )
-            shapes = (layout.shapes[layout.names.index(name)] for name in model.prior.flat)
-            if not any(model.arms in shape for shape in shapes):
-                needed[:] = needed.sum(axis=1, keepdims=True)
-            found = (needed == 0).any(axis=0)
+        found = improper_arms(self.model, self.history.statistics())
         return found if found.any() else None
 
     def improper_error(self, improper: Mask) -> ValueError:
@@ -197,8 +182,8 @@ class Belief:
             chosen = categorical(stream, atoms[1], n)
             if self.model.latent is None:  # a graph's overhead is paid once per move, not per draw
                 return self.sample(0, lent is None).scores.take(chosen, axis=1)
-            return self.model.scores(atoms[0][chosen])
-        return self.model.scores(self._fresh(backend, state, n, lent or self.rng))
+            return self.model.defined_scores(atoms[0][chosen])
+        return self.model.defined_scores(self._fresh(backend, state, n, lent or self.rng))
 
     def _fresh(self, backend: Backend, state: State, n: int, rng: Generator) -> Floats:
         points = np.asarray(backend.draw(self.model, state, n, rng), dtype=np.float64)
@@ -212,18 +197,14 @@ class Belief:
     def sample(self, size: int, deciding: bool = False) -> Sample:
         """The backend's own sample, or else ``size`` draws that stay the same until new data."""
         version, backend, state = self.current(deciding)
-        atoms = backend.atoms(self.model, state)
-        key = size if atoms is None else 0
-        made_at, sample = self._samples.get(key, (-1, None))
-        if atoms is not None and sample is not None and sample.points is atoms[0]:
-            sample.weights = atoms[1]
-        elif sample is None or made_at != version or atoms is not None:
-            if atoms is None:
-                n, rng = (
-                    self.most_draws(size),
-                    np.random.default_rng([self.sample_seed, int(self.history.observations)]),
-                )
-                atoms = self._fresh(backend, state, n, rng), np.full(n, 1 / n)
-            sample = Sample(self.model, *atoms, is_exact=key == 0)
-            self._samples[key] = version, sample
-        return sample
+        if (atoms := backend.atoms(self.model, state)) is not None:
+            if self._held is None or self._held.points is not atoms[0]:
+                self._held = Sample(self.model, *atoms, is_exact=True)
+            self._held.weights = atoms[1]
+            return self._held
+        if size not in self._drawn or self._drawn[size][0] != version:
+            n = self.most_draws(size)
+            rng = np.random.default_rng([self.sample_seed, int(self.history.observations)])
+            points, weights = self._fresh(backend, state, n, rng), np.full(n, 1 / n)
+            self._drawn[size] = version, Sample(self.model, points, weights, is_exact=False)
+        return self._drawn[size][1]

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 from numpy.random import Generator
@@ -64,8 +63,7 @@ def to_datatree(
     if log_densities:
         data = model.likelihood.data(statistics, merge=False)
         terms = model.likelihood.terms({name: pt.as_tensor(x) for name, x in data.items()})
-        factors = {rv.name: pm.logp(rv, rv, warn_rvs=False) for rv in prior.variables}
-        factors |= {potential.name: potential for potential in prior.model.potentials}
+        factors = prior.log_factors()
         of_data, *of_prior = prior.layout.function([terms, *factors.values()])(
             model.value_rows(points)
         )

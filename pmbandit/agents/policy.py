@@ -40,7 +40,7 @@ class Policy:
         keep_rewards: bool = False,
     ) -> None:
         self._lock = threading.RLock()
-        self._floor = checks.number("floor", floor, least=0)
+        self._floor = floor
         discount = checks.number("discount", discount, above=0, most=1)
         family = families.family_named(family) if isinstance(family, str) else family
         self._set_history(
@@ -75,12 +75,14 @@ class Policy:
         state = self._floor, self._history.table, self._stream
         return partial(decisions.direct_choose_one(), *rule, self._knob(0.0), *state)
 
+    @staticmethod
+    def _checked_floor(floor: float, arms: int) -> float:
+        if (floor := checks.number("floor", floor, least=0)) * arms > 1 + 1e-12:
+            raise ValueError(f"floor must be at most 1/{arms} for {arms} arms, not {floor}")
+        return floor
+
     def _set_history(self, history: History) -> None:
-        if self._floor * len(history.arms) > 1 + 1e-12:
-            raise ValueError(
-                f"floor must be at most 1/{len(history.arms)} for {len(history.arms)} arms, "
-                f"not {self._floor}"
-            )
+        self._floor = self._checked_floor(self._floor, len(history.arms))
         self._history, self._arms = history, history.arms
 
     def _reseed(self, rng: np.random.Generator) -> None:

@@ -21,6 +21,7 @@ _STATS = {  # from PyMC's name to nutpie's
     "tree_depth": "depth",
     "acceptance_rate": "mean_tree_accept",
 }
+_FAR_DATA = "see that the prior allows values near the data, and that the model is differentiable"
 _CAUTIOUS = (0.95, 0.99)
 _WORST_R_HAT, _MOST_DIVERGENT = 1.05, 0.001
 
@@ -119,14 +120,12 @@ class NUTS(SampleBackend):
         )
         try:
             trace = sampler.wait()
-        except KeyboardInterrupt:
-            sampler.cancel()
-            raise
         except BaseException as error:  # a panic in nutpie's Rust is not an Exception
+            sampler.cancel()
             if not isinstance(error, RuntimeError) and type(error).__name__ != "PanicException":
                 raise
             flat = model.prior.flat
-            cause = f"give {flat[0]!r} a proper prior" if flat else "try backend='smc'"
+            cause = f"give {flat[0]!r} a proper prior" if flat else _FAR_DATA
             raise UnsupportedModel(
                 f"nuts could not follow the density ({str(error).splitlines()[0]}); {cause}"
             ) from None

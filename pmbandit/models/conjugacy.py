@@ -10,7 +10,7 @@ from pytensor.tensor.random import basic as rvs
 from scipy import special
 
 from pmbandit.history import Statistics
-from pmbandit.models.graphs import RATIONAL, Graph, constant, depends_on, is_polynomial, substitute
+from pmbandit.models.graphs import RATIONAL, Graph, depends_on, interpreted, is_polynomial
 from pmbandit.models.latent import NotRecognised
 from pmbandit.models.likelihood import Likelihood, parameters_of
 from pmbandit.models.prior import Prior
@@ -46,9 +46,6 @@ class ConjugateArms:
             raise NotRecognised(
                 f"it has the observed variable {prior.model.observed_RVs[0].name!r}"
             )
-        for potential in prior.model.potentials:
-            if not is_polynomial(potential, prior.variables, RATIONAL | {"Log"}):
-                raise NotRecognised(f"it has the Potential {potential.name!r}")
         mean, *noise = likelihood.parameters
         positive = self.family in (tally.POISSON, tally.EXPONENTIAL)
         self._mean = _own_parameter(prior, mean, (1, -1) if positive else (1,))
@@ -60,6 +57,7 @@ class ConjugateArms:
             raise NotRecognised("its parameters are not one per arm")
 
         kinds, first, second = _read_variables(prior)
+        law = _potentials(prior, kinds)
         at, power = self._mean
         x = prior.probes[:, at]
         if self.family == tally.BERNOULLI:
@@ -68,22 +66,23 @@ class ConjugateArms:
             log_density = (rows[0] - 1) * np.log(x) + (rows[1] - 1) * np.log1p(-x)
         elif positive:
             power = power if self.family == tally.POISSON else -power
-            *rows, log_density = _gamma(prior, kinds, first, second, at, power)
+            *rows, log_density = _gamma(prior, kinds, first, second, law, at, power)
         else:
             _require(kinds[at], "real", "Normal")
             variance = prior.at_probes(noise[0]) ** 2
             rows = [first[0, at], variance[0] / second[0, at] ** 2]
+            if not np.allclose(variance / second[:, at] ** 2, rows[1], rtol=1e-12, atol=0):
+                raise NotRecognised("the prior sd of its means is not a fixed multiple of sigma")
             log_density = -0.5 * rows[1] * (x - rows[0]) ** 2 / variance
             log_density -= 0.5 * np.log(variance) * (rows[1] > 0)
             if self.family == tally.GAUSSIAN:
                 rows.append(variance[0])
             else:
                 at, power = self._sigma
-                shape, rate, of_precision = _gamma(prior, kinds, first, second, at, -2 * power)
-                rows, log_density = [*rows, shape, rate], log_density + of_precision
+                *gamma, of_precision = _gamma(prior, kinds, first, second, law, at, -2 * power)
+                rows, log_density = [*rows, *gamma], log_density + of_precision
         if not prior.agrees(log_density.sum(axis=1)):
-            extra = [f"the Potential {p.name!r}" for p in prior.model.potentials]
-            raise NotRecognised(f"{extra[0] if extra else 'its prior'} is not conjugate")
+            raise NotRecognised("its prior is not conjugate")
         self.prior: Floats = np.array(rows, dtype=np.float64, order="C")
 
     def posteriors(self, statistics: Statistics) -> Floats:
@@ -177,7 +176,7 @@ def _read_variables(prior: Prior) -> tuple[Ints, Floats, Floats]:
 
 
 def _gamma(
-    prior: Prior, kinds: Ints, first: Floats, second: Floats, at: Ints, power: float
+    prior: Prior, kinds: Ints, first: Floats, second: Floats, law: Floats, at: Ints, power: float
 ) -> tuple[Floats, Floats, Floats]:
     """The shape and rate of the Gamma prior on parameter^power, and its log density at the probes.
 
@@ -186,7 +185,7 @@ def _gamma(
     inverse = kinds[at] == _KINDS.index("inverse")
     _require(kinds[at][~inverse], "positive", "Gamma")
     shape, rate = first[0, at], second[0, at]
-    a, b, c = _potentials(prior)[:, at]
+    a, b, c = law[:, at]
     a += np.where(inverse, -shape - 1, shape - 1)
     b, c = b + rate * ~inverse, c + rate * inverse
     rate, stray = {1.0: (b, c), -1.0: (c, b)}.get(power, (0 * b, np.abs(b) + np.abs(c)))
@@ -196,18 +195,27 @@ def _gamma(
     return (a + 1) / power, rate, a * np.log(x) - rate * x**power
 
 
-def _potentials(prior: Prior) -> Floats:
-    """The a, b and c of the potentials in each parameter, from their gradient at three values."""
-    if not prior.model.potentials:
-        return np.zeros((3, prior.layout.size))
-    total = pt.add(*(potential.sum() for potential in prior.model.potentials))
+def _potentials(prior: Prior, kinds: Ints) -> Floats:
+    """The a, b and c of the potentials in each positive parameter. They may hold nothing else."""
+    potentials, size = prior.model.potentials, prior.layout.size
+    if not potentials:
+        return np.zeros((3, size))
+    refusal = NotRecognised(f"the Potential {potentials[0].name!r} is not conjugate")
+    total = pt.add(*(potential.sum() for potential in potentials))
+    if not is_polynomial(total, prior.variables, RATIONAL | {"Log"}):
+        raise refusal
     matrix, (batch,) = prior.layout.vectorize([total])
+    slopes_at = interpreted([matrix], pt.grad(batch.sum(), matrix, disconnected_inputs="ignore"))
     x = np.array([0.5, 1.0, 2.0])
-    spots = pt.as_tensor(np.outer(x, np.ones(prior.layout.size)))
-    slopes = constant(
-        substitute(pt.grad(batch.sum(), matrix, disconnected_inputs="ignore"), {matrix: spots})
-    )
+    slopes = np.where(kinds >= _KINDS.index("positive"), slopes_at(np.outer(x, np.ones(size))), 0)
     found = np.linalg.solve(np.column_stack([1 / x, -np.ones(3), x**-2]), slopes)
     # Rounding must not turn an improper prior into a proper one.
     halves = np.rint(2 * found) / 2
-    return np.where(np.abs(found - halves) <= 1e-13 * np.abs(slopes).max(axis=0), halves, found)
+    law = np.where(np.abs(found - halves) <= 1e-13 * np.abs(slopes).max(axis=0), halves, found)
+    # A term that is nothing near 1 may decide everything at the scale of the user's units.
+    units = np.geomspace(1e-12, 1e12, len(prior.probes))[:, None]
+    spots = prior.probes * np.where(kinds == _KINDS.index("rate"), 1, units)
+    terms = np.array([law[0] / spots, -law[1] * np.ones_like(spots), law[2] / spots**2])
+    if not (np.abs(slopes_at(spots) - terms.sum(axis=0)) <= 1e-6 * np.abs(terms).sum(axis=0)).all():
+        raise refusal
+    return law

@@ -1,27 +1,32 @@
 """The contract that a model keeps, checked with messages that show the fix."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pymc as pm
 from pymc.logprob.utils import ParameterValueError
+from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
 from pymc.model.transform.optimization import freeze_dims_and_data
 from pymc.pytensorf import rvs_in_graph
+from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit.errors import UnsupportedModel
-from pmbandit.models.graphs import Graph, depends_on, interpreted, shape_of
+from pmbandit.models.graphs import Graph, depends_on, interpreted, shape_of, substitute
 from pmbandit.models.likelihood import parameters_of
 
 _EXAMPLE = 'pm.Bernoulli("reward", p=rate, dims="arm")'
 
 
-def _frozen(model: pm.Model) -> pm.Model:
+@contextmanager
+def _copying() -> Iterator[None]:
     with warnings.catch_warnings():
         # That warns against using the user's GP objects with the copy, which they never are.
         warnings.filterwarnings("ignore", "Detected variables likely created by GP objects")
-        return freeze_dims_and_data(model)
+        yield
 
 
 def checked_copy(model: Any) -> pm.Model:
@@ -53,7 +58,13 @@ def checked_copy(model: Any) -> pm.Model:
             'arms are pulled one at a time, so "reward" must be univariate; '
             "put the correlation between arms into the prior"
         )
-    copy = _frozen(model)
+    if named := [rv.name for rv in model.basic_RVs if not isinstance(rv, TensorVariable)]:
+        raise UnsupportedModel(
+            f"{named[0]!r} comes from pymc.dims, which is not served: write it with PyMC's own "
+            "distributions, as in pm.Normal(..., dims=...)"
+        )
+    with _copying():
+        copy = freeze_dims_and_data(model)
     reward = copy["reward"]
     parameters = [rv for rv in copy.free_RVs if rv is not reward]
     if not parameters:
@@ -88,15 +99,20 @@ def checked_copy(model: Any) -> pm.Model:
 
 def split(model: pm.Model) -> tuple[pm.Model, Graph]:
     """A copy of the model without ``reward``, and reward's distribution in the copy's terms."""
-    prior = _frozen(model)
-    reward = prior["reward"]
-    gone = [reward, *(d for d in prior.deterministics if depends_on(d, [reward]))]
-    for variable in gone:
-        (prior.free_RVs if variable is reward else prior.deterministics).remove(variable)
-        del prior.named_vars[variable.name]
-        prior.named_vars_to_dims.pop(variable.name, None)
-    del prior.values_to_rvs[prior.rvs_to_values.pop(reward)]
-    del prior.rvs_to_transforms[reward], prior.rvs_to_initial_values[reward]
+    with _copying():
+        model = freeze_dims_and_data(model)
+        starts = {rv.name: start for rv, start in model.rvs_to_initial_values.items()}
+        for name in starts:  # a model's graph cannot hold them
+            model.set_initval(model[name], None)
+        graph, known = fgraph_from_model(model)
+    for position, output in reversed(list(enumerate(graph.outputs))):
+        if depends_on(output, [known[model["reward"]]]):
+            graph.remove_output(position)
+    prior = model_from_fgraph(graph, mutate_fgraph=True)
+    for rv in prior.free_RVs:
+        prior.set_initval(rv, starts[rv.name])
+    named = {model[name]: variable for name, variable in prior.named_vars.items()}
+    reward = substitute(model["reward"], named)
     reward.name = None
     return prior, reward
 

@@ -118,10 +118,18 @@ def without_checks(log_density: Graph) -> Graph:
 
 
 class Layout:
-    """Lays variables end to end in a vector, and evaluates graphs at a matrix of such vectors."""
+    """Lays variables end to end in a vector, and evaluates graphs at a matrix of such vectors.
 
-    def __init__(self, variables: Sequence[Graph], shapes: Sequence[tuple[int, ...]]) -> None:
-        self.variables, self.shapes = list(variables), list(shapes)
+    ``observed`` gives the data of any observed variable that may stand in those graphs.
+    """
+
+    def __init__(
+        self,
+        variables: Sequence[Graph],
+        shapes: Sequence[tuple[int, ...]],
+        observed: Mapping[Graph, Graph] = {},
+    ) -> None:
+        self.variables, self.shapes, self._observed = list(variables), list(shapes), observed
         self.names: list[str] = [variable.name for variable in variables]
         ends = np.cumsum([0, *map(math.prod, shapes)])
         self.slices = [slice(int(a), int(b)) for a, b in pairwise(ends)]
@@ -141,7 +149,7 @@ class Layout:
         """A matrix input, and the graphs with a leading axis over its rows."""
         matrix = pt.tensor("points", shape=(None, self.size), dtype="float64")
         symbols = [variable.type() for variable in self.variables]
-        swap = dict(zip(self.variables, symbols, strict=True))
+        swap = dict(zip(self.variables, symbols, strict=True)) | dict(self._observed)
         graphs = [substitute(graph, swap) for graph in graphs]
         if stray := rvs_in_graph(graphs):
             raise UnsupportedModel(
@@ -177,6 +185,12 @@ def substitute(graph: Graph, replacements: Mapping[Graph, Graph]) -> Graph:
             for old, output in zip(node.outputs, rebuilt.outputs, strict=True):
                 new.setdefault(old, output)
     return new.get(graph, graph)
+
+
+def keeping(variables: Iterable[Graph], build: Callable[[Graph], Graph], graph: Graph) -> Graph:
+    """``build(graph)`` with the variables hidden from it, since PyMC would copy or redraw them."""
+    symbols = {x: x.type() for x in variables if x is not graph}
+    return substitute(build(substitute(graph, symbols)), {v: k for k, v in symbols.items()})
 
 
 def find_link(p: Graph, variables: Iterable[Graph]) -> tuple[int, Graph] | None:

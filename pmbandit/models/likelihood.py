@@ -17,7 +17,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pmbandit import families
 from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
-from pmbandit.models.graphs import Graph, depends_on, find_link, shape_of
+from pmbandit.models.graphs import Graph, depends_on, find_link, keeping, shape_of, substitute
 from pmbandit.numerics import tally
 from pmbandit.numerics.links import LOGIT, PROBIT
 
@@ -54,7 +54,7 @@ class Likelihood:
     """
 
     def __init__(self, reward: Graph, variables: list[Graph]) -> None:
-        self.reward, self.arms = reward, shape_of(reward)[0]
+        self.reward, self.arms, self._variables = reward, shape_of(reward)[0], variables
         self.link: int | None = None
         op = reward.owner.op
         given = parameters_of(reward) if isinstance(op, RandomVariable) else []
@@ -84,6 +84,8 @@ class Likelihood:
         """The mean reward of each arm, or η under a link."""
         if self.parameters:
             return self.parameters[0]
+        if isinstance(self.reward.owner.op, pm.StudentT):  # its centre, also at ν ≤ 1
+            return self.by_arm(parameters_of(self.reward)[1])
         try:
             return self.by_arm(distribution_mean(self.reward))
         except (NotImplementedError, pm.exceptions.UndefinedMomentException):
@@ -166,7 +168,9 @@ class Likelihood:
                 rewards.astype(self.reward.dtype),
             )
         every = pt.broadcast_to(rewards[:, None], (rewards.shape[0], self.arms))
-        under_all = pm.logp(self.reward, every.astype(self.reward.dtype))
+        value = self.reward.type.clone(shape=(None, self.arms))()
+        under_all = keeping(self._variables, lambda rv: pm.logp(rv, value), self.reward)
+        under_all = substitute(under_all, {value: every.astype(self.reward.dtype)})
         return (under_all * 1.0)[pt.arange(arms.shape[0]), arms]
 
     def observe(self, statistics: Statistics, linked: Linked) -> None:

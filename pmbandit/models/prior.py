@@ -1,7 +1,7 @@
 """A model's parameters: their values, their unconstrained values, and their prior."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pymc as pm
@@ -12,7 +12,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit.models import contract
-from pmbandit.models.graphs import Graph, Layout, shape_of, without_checks
+from pmbandit.models.graphs import Graph, Layout, keeping, shape_of, substitute, without_checks
 from pmbandit.models.likelihood import parameters_of
 from pmbandit.numerics.jit import Floats
 
@@ -32,7 +32,8 @@ class Prior:
         self.variables: list[Graph] = sorted(
             free, key=lambda rv: (len(free.intersection(ancestors([rv]))), rv.name)
         )
-        self.layout = Layout(self.variables, [shape_of(rv) for rv in self.variables])
+        observed = {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}
+        self.layout = Layout(self.variables, [shape_of(rv) for rv in self.variables], observed)
         self._forward = [
             rv if (t := model.rvs_to_transforms[rv]) is None else t.forward(rv, *rv.owner.inputs)
             for rv in self.variables
@@ -41,7 +42,7 @@ class Prior:
             [model.rvs_to_values[rv] for rv in self.variables], [shape_of(x) for x in self._forward]
         )
         self.flat = [
-            rv.name for rv in self.variables if type(rv.owner.op).__name__.endswith("FlatRV")
+            rv.name for rv in self.variables if isinstance(rv.owner.op, pm.Flat | pm.HalfFlat)
         ]
         """The names of the variables whose prior is ``Flat`` or ``HalfFlat``."""
         self._constrain = self.free.function(model.replace_rvs_by_values(self.variables))
@@ -62,6 +63,17 @@ class Prior:
         """A graph of the parameters, evaluated at each probe."""
         return self.layout.function([graph])(self.probes)[0]
 
+    def log_factors(self) -> dict[str, Graph]:
+        """The log density of each variable and each potential, as graphs of the variables."""
+        symbols = {rv: rv.type() for rv in self.variables}
+        back = {symbol: rv for rv, symbol in symbols.items()}
+        factors = {
+            rv.name: keeping(self.variables, partial(pm.logp, value=symbol), rv)
+            for rv, symbol in symbols.items()
+        }
+        factors |= {potential.name: potential for potential in self.model.potentials}
+        return {name: substitute(factor, back) for name, factor in factors.items()}
+
     def constrain(self, free: Floats) -> Floats:
         """Rows of unconstrained values as rows of the parameters' values."""
         return self.layout.pack(self._constrain(free))
@@ -81,7 +93,16 @@ class Prior:
         ]
 
     def forward_draws(self, n: int, rng: Generator) -> Floats:
-        """Rows of values drawn forward, which ignores potentials, data and transforms."""
+        """Rows of values drawn forward, which ignores potentials, data and transforms.
+
+        They are NaN if a variable has a density only, as ``ICAR`` has.
+        """
+        try:
+            return self._draw(n, rng)
+        except NotImplementedError:
+            return np.full((n, self.layout.size), np.nan)
+
+    def _draw(self, n: int, rng: Generator) -> Floats:
         ops = [rv.owner.op for rv in self.variables]
         if not all(isinstance(op, RandomVariable) for op in ops):
             draws = pm.draw(self.variables, max(n, 2), random_seed=rng, mode=Mode("py", None))

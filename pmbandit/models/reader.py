@@ -14,6 +14,7 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 from pytensor.compile.mode import Mode
 
+from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
 from pmbandit.models import contract
 from pmbandit.models.conjugacy import ConjugateArms
@@ -87,7 +88,7 @@ class ReadModel:
     def _check_probes(self) -> None:
         scores, *parameters = self._score(self.prior.probes)
         if not self.has_own_mean and not parameters:
-            return  # a mean may be undefined at some values, as Student's is
+            return  # a mean may be undefined at some values, as Pareto's is
         for values in (scores, *parameters):
             if (broken := ~np.isfinite(values).any(axis=0)).any():
                 raise ValueError(
@@ -141,6 +142,17 @@ class ReadModel:
         if self.latent is not None and not self.has_own_mean:
             return linear.predict(self.latent.rows, np.ascontiguousarray(points.T))
         return np.ascontiguousarray(self._score(self.value_rows(points))[0].T)
+
+    def defined_scores(self, points: Floats) -> Floats:
+        """``scores`` of posterior draws. A NaN is refused, as it would lose every comparison."""
+        scores = self.scores(points)
+        if (self.latent is None or self.has_own_mean) and np.isnan(scores).any():
+            raise UnsupportedModel(
+                f"the arm {self.labels[np.isnan(scores).any(axis=1).argmax()]!r} has no mean "
+                "reward in some posterior draws: choose a prior under which it always has one, or "
+                'say what to maximise with pm.Deterministic("mean_reward", ..., dims="arm")'
+            )
+        return scores
 
     def reward_parameters(self, points: Floats) -> list[Floats]:
         """The likelihood's parameters at the points, each of shape (points, arms)."""

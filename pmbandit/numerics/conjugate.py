@@ -33,6 +33,8 @@ from pmbandit.numerics.tally import (
 
 type Posterior = tuple[float, float, float]
 
+_TINY_SHAPE = 0.1  # below it, much of a Gamma's mass can lie beyond the range of floats
+
 
 @inline
 def posterior(family: int, prior: Floats, table: Floats, arm: int) -> Posterior:
@@ -74,13 +76,42 @@ def posteriors(family: int, prior: Floats, table: Floats) -> Floats:
 
 
 @inline
+def _in_order(log_value: float) -> float:
+    """exp, bent beyond ±300 so that values past the range of floats still keep their order."""
+    beyond = max(abs(log_value) - 300.0, 0.0)
+    return math.exp(math.copysign(min(abs(log_value), 300.0) + math.log1p(beyond) / 16, log_value))
+
+
+@inline
+def _log_gamma_draw(stream: Stream, shape: float) -> float:
+    return math.log(random.gamma(stream, shape + 1.0)) - random.exponential(stream) / shape
+
+
+@inline
+def _draw_in_logs(family: int, post: Posterior, stream: Stream) -> tuple[float, float]:
+    """``draw`` for a tiny shape, as under a vague prior or after much discounting."""
+    p, q, r = post
+    log_size = _log_gamma_draw(stream, p)
+    if family == BERNOULLI:
+        odds = _in_order(log_size - _log_gamma_draw(stream, q))
+        return odds / (1.0 + odds), 0.0
+    log_ratio = math.log(q) - log_size
+    if family <= EXPONENTIAL:
+        return _in_order(-log_ratio if family == POISSON else log_ratio), 0.0
+    z = random.normal(stream)
+    return r + math.copysign(_in_order(0.5 * log_ratio + math.log(abs(z))), z), _in_order(log_ratio)
+
+
+@inline
 def draw(family: int, post: Posterior, stream: Stream) -> tuple[float, float]:
     """A draw of the mean reward, and for ``STUDENT`` of its variance given sigma."""
     p, q, r = post
+    if p < _TINY_SHAPE:
+        return _draw_in_logs(family, post, stream)
     if family == BERNOULLI:
         return random.beta(stream, p, q), 0.0
     if family != GAUSSIAN:
-        size = max(random.gamma(stream, p), 1e-300)
+        size = random.gamma(stream, p)
         if family == POISSON:
             return size / q, 0.0
         if family == EXPONENTIAL:
@@ -236,6 +267,11 @@ def _race(family: int, posts: Floats, copies: Floats) -> Floats:
         waiting.pop()
     shares /= (shares * copies).sum()
     return shares
+
+
+def can_race(family: int, posts: Floats, mask: Mask) -> bool:
+    """Whether ``prob_best`` can place its nodes where these posteriors are."""
+    return bool(posts[: 2 if family == BERNOULLI else 1, mask].min() >= _TINY_SHAPE)
 
 
 def prob_best(family: int, posts: Floats, mask: Mask) -> Floats:

@@ -137,10 +137,8 @@ def gamma(stream: Stream, shape: float) -> float:
 
 @inline
 def beta(stream: Stream, a: float, b: float) -> float:
-    """A draw of Beta(a, b)."""
+    """A draw of Beta(a, b), for shapes that are not both so tiny that their draws underflow."""
     x, y = gamma(stream, a), gamma(stream, b)
-    if x + y == 0:  # both underflowed: tiny shapes put all their mass on 0 and 1
-        return 1.0 if uniform(stream) * (a + b) < a else 0.0
     return x / (x + y)
 
 

@@ -7,6 +7,7 @@ from numpy.random import Generator
 
 from pmbandit import checks
 from pmbandit.backends.base import Chains, Live, SampleBackend, State, saved_statistics
+from pmbandit.backends.smc import scout
 from pmbandit.backends.smc.loop import Cloud, advance, advance_plainly, resample_move
 from pmbandit.backends.smc.targets import GeneralTarget, target_of
 from pmbandit.backends.sun import SUN
@@ -96,6 +97,13 @@ class SMC(SampleBackend):
                 lambda share: target.move(old.toward(statistics, share)),
                 rng,
             )
+            if "points" in state and isinstance(target, GeneralTarget) and target.can_hide_modes:
+                due = state.get("turnover", 0.0) + scout.turnover(old, statistics)
+                new["turnover"] = np.array(due if due < scout.DUE else 0.0)
+                if due >= scout.DUE:
+                    cloud = scout.with_any_better_mode(
+                        cloud, lambda n: _cloud(SMC(n).fit(model, statistics, rng))
+                    )
         elif not np.array_equal(old.pulls, statistics.pulls):
             cloud = advance_plainly(cloud, target.gain(cloud.particles, old, statistics), rng)
 

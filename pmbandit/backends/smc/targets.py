@@ -9,6 +9,7 @@ from numpy.random import Generator
 from pmbandit.backends.smc.leap import leap
 from pmbandit.backends.smc.loop import Cloud, Move, advance, collapsed, resample_move
 from pmbandit.backends.smc.moves import Independence, View, best_move, move_by_gradients
+from pmbandit.backends.smc.scout import can_hide_modes
 from pmbandit.backends.smc.transport import Split, Transport
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
@@ -103,7 +104,7 @@ class GeneralTarget:
     """Any model, on its own compiled log density. Particles are unconstrained values."""
 
     def __init__(self, model: ReadModel) -> None:
-        self.model = model
+        self.model, self.can_hide_modes = model, can_hide_modes(model)
         self._etas: dict[int, Floats] = {}
         arms = np.arange(model.arms + 1)
         self._identity = arms, arms[:-1].copy(), np.ones(model.arms), np.zeros(model.arms)

@@ -1,0 +1,45 @@
+"""Which arms must be played before a posterior under flat priors is a distribution."""
+
+import numpy as np
+from scipy import linalg
+
+from pmbandit.history import Statistics
+from pmbandit.models.reader import ReadModel
+from pmbandit.numerics import tally
+from pmbandit.numerics.jit import Floats, Mask
+
+
+def improper_arms(model: ReadModel, seen: Statistics) -> Mask:
+    """Outside the conjugate models this cannot be known, so the usual causes are looked for."""
+    if model.conjugate is not None:
+        return model.conjugate.improper(seen)
+    needed = np.array(
+        [
+            seen.pulls,
+            seen.total if model.family.code <= tally.POISSON else seen.pulls,
+            seen.failures if model.family.code == tally.BERNOULLI else seen.pulls,
+        ]
+    )
+    found: Mask = np.full(model.arms, (needed.sum(axis=1) == 0).any())
+    informed = (needed > 0).all(axis=0)
+    for slopes in model.once("flat slopes", lambda: _flat_slopes(model)):
+        if not slopes.any(axis=1).all() or slopes.shape[1] > 1:  # else all arms' data pool
+            unknown = linalg.null_space(slopes[informed], rcond=1e-6)
+            found |= np.linalg.norm(slopes @ unknown, axis=1) > 1e-5
+    return found
+
+
+def _flat_slopes(model: ReadModel) -> list[Floats]:
+    """For each of the likelihood's parameters, how the flat variables move it: (arms, flat)."""
+    layout = model.prior.layout
+    parts = zip(layout.names, layout.slices, strict=True)
+    flat = np.r_[*(where for name, where in parts if name in model.prior.flat)]
+    rows = np.tile(model.prior.probes[0], (len(flat) + 1, 1))
+    rows[np.arange(len(flat)) + 1, flat] *= 1 + 1e-7
+    out = []
+    for values in model.reward_parameters(rows) or [model.scores(rows).T]:
+        slopes = (values[1:] - values[0]).T
+        slopes = slopes[:, slopes.any(axis=0)]
+        if slopes.size:
+            out.append(slopes / np.abs(slopes).max(axis=0))
+    return out

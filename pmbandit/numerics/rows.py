@@ -26,9 +26,12 @@ class Span(NamedTuple):
         if inside.shape[-1] == size:
             return inside
         points = standard_normal(stream, *inside.shape[:-1], size)
-        if self.basis.size:
-            inside = points[..., self.columns] + (inside - self.project(points)) @ self.basis.T
-        points[..., self.columns] = inside
+        rows, known = points.reshape(-1, size), inside.reshape(points.size // size, -1)
+        for at in range(0, len(rows), 256):  # in blocks, so that no second array is as large
+            block, seen = rows[at : at + 256], known[at : at + 256]
+            if self.basis.size:
+                seen = block[:, self.columns] + (seen - self.project(block)) @ self.basis.T
+            block[:, self.columns] = seen
         return points
 
 
@@ -43,6 +46,26 @@ class ProbitRows(NamedTuple):
     successes: Floats
     failures: Floats
     span: Span
+
+    @property
+    def arms(self) -> int:
+        """The number of rows."""
+        return len(self.design)
+
+    @property
+    def rank(self) -> int:
+        """The number of directions that the data inform."""
+        return int(self.design.shape[1])
+
+    @property
+    def observations(self) -> float:
+        """The sum of all counts."""
+        return float(self.successes.sum() + self.failures.sum())
+
+    @property
+    def whole(self) -> bool:
+        """Whether the counts are whole numbers, which discounted ones are not."""
+        return not ((self.successes % 1).any() or (self.failures % 1).any())
 
 
 def observed_rows(

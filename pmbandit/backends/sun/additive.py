@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.random import Generator
 
-from pmbandit.backends.sun.counts import Counts
 from pmbandit.backends.sun.rejection import PIECE_SECONDS
 from pmbandit.backends.sun.tilting import Tilting, step_seconds
 from pmbandit.errors import SamplingBudgetExceeded
 from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.rows import ProbitRows
 from pmbandit.numerics.tilting import filter_observations
 
 _MOST_BYTES = 150e6
@@ -15,16 +15,16 @@ _MOST_SET_UP = 5.0
 """Seconds. The acceptance rate is known only after the set-up, and a refusal must come soon."""
 
 
-def _filter_seconds(counts: Counts) -> float:
+def _filter_seconds(counts: ProbitRows) -> float:
     return 1e-9 * (50 + 2 * counts.arms * (5 + 0.15 * counts.rank) + 0.4 * counts.rank**2)
 
 
-def _set_up_seconds(counts: Counts) -> float:
+def _set_up_seconds(counts: ProbitRows) -> float:
     newton = 1e-9 * (300 + 40 * counts.rank + 0.5 * counts.rank**2)
     return 4e-4 + counts.observations * (_filter_seconds(counts) + newton)
 
 
-def least_seconds(counts: Counts, draws: int) -> float:
+def least_seconds(counts: ProbitRows, draws: int) -> float:
     """The work on the set-up and ``draws`` if no proposal were rejected."""
     return _set_up_seconds(counts) + draws * counts.observations * step_seconds(counts.rank)
 
@@ -32,7 +32,7 @@ def least_seconds(counts: Counts, draws: int) -> float:
 class Additive(Tilting):
     """Draws the latent values of all observations, and then the coefficients given those."""
 
-    def __init__(self, counts: Counts) -> None:
+    def __init__(self, counts: ProbitRows) -> None:
         size, rank = round(counts.observations), counts.rank
         memory, seconds = 8.0 * size * (4 * rank + 20), _set_up_seconds(counts)
         if memory > _MOST_BYTES or seconds > _MOST_SET_UP:

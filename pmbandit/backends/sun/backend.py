@@ -9,12 +9,13 @@ from numpy.random import Generator
 from pmbandit import checks
 from pmbandit.backends.base import Backend, Chains, Live, State, probit_design
 from pmbandit.backends.sun.choice import Choice, Search
-from pmbandit.backends.sun.counts import Counts
 from pmbandit.backends.sun.rejection import DEFAULT_BUDGET
 from pmbandit.errors import SamplingBudgetExceeded
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.random import new_streams
+from pmbandit.numerics.rows import ProbitRows, observed_rows
 
 _FREE_BOXES = 3**8
 """Outside a round a few milliseconds are no loss, so an envelope this fine is always built."""
@@ -120,20 +121,22 @@ class SUN(Backend):
         """Without data either method is a draw from the prior."""
         return "additive" if self.method == "auto" else self.method
 
-    def _counts(self, model: ReadModel, state: State) -> Counts:
-        return Counts(*probit_design(model, self.name), state["successes"], state["failures"])
+    def _counts(self, model: ReadModel, state: State) -> ProbitRows:
+        return observed_rows(
+            *probit_design(model, self.name), state["successes"], state["failures"]
+        )
 
     def _sample(
         self, model: ReadModel, state: State, n: int, free_boxes: int, rng: Generator
     ) -> tuple[Floats, str, float]:
         """``n`` points, the method that drew them, and its acceptance rate."""
         counts = self._counts(model, state)
-        if not (counts.arms and n):
+        if not (counts.rank and n):
             return rng.standard_normal((n, model.size)), self._idle_method, 1.0
 
         def sample(choice: Choice) -> tuple[Floats, str, float]:
             draws, rate = choice.sampler.sample(n, choice.estimate, rng, self.budget)
-            return counts.lift(draws, rng), choice.method, rate
+            return counts.span.complete(new_streams(rng), draws, model.size), choice.method, rate
 
         wanted = f"{n:,} exact draw{'s' * (n > 1)}"
         return self._with_cheapest(sample, wanted, counts, n, free_boxes, rng)
@@ -142,7 +145,7 @@ class SUN(Backend):
         self,
         use: Callable[[Choice], R],
         wanted: str,
-        counts: Counts,
+        counts: ProbitRows,
         draws: int,
         free_boxes: int,
         rng: Generator,

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from numpy.random import Generator
 
 from pmbandit.backends.sun.additive import Additive, least_seconds
-from pmbandit.backends.sun.counts import Counts
 from pmbandit.backends.sun.envelope import Envelope, Frame, Grid
 from pmbandit.backends.sun.rejection import PILOT_SECONDS, Estimate, Rejection, out_of_budget
 from pmbandit.errors import SamplingBudgetExceeded
+from pmbandit.numerics.rows import ProbitRows
 
 
 class Choice(NamedTuple):
@@ -26,7 +26,7 @@ class Search:
     """Sets up the methods in the order of their forecasts, while one could beat the best so far."""
 
     def __init__(
-        self, counts: Counts, draws: int, budget: float, free_boxes: int, rng: Generator
+        self, counts: ProbitRows, draws: int, budget: float, free_boxes: int, rng: Generator
     ) -> None:
         self._counts, self._draws, self._budget = counts, draws, budget
         self._free_boxes, self._rng = free_boxes, rng

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from pmbandit.backends.sun.counts import Counts
 from pmbandit.backends.sun.rejection import PIECE_SECONDS, Rejection, count_pieces
 from pmbandit.errors import SamplingBudgetExceeded
 from pmbandit.numerics import envelope
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.links import PROBIT, binomial_rows
 from pmbandit.numerics.random import Stream
+from pmbandit.numerics.rows import ProbitRows
 from pmbandit.numerics.threads import parallel_map
 
 PAIR_CURVATURE = 0.94
@@ -44,7 +44,7 @@ class Frame:
     everywhere. That much moves into the normal part, so the planes have less to cover.
     """
 
-    def __init__(self, counts: Counts) -> None:
+    def __init__(self, counts: ProbitRows) -> None:
         design, successes, failures = counts.design, counts.successes, counts.failures
         self.terms = np.array([counts.offset, successes, failures, np.zeros(counts.arms)])
         self.mode, columns = np.zeros(counts.rank), np.ascontiguousarray(design.T)

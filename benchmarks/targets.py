@@ -14,7 +14,10 @@ from scipy import special
 import pmbandit as pmb
 from benchmarks import peers
 from benchmarks.common import Result, ess, faster, history, play, richer, seconds, show, truth
+from benchmarks.memory import memory
 from pmbandit.backends import SUN, Gibbs
+from pmbandit.backends.sun.additive import Additive
+from pmbandit.numerics.rows import observed_rows
 from tests import dense_tilting
 
 
@@ -155,6 +158,11 @@ def s7():
         lambda i: dense_tilting.probit_draws(*problem, 1000, np.random.default_rng(i)), 3
     )
     yield richer("additive, n = 400; dense tilting", ours, 1000 / dense, 20, "draws/s")
+    rows = observed_rows(peers.bed_design(30), np.zeros(30), data[1], data[0] - data[1])
+    set_up = seconds(lambda _: Additive(rows))
+    yield faster(
+        "its set-up with the saddle point; its 5,000 draws", set_up, 5000 / ours - set_up, 1
+    )
 
 
 def s8():
@@ -249,5 +257,5 @@ def information():
 
 TARGETS = {
     f.__name__.upper(): f
-    for f in (s1, s2, s3, s4, s5, s6, s7, s8, s9, s10, s11, first, log, information)
+    for f in (s1, s2, s3, s4, s5, s6, s7, s8, s9, s10, s11, first, log, information, memory)
 }

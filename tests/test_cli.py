@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import subprocess
 import sys
 
@@ -230,3 +231,13 @@ def test_a_bad_file_fails_in_one_line_before_pymc_loads(command):
     assert not names & {"pymc", "pytensor", "numba"}
     assert len(messages) == 1
     assert messages[0].startswith("Error: standard input: row 3: 's' holds 'x'")
+
+
+def test_the_summary_names_the_factors_and_reads_well():
+    out = run("recommend", *BETA, text="page,n,s\na,1,1\n").stdout
+    assert "1 arm, 1 pull." in out
+    assert "Factors: page. --factors chooses others." in out
+    text = "k,n,s\na,10,900000\nb,10,800000\n"
+    out = run("recommend", *COUNTS, "--model", "exponential", "--factors", "k", text=text).stdout
+    assert "Factors: k.\n" in out
+    assert re.search(r"keep it: \d+,\d{3} per pull", out)

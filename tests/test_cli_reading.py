@@ -56,6 +56,8 @@ SAME = {
     "floats": CLEAN.replace("1016", "1016.0").replace("12000", "1.2E+04"),
     "decimal commas": SEMICOLONS.replace("1016", "1016,00"),
     "wide digits": CLEAN.replace("1016", "１０１６"),
+    "two trailing separators below": f"{HEADER}\n" + BODY.replace("\n", ", ,\n").strip(),
+    "a long blank row": CLEAN + ",,,,,,\n",
     "split rows": CLEAN.replace("red,9,1016,22", "red,9,1000,20\nred,9,16,2"),
 }
 
@@ -71,6 +73,9 @@ def test_other_spellings_give_the_same_totals(read, content):
         (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
         (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
         (CLEAN.replace(",", ":"), {"sep": ":"}),
+        (CLEAN.replace(",", " "), {"sep": " "}),
+        ("\n  " + CLEAN.replace(",", "   ").replace("22\n", "22  \n \n\n "), {"sep": " "}),
+        (CLEAN.encode("utf-8-sig"), {"encoding": "utf-8-sig"}),
         (CLEAN.replace("12000", "12.000"), {"thousands": "."}),
         (CLEAN.replace("945", "945.000"), {"decimal": "."}),
         (SEMICOLONS.replace("1016", "1,016"), {"thousands": ","}),
@@ -90,7 +95,7 @@ def test_options_settle_what_the_file_does_not(read, content, options):
         (CLEAN.replace(",", ":"), "give --sep"),
         (CLEAN.encode("cp1252"), "row 4: .*--encoding"),
         (CLEAN.encode("utf-16"), "--encoding utf-16"),
-        (CLEAN.replace("1016", "10\x0016"), "row 2: 'visitors' holds"),
+        (CLEAN.replace("1016", "10\x0016"), "row 2: this is not utf-8 text"),
         (CLEAN.replace("1016", "1,016"), "row 2: 'column 5' holds '22', beyond the header"),
         (CLEAN.replace("12000", "12.000"), "row 3: .*'12.000'.*--decimal"),
         (SEMICOLONS.replace("1016", "1,016"), "row 2: .*'1,016'.*--decimal"),
@@ -167,7 +172,7 @@ def test_files_are_matched_by_column_name(read):
 
 
 def test_pieces_keep_totals_spreads_and_row_numbers(read, monkeypatch):
-    monkeypatch.setattr(reading, "CELLS_PER_PIECE", 70)
+    monkeypatch.setattr("pmbandit.cli.rows.CELLS_PER_PIECE", 42)
     rng = np.random.default_rng(1)
     rows = pd.DataFrame({"k": rng.choice(["a", "b"], 60), "x": rng.normal(1e6, 1, 60)})
     lines = rows.to_csv(index=False).splitlines()
@@ -198,3 +203,175 @@ def test_ids_and_too_many_arms_are_refused(read):
     diagonal = "a,b,y\n" + "".join(f"{a},{a},1\n" for a in range(80))
     with pytest.raises(ValueError, match="6,400 combinations"):
         fitting.list_arms(read(diagonal, rewards="y", factors=("a", "b")), untried=True)
+
+
+def table(text):
+    return text.replace(" / ", "\n") + "\n"
+
+
+NOTES = "variant,visitors,signups,notes / "
+DEVICES = "variant,device,visitors,signups / "
+PLAIN = "variant,visitors,signups / "
+BY_VARIANT = COUNTS | {"factors": ("variant",)}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (NOTES + "A,12,010,310, / B,900,44,ok", "row 2: there are more cells .* in row 3"),
+        (NOTES + "B,900,44, / A, 12,010, 310, ", "row 3: there are more cells"),
+        (NOTES + 'B,900,44,, / A,12,010,310,"",', "row 3: there are more cells"),
+        (NOTES + 'A,1000,50,x / B,1000,60," / C,1000,70," / D,1000,40,ok', "row 3: a stray quote"),
+        (NOTES + 'A,1000,50,"new / B,1000,60,ok / C,1000,70,5" wide', "row 2: a stray quote"),
+        ('notes,variant,visitors,signups / ",B,1000,60 / ",C,1000,70', "row 2: a stray quote"),
+        (DEVICES + 'A,x,10,5 / B,",10,6 / C,",10,7', "row 3: a stray quote in 'device'"),
+    ],
+)
+def test_slips_in_unused_columns_are_refused(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(table(text), **BY_VARIANT)
+
+
+def test_a_long_row_is_seen_at_each_place_in_a_piece(read, monkeypatch):
+    monkeypatch.setattr("pmbandit.cli.rows.CELLS_PER_PIECE", 24)
+    for at in range(8):
+        text = NOTES + "B,900,44, / " * at + "A,12,010,310, / B,900,44,"
+        with pytest.raises(ValueError, match=f"row {at + 2}: there are more cells"):
+            read(table(text), **BY_VARIANT)
+
+
+def test_cells_of_several_lines_are_read(read):
+    text = NOTES + 'A,10,5,"red, big, new, / up 5, then 6, then 7, ok" / "B, / b",10,6 / C,10,7,5"'
+    assert totals(read(table(text), **BY_VARIANT)) == {"A": (10, 5), "B,\nb": (10, 6), "C": (10, 7)}
+
+
+def test_a_missing_cell_between_spaces_is_refused(read):
+    with pytest.raises(ValueError, match="row 3: a cell is missing"):
+        read("variant visitors signups day\nA  100  5  1\nB       6  2\n", **BY_VARIANT, sep=" ")
+
+
+def test_text_is_decoded_strictly(read):
+    assert "gr\ufffdn|9" in totals(read(CLEAN.replace("ü", "\ufffd"), **COUNTS))
+    with pytest.raises(ValueError, match="row 1: its byte-order mark says UTF-8"):
+        read("\ufeff" + CLEAN, **COUNTS, encoding="cp1252")
+    with pytest.raises(ValueError, match="row 25004: this is not utf-8 text"):
+        read(CLEAN.replace("grün", "red,9,1,0\n" * 25_000 + "grün").encode("cp1252"), **COUNTS)
+    with pytest.raises(ValueError, match=r"row 1: .*--encoding utf-16"):
+        read(HEADER.encode("utf-16-le"), **COUNTS)
+
+
+A, B = "A,phone,500,25 / A,pc,500,25", "B,phone,500,28 / B,pc,500,32"
+
+
+@pytest.mark.parametrize(
+    ("text", "row"),
+    [
+        *(
+            (f"{DEVICES}{A} / A,{word},1000,50 / {B} / B,{word},1000,60", 4)
+            for word in ("Total", "All", "Overall", "Gesamtergebnis", "yhteensä", "")
+        ),
+        (f"{DEVICES}{A} / {B} / A,Σ,1000,50 / B,Σ,1000,60", 6),
+        (f"{DEVICES}A,Σ,1000,50 / {A} / B,Σ,1000,60 / {B}", 2),
+        (f"{DEVICES}{A} / A Total,,1000,50 / {B} / B Total,,1000,60", 4),
+        (f"{DEVICES}{A} / A Σ,,1000,50 / {B} / B Σ,,1000,60 / Σ,,2000,110", 4),
+        (f"{DEVICES}{A} / A,Total,950,50 / {B}", 4),
+        (
+            PLAIN
+            + "A,500,25 / A,500,25 / A Σ,1000,50 / C,9,1 / C Σ,9,1 / B,9,2 / B,8,3 / B Σ,17,5",
+            4,
+        ),
+        (PLAIN + "A,1000,50 / pc,500,25 / tv,500,25 / B,1000,60 / pc,500,28 / tv,500,32", 5),
+        (PLAIN + "A,1000,50 / B,1000,60 / 合計,2000,110", 4),
+        (PLAIN + "All,2000,110 / A,1000,50 / B,1000,60", 2),
+        (PLAIN + "A,1012,50 / B,987,60 / yhteensä,1999,110", 4),
+    ],
+)
+def test_subtotals_are_refused(read, text, row):
+    with pytest.raises(ValueError, match=f"row {row}: .*sum of other rows"):
+        read(table(text), **BY_VARIANT)
+    assert len(read(table(text), **BY_VARIANT, exact_levels=True).totals) > 1
+
+
+def test_subtotals_of_single_rewards_are_refused(read):
+    text = "k,x / a,1.1 / a,2.2 / a Total,3.3 / b,4 / b,0.1 / b Total,4.1"
+    with pytest.raises(ValueError, match=r"row 4: .*sum of other rows"):
+        read(table(text), rewards="x", model="normal")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        PLAIN + "A,100,10 / B,200,20 / C,300,30",
+        PLAIN + "A,1000,50 / B,1000,60 / control,2000,110",
+        PLAIN + "A,3,1 / B,4,1 / C,7,2",
+        PLAIN + "A,1013,50 / B,1013,50",
+        PLAIN + "A,0,0 / B,0,0 / All,0,0",
+        PLAIN + "New,1000,50 / All,2000,111 / Total Care,1000,60",
+        f"{DEVICES}{A} / A,tv,1000,47 / {B} / B,tv,1000,63",
+        NOTES + "A,10,1,total / A,20,3,total / B,10,2,total",
+    ],
+)
+def test_honest_rows_that_add_up_are_read(read, text):
+    expected = sum(int(line.split(",")[-2 - ("notes" in text)]) for line in text.split(" / ")[1:])
+    assert read(table(text), **BY_VARIANT).totals["trials"].sum() == expected
+
+
+def with_column(name, first, second):
+    return f'variant,visitors,signups,{name}\nA,1200,31,"{first}"\nB,900,44,"{second}"\n'
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        ("when", "2026-01-24", "2026-01-25"),
+        ("when", "2026-01-24T10:00:00Z", "2026-01-24 11:00"),
+        ("when", "24.01.2026", "25.01.26"),
+        ("when", "1/24/26", "1/25/2026"),
+        ("when", "20260124", "2026-W05"),
+        ("when", "Sat, Jan 24, 2026", "25-Jan"),
+        ("Day", "1", "2"),
+        ("rate", "2.6%", "4.9%"),
+        ("rate", "3%", "5%"),
+        ("rate", "2,58", "4,89"),
+        ("rate", "0.025833333", "0.048888889"),
+        ("left", "1169", "856"),
+    ],
+    ids=str,
+)
+def test_dates_and_results_are_factors_only_if_named(read, column):
+    with pytest.raises(ValueError, match=f"'{column[0]}' .*name the factors with --factors"):
+        read(with_column(*column), **COUNTS)
+    assert read(with_column(*column), **COUNTS, factors=("variant", column[0])).levels.shape == (
+        2,
+        2,
+    )
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        ("date", "2026-01-24", "2026-01-24"),
+        ("day", "Mon", "Tue"),
+        ("sent", "09:00", "17:00"),
+        ("version", "1.2.10", "1.3.11"),
+        ("discount", "5%", "10%"),
+        ("price", "19.99", "20.10"),
+        ("size", "3", "5"),
+        ("split", "1/2", "1/3"),
+    ],
+    ids=str,
+)
+def test_other_columns_are_factors_by_default(read, column):
+    assert read(with_column(*column), **COUNTS).levels.shape == (2, 2)
+
+
+def test_exponential_refuses_rewards_of_zero(read):
+    with pytest.raises(ValueError, match=r"row 3: 'x' holds '0'.*--model normal"):
+        read("k,x\na,5\na,0\n", rewards="x", model="exponential")
+    untried = read("k,n,x\na,2,5\nb,0,0\n", rewards="x", trials="n", model="exponential")
+    assert totals(untried) == {"a": (2, 5), "b": (0, 0)}
+
+
+def test_an_unknown_word_is_told_the_known_ones(read):
+    with pytest.raises(ValueError, match=r"row 2: 'y' holds 'WAHR', .*1, 0, true, false, yes, no"):
+        read("k;y\na;WAHR\n", rewards="y")

@@ -13,6 +13,7 @@ _WORDS = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _ASCII = str.maketrans("−－０１２３４５６７８９．，", "--0123456789.,")
 _OTHER_MARK = {".": ",", ",": "."}
 _NEVER_DECIMAL = " '’\xa0\u202f\u2009"
+_NUMERAL = re.compile(f"[+-]?[.,]?[0-9][0-9.,e+{_NEVER_DECIMAL}-]*")
 
 
 def refuse_first(column: "pd.Series[str]", bad: NDArray[np.bool_], why: str) -> None:
@@ -22,6 +23,12 @@ def refuse_first(column: "pd.Series[str]", bad: NDArray[np.bool_], why: str) -> 
         cell = column.iloc[at].strip()
         found = f"holds {quoted(cell)}" if cell else "is empty"
         raise ValueError(f"row {column.index[at]}: {quoted(str(column.name))} {found}, {why}")
+
+
+def is_numeral(cell: str) -> bool:
+    """Whether a cell looks like a number, under any decimal mark."""
+    cell = cell.strip().strip('"').lower().translate(_ASCII)
+    return cell in _WORDS or _NUMERAL.fullmatch(cell) is not None
 
 
 def _values(cells: "pd.Index[str]", decimal: str, thousands: str | None) -> NDArray[np.float64]:
@@ -58,6 +65,8 @@ class Numbers:
         unread = np.array([~np.isfinite(values) for values in readings.values()])
         hint = "check --decimal and --thousands" if len(self.marks) == 1 else "mend the cell"
         why = f"but a plain number is needed; {hint}, or remove the row"
+        if self.binary:
+            why = f"but one of 1, 0, {', '.join(_WORDS)} is needed, in any letter case"
         refuse_first(column, unread.all(axis=0)[codes], why)
         if unread.any(axis=1).all():
             odd = unread[unread.sum(axis=1).argmin()]

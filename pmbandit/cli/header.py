@@ -1,15 +1,17 @@
 """Finding a file's header: the first row that names the columns asked for."""
 
-import csv
-from contextlib import suppress
-from typing import IO, NamedTuple
+import io
+from typing import NamedTuple
 
+import pandas as pd
+
+from pmbandit.cli.lines import Lines, split
 from pmbandit.cli.options import Request
-from pmbandit.cli.text import GARBLED, NOT_TEXT, listed, name_key, quoted, tidy
+from pmbandit.cli.text import listed, name_key, quoted, tidy
 
 _SEPARATORS = ",", ";", "\t", "|"
 _MOST_ROWS = 100
-_LONGEST_LINE = 1_000_000
+_LONGEST_LINE = 200_000
 
 
 class Header(NamedTuple):
@@ -36,25 +38,35 @@ class Header(NamedTuple):
         """The names that are not blank."""
         return [name for name in self.names if name]
 
+    @property
+    def end(self) -> int:
+        """The number of columns up to the last one with a name."""
+        return max(at for at, name in enumerate(self.names) if name) + 1
 
-def find_header(stream: IO[str], request: Request) -> Header:
+
+def _names(text: str, sep: str) -> list[str]:
+    """A row's cells, and none if it is blank or ends inside a quote."""
+    try:
+        table = split(io.StringIO(text[:_LONGEST_LINE]), sep, header=None, nrows=1)
+    except (pd.errors.ParserError, pd.errors.EmptyDataError):
+        return []
+    return [tidy(cell) for cell in table.to_numpy().ravel()]
+
+
+def find_header(lines: Lines, request: Request) -> Header:
     """Read up to and including the header, past any titles above it."""
     seen: list[Header] = []
     unclosed = ""
     for row in range(1, _MOST_ROWS + 1):
-        if not (line := stream.readline(_LONGEST_LINE)):
+        if not (line := lines.take(1).removeprefix("\ufeff")):
             break
-        line = line.removeprefix("\ufeff")
         # A quoted name may hold a line break, and a title may hold a stray quote.
         for text in dict.fromkeys([unclosed + line, line]):
             for sep in request.sep or _SEPARATORS:
-                with suppress(csv.Error):
-                    cells = next(csv.reader([text], delimiter=sep, skipinitialspace=sep != " "))
-                    header = Header([tidy(cell) for cell in cells], row, sep)
-                    is_whole = not text.count('"') % 2 or not cells[-1].endswith(("\n", "\r"))
-                    if is_whole and len(header.named) > 1 and not header.lacks(request.columns):
-                        return header
-                    seen.append(header)
+                header = Header(_names(text, sep), row, sep)
+                if len(header.named) > 1 and not header.lacks(request.columns):
+                    return header
+                seen.append(header)
         unclosed = unclosed + line if (unclosed + line).count('"') % 2 else ""
     raise ValueError(_why_not([header for header in seen if header.named], request))
 
@@ -63,13 +75,9 @@ def _why_not(seen: list[Header], request: Request) -> str:
     if not seen:
         return "there is nothing in it"
     nearest = max(seen, key=lambda h: (-len(h.lacks(request.columns)), len(h.named)))
-    if any("\0" in name for header in seen for name in header.names):
-        return f"this is not {request.encoding} text; save it as CSV, or try --encoding utf-16"
     if not (missing := nearest.lacks(request.columns)):
         return f"row {nearest.row}: a column that tells the arms apart is needed beside the rewards"
     hint = "; if that is several columns, give --sep" if len(nearest.named) == 1 else ""
-    if GARBLED in "".join(nearest.names):
-        hint = f", {NOT_TEXT}"
     return (
         f"no header has the column {quoted(missing[0])}; "
         f"row {nearest.row} holds {listed(nearest.named)}{hint}"

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from pmbandit.cli.cells import refuse_first
 from pmbandit.cli.options import MAX_ARMS
-from pmbandit.cli.text import GARBLED, NOT_TEXT, quoted, tidy
+from pmbandit.cli.text import quoted, tidy
 
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|\.[0-9]+)")
-_SUM = re.compile(r"(grand |sub)?totals?:?|sum|summe|gesamt|totaal|totale", re.IGNORECASE)
+SUM = re.compile(r"(grand |sub)?totals?:?|sum|summe|gesamt|totaal|totale", re.IGNORECASE)
 _BROKEN_FORMULA = re.compile(r"#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 _AS_WRITTEN = "or pass --exact-levels to take it as written"
 
@@ -48,7 +48,7 @@ class Factor:
         self.codes: dict[str, int] = {}
         self._spellings: dict[Decimal | str, str] = {}
 
-    def read(self, column: "pd.Series[str]", sep: str) -> NDArray[np.int64]:
+    def read(self, column: "pd.Series[str]") -> NDArray[np.int64]:
         """The code of each cell of a categorical column."""
         cells, local = column.cat.categories, column.cat.codes.to_numpy()
         codes = np.empty(len(cells), np.int64)
@@ -59,24 +59,20 @@ class Factor:
                         f"{quoted(self.name)} has more than {MAX_ARMS:,} different values, the "
                         "limit on arms; if it is an ID or a time, name the factors with --factors"
                     )
-                if why := self._objection(level, sep):
+                if why := self._objection(level):
                     refuse_first(column, local == at, why)
                 self.codes[level] = len(self.codes)
             codes[at] = self.codes[level]
         return codes[local]
 
-    def _objection(self, level: str, sep: str) -> str | None:
+    def _objection(self, level: str) -> str | None:
         if not level:
             return "but each row needs a level; fill it in, or remove the row"
-        if GARBLED in level:
-            return NOT_TEXT
         if self.exact:
             return None
         if _BROKEN_FORMULA.fullmatch(level):
             return f"which is a spreadsheet's error; mend the cell, {_AS_WRITTEN}"
-        if "\n" in level and sep in level:
-            return f"which looks like rows inside a stray quote; mend it, {_AS_WRITTEN}"
-        if _SUM.fullmatch(level):
+        if SUM.fullmatch(level):
             return f"which looks like the sum of other rows; remove the row, {_AS_WRITTEN}"
         if (first := self._spellings.setdefault(_meaning(level), level)) != level:
             return f"and an earlier row holds {quoted(first)}; spell them alike, {_AS_WRITTEN}"

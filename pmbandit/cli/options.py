@@ -198,7 +198,7 @@ def request_options[F: Callable[..., Any]](model: str) -> Callable[[F], F]:
         click.option(
             "--exact-levels",
             is_flag=True,
-            help="Take levels as written, even Red beside red, 1.1 beside 1.10 or Total.",
+            help="Take levels as written, even Red beside red, 1.1 beside 1.10, or a sum of rows.",
         ),
     ]
 

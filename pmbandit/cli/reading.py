@@ -1,26 +1,25 @@
 """Files of results, read piece by piece into totals by arm, so that memory stays flat."""
 
 import io
-import re
 import sys
-from collections.abc import Iterator
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 import click
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from pmbandit.cli import subtotals
 from pmbandit.cli.cells import Numbers, refuse_first
+from pmbandit.cli.defaults import refuse_unlikely_factors
 from pmbandit.cli.header import Header, find_header
 from pmbandit.cli.levels import Factor
+from pmbandit.cli.lines import Lines
 from pmbandit.cli.options import BINARY_MODELS, MAX_ARMS, Request
-from pmbandit.cli.text import GARBLED, NOT_TEXT, listed, name_key, quoted
+from pmbandit.cli.rows import Rows
+from pmbandit.cli.text import listed, name_key, quoted
 
-CELLS_PER_PIECE = 2_000_000
-_SPARE = 8  # columns read beyond the header's, to see a row that is too long
 _LARGEST = 2.0**53
-_FEWEST_IDS = 50
 
 
 class Results(NamedTuple):
@@ -41,66 +40,14 @@ def read_results(request: Request) -> Results:
         name = "standard input" if file == "-" else file
         try:
             with click.open_file(file, "rb") as binary:
-                # What cannot be decoded is refused later, where its row is known.
-                stream = io.TextIOWrapper(binary, request.encoding, errors="replace")
+                stream = io.TextIOWrapper(binary, request.encoding)
                 try:
-                    reader.read(stream)
+                    reader.read(Lines(stream))
                 finally:
                     stream.detach()  # standard input is not ours to close
         except ValueError as error:
             raise ValueError(f"{name}: {error}") from None
     return reader.results()
-
-
-def _pieces(stream: IO[str], header: Header, used: list[int]) -> Iterator[pd.DataFrame]:
-    """The rows below the header as categorical text, indexed by their numbers."""
-    width = len(header.names) + _SPARE
-    try:
-        with pd.read_csv(
-            _Widened(stream, header.sep * (width - 1)),
-            sep=header.sep,
-            header=0,
-            names=range(width),
-            usecols=used,
-            index_col=False,
-            dtype=object,
-            na_filter=False,
-            skip_blank_lines=False,
-            skipinitialspace=header.sep != " ",
-            low_memory=False,
-            chunksize=max(1, CELLS_PER_PIECE // width),
-        ) as pieces:
-            for piece in pieces:
-                columns = {at: _categorical(cells) for at, cells in piece.items()}
-                yield pd.DataFrame(columns, piece.index + header.row + 1)
-    except pd.errors.ParserError as error:
-        if found := re.search(r"EOF inside string starting at row (\d+)", str(error)):
-            raise ValueError(f"row {header.row + int(found[1])}: a quote is never closed") from None
-        raise
-
-
-def _categorical(cells: "pd.Series[str]") -> "pd.Categorical[str]":
-    """Not by ``dtype="category"``, under which pandas may turn text into numbers."""
-    codes, distinct = pd.factorize(cells.to_numpy())
-    return pd.Categorical.from_codes(codes, pd.Index(distinct, dtype=str))
-
-
-class _Widened(io.TextIOBase):
-    """The rest of a stream under a blank header, which tells pandas how many columns to expect."""
-
-    def __init__(self, stream: IO[str], header: str) -> None:
-        self.stream, self.header = stream, header + "\n"
-
-    def read(self, size: int | None = -1) -> str:
-        header, self.header = self.header, ""
-        # pandas would end a cell at a NUL without a word.
-        return header + self.stream.read(size or -1).replace("\0", GARBLED)
-
-
-def _matches(column: "pd.Series[str]", text: str) -> NDArray[np.bool_]:
-    """Which cells hold this text, but for spaces and letter case."""
-    cells = column.cat.categories.str.lstrip("\ufeff").str.strip().str.lower()
-    return np.asarray(cells == text.lower())[column.cat.codes.to_numpy()]
 
 
 class _Reader:
@@ -118,8 +65,6 @@ class _Reader:
             raise ValueError(f"row {header.row}: no column is left to tell the arms apart")
         if not self.factors:
             spelled = [header.names[header.position(name)] for name in names]
-            if garbled := [name for name in spelled if GARBLED in name]:
-                raise ValueError(f"row {header.row} holds {quoted(garbled[0])}, {NOT_TEXT}")
             self.factors = [Factor(name, request.exact_levels) for name in spelled]
         known = [factor.name for factor in self.factors]
         if set(map(name_key, names)) != set(map(name_key, known)):
@@ -129,36 +74,21 @@ class _Reader:
             )
         return [header.position(name) for name in known]
 
-    def read(self, stream: IO[str]) -> None:
-        request, header = self.request, find_header(stream, self.request)
+    def read(self, lines: Lines) -> None:
+        request, header = self.request, find_header(lines, self.request)
         factors = self._factor_positions(header)
         counts = [header.position(name) for name in (request.rewards, request.trials) if name]
-        end = max(at for at, name in enumerate(header.names) if name) + 1
-        beyond = list(range(end, len(header.names) + _SPARE))
-        unnamed = [] if request.factors else [at for at in range(end) if not header.names[at]]
+        unnamed = [at for at in range(header.end) if not header.names[at] and not request.factors]
         is_binary = request.model in BINARY_MODELS
         whole = is_binary or request.model == "poisson"
         rewards = Numbers(request, header.sep, whole, binary=is_binary and not request.trials)
         trials = Numbers(request, header.sep, whole=True)
 
-        for piece in _pieces(stream, header, [*factors, *counts, *unnamed, *beyond]):
-            used = [piece[at] for at in (*counts, *factors)]
-            blank = np.all([_matches(column, "") for column in used], axis=0)
-            again = [_matches(piece[at], header.names[at]) for at in (*counts, *factors)]
-            if (skipped := blank | np.all(again, axis=0)).all():
-                continue
-            if skipped.any():
-                piece = pd.DataFrame(
-                    {
-                        at: cells[~skipped].cat.remove_unused_categories()
-                        for at, cells in piece.items()
-                    }
-                )
-            for at in (*unnamed, *beyond):
-                why = "but has no name; name it in the header, or choose columns with --factors"
-                if at >= end:
-                    why = f"beyond the header's last name; quote any cell that holds {header.sep!r}"
-                refuse_first(piece[at].rename(f"column {at + 1}"), ~_matches(piece[at], ""), why)
+        # Among single rewards of 0 or 1, a sum is refused as it is.
+        may_hold_sums = not (rewards.binary or request.exact_levels)
+        kept, rows_before = [], self.rows
+
+        for piece in Rows(lines, header, counts, factors, unnamed):
             named = {at: piece[at].rename(header.names[at]) for at in (*counts, *factors)}
             totals, pulls = rewards.read(named[counts[0]]), np.ones(len(piece))
             if request.trials:
@@ -167,7 +97,16 @@ class _Reader:
                 refuse_first(named[counts[1]], bad, "but trials are whole numbers from 0 to 2^53")
             _check_rewards(named[counts[0]], totals, pulls, request)
             pairs = zip(self.factors, factors, strict=True)
-            self._add([factor.read(named[at], header.sep) for factor, at in pairs], totals, pulls)
+            codes = [factor.read(named[at]) for factor, at in pairs]
+            self._add(codes, totals, pulls)
+            may_hold_sums &= self.rows - rows_before <= subtotals.MOST_ROWS
+            if may_hold_sums:
+                amounts = np.column_stack([totals, pulls][: len(counts)])
+                kept.append((piece.drop(columns=counts), amounts, np.column_stack(codes)))
+        if may_hold_sums and kept:
+            labels, numbers, levels = zip(*kept, strict=True)
+            arms = np.unique(np.vstack(levels), axis=0, return_inverse=True)[1].ravel()
+            subtotals.refuse_subtotals(pd.concat(labels), np.vstack(numbers), arms)
 
     def _add(
         self,
@@ -193,18 +132,15 @@ class _Reader:
     def results(self) -> Results:
         if not self.groups:
             raise ValueError("there are no rows of results below the header")
-        for factor in [] if self.request.factors or self.request.trials else self.factors:
-            if len(factor.codes) >= max(_FEWEST_IDS, self.rows / 2):
-                raise ValueError(
-                    f"{quoted(factor.name)} has {len(factor.codes):,} different values in "
-                    f"{self.rows:,} rows, like an ID or a time; name the factors with --factors"
-                )
         groups = pd.concat(self.groups)
         levels = {
             factor.name: factor.column(groups.index.get_level_values(at).to_numpy())
             for at, factor in enumerate(self.factors)
         }
-        return Results(pd.DataFrame(levels), groups.reset_index(drop=True))
+        results = Results(pd.DataFrame(levels), groups.reset_index(drop=True))
+        if not self.request.factors:
+            refuse_unlikely_factors(*results, None if self.request.trials else self.rows)
+        return results
 
 
 def _check_rewards(
@@ -228,5 +164,11 @@ def _check_rewards(
     if model in BINARY_MODELS:
         why = "more than the row's trials; are --rewards and --trials the right way round?"
         refuse_first(column, totals > pulls, why)
+    if model == "exponential":
+        why = (
+            "but the exponential model takes only amounts above 0; for amounts that are often 0, "
+            "such as revenue per visitor, use --model normal with one row per visitor"
+        )
+        refuse_first(column, (totals == 0) & (pulls > 0), why)
     refuse_first(column, (pulls == 0) & (totals != 0), "but the row has no trials")
     refuse_first(column, np.abs(totals) > 1e100, "which is too large; use another unit")

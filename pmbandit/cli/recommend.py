@@ -74,8 +74,10 @@ def recommend(
     remaining = agent.value_remaining() if is_known else math.nan
 
     remarks = [
-        f"{request.model} model, {len(arms):,} arms, {figures['pulls'].sum():,.0f} pulls. "
-        "lower to upper is a 95% interval.",
+        f"{request.model} model, {_counted(len(arms), 'arm')}, "
+        f"{_counted(figures['pulls'].sum(), 'pull')}. lower to upper is a 95% interval.",
+        f"Factors: {', '.join(arms.columns)}."
+        + ("" if request.factors else " --factors chooses others."),
         *_verdict(figures, remaining),
     ]
     if missing := fitting.combinations(arms) - len(arms):
@@ -89,6 +91,15 @@ def recommend(
     output.print_remarks(remarks, form)
     if plot is not None:
         click.echo(_plot(summary, plot), err=True)
+
+
+def _counted(count: float, what: str) -> str:
+    return f"{count:,.0f} {what}{'s' * (int(count) != 1)}"
+
+
+def _figure(value: float) -> str:
+    """At least three digits, and no exponent for a large amount."""
+    return format(value, ",.0f" if value >= 100 else ".3g")
 
 
 def _formats(figures: "pd.DataFrame") -> dict[str, str]:
@@ -111,7 +122,7 @@ def _verdict(figures: "pd.DataFrame", remaining: float) -> list[str]:
     best = figures.iloc[0]
     return [
         f"Most likely best: {best.name}, with probability {best['prob_best']:.3f}.",
-        f"Expected loss if you stop and keep it: {best['expected_loss']:.3g} per pull.",
+        f"Expected loss if you stop and keep it: {_figure(best['expected_loss'])} per pull.",
         f"Value remaining: {remaining:.1%} (the 95% quantile of what another arm could add).",
     ]
 

@@ -4,10 +4,6 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-GARBLED = "\ufffd"
-NOT_TEXT = (
-    "which is not text in this encoding; save CSV as UTF-8, or give --encoding, such as cp1252"
-)
 _INVISIBLE = re.compile("[\ufeff\u200b]")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _SIGNED_NUMBER = re.compile(r"[+-][0-9]+([.,][0-9]+)?%?")

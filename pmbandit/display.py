@@ -1,14 +1,25 @@
-"""Progress bars and tables, for terminals and notebooks."""
+"""Text, tables and progress bars, for terminals, notebooks and pictures."""
 
+import math
+import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from html import escape
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
 type Advance = Callable[[float], None]
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelled out: a terminal obeys them, and SVG forbids them."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def as_text(numbers: Iterable[float], form: str) -> list[str]:
+    """Numbers in one format, with a dash for what is undefined."""
+    return ["-" if math.isnan(x) else format(x, form) for x in numbers]
 
 
 def titled_html(title: str, table: str) -> str:
@@ -19,6 +30,15 @@ def titled_html(title: str, table: str) -> str:
 @contextmanager
 def progress_bar(title: str, total: float, show: bool = True) -> Iterator[Advance]:
     """Yield a function that advances a bar. It vanishes when done, and is never put in a file."""
+    from rich.console import Console  # not at the top, so that ``--help`` stays quick
+    from rich.progress import (
+        BarColumn,
+        Progress,
+        TaskProgressColumn,
+        TextColumn,
+        TimeRemainingColumn,
+    )
+
     console = Console(stderr=True)
     if show and console.is_jupyter:
         yield from _in_notebook(title, total)

@@ -241,3 +241,19 @@ def test_the_summary_names_the_factors_and_reads_well():
     out = run("recommend", *COUNTS, "--model", "exponential", "--factors", "k", text=text).stdout
     assert "Factors: k.\n" in out
     assert re.search(r"keep it: \d+,\d{3} per pull", out)
+
+
+def test_compare_leaves_out_long_gibbs_runs_unless_asked(monkeypatch):
+    monkeypatch.setattr("pmbandit.analysis.comparison.COMPARED", ("ep", "gibbs", "gibbs-plain"))
+    text = "k,n,s\na,2000000,60000\nb,2000000,61000\n"
+    out = run("compare", *COUNTS, text=text).stdout
+    assert "gibbs, gibbs-plain: each would draw 19,200,000,000 latent normals" in out
+    monkeypatch.setattr("pmbandit.analysis.comparison._MOST_LATENTS", 1)
+    assert records("compare", *COUNTS, "--backends", "gibbs", text=THREE)["ess_bulk"].notna().all()
+
+
+def test_compare_gives_a_reason_once_and_no_python():
+    out = run("compare", *BETA, "--backends", "sun,ep,gibbs,gibbs-plain", text=THREE).stdout
+    assert out.count("serves only a probit link") == 1
+    assert "sun, ep, gibbs, gibbs-plain: each serves" in out
+    assert "backend=" not in out

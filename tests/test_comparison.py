@@ -78,6 +78,7 @@ def test_labels_stay_text(comparison):
     assert [ax.get_ylabel() for ax in axes[:, 0]] == ["<i>", "$^$", "shifted"]
     drawn = comparison.posteriors["$^$"].posterior["theta"][0, :, 1]
     np.testing.assert_array_equal(axes[1, 0].lines[0].get_ydata(), drawn)
+    assert [line.get_color() for line in axes[1, 0].lines] == list(pmb.plots.COLOURS[:4])
     assert comparison.plot(ax=axes)[0, 0] is axes[0, 0]
     plt.close("all")
     with pytest.raises(ValueError, match="one scalar"):

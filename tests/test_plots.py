@@ -1,4 +1,6 @@
+import io
 import itertools
+from xml.etree import ElementTree
 
 import matplotlib as mpl
 import matplotlib.pyplot as plt
@@ -188,3 +190,35 @@ def test_bad_input_is_named_and_leaves_no_figure(result, agent):
         with pytest.raises((TypeError, ValueError), match=message):
             call()
     assert plt.get_fignums() == figures
+
+
+def test_long_labels_stay_distinct(ax):
+    offer = "Sign up today and get your first {} free - no card needed - cancel any time"
+    plots.prob_best(pd.Series([0.6, 0.4], [offer.format("month"), offer.format("year")]), ax)
+    assert "month" in ticks(ax)[0]
+    assert "year" in ticks(ax)[1]
+    labels = ["x" * at + "y" + "x" * (200 - at) for at in range(200)] + ["\x01", "\\x01"]
+    short = style.short_labels(labels)
+    assert len(set(short)) == len(labels)
+    assert max(map(len, short)) < 60
+    assert style.short_labels(labels[::-1]) == short[::-1]
+
+
+def test_control_characters_leave_svg_valid(ax):
+    labels = ["a\x1b[31mb", "c\x01\uffff"]
+    plots.prob_best(pd.Series([0.6, 0.4], labels), ax)
+    plots.allocation(pd.DataFrame([[0.5, 0.5]] * 2, columns=labels), ax.figure.add_subplot())
+    ax.figure.savefig(svg := io.BytesIO(), format="svg")
+    ElementTree.fromstring(svg.getvalue())
+    assert ticks(ax)[0] == "a\\x1b[31mb"
+
+
+def test_an_installed_font_gives_the_glyphs_that_are_missing(ax, monkeypatch):
+    monkeypatch.setattr(style, "_CJK_FONTS", ("not installed", "STIXGeneral"))
+    plots.prob_best(pd.Series([1.0], ["の"]), ax).figure.draw_without_rendering()  # or it warns
+
+
+@pytest.mark.parametrize("values", [[0, 1], [5, 5, 5, 5, 5, 9], [1, 1 + 1e-12]])
+def test_the_density_of_few_or_tied_values(values):
+    x, height = style.density(np.array(values, float), 0, 1.15 * max(values))
+    assert height.sum() * (x[1] - x[0]) == pytest.approx(1)

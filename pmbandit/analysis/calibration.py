@@ -14,11 +14,11 @@ from arviz_stats.base import array_stats
 from pmbandit import checks
 from pmbandit.agents.bayesian_policies import ThompsonSampling
 from pmbandit.analysis.measure import sampling_warnings
-from pmbandit.analysis.scalars import scalar_draws, scalar_labels
-from pmbandit.backends import SMC, Backend
-from pmbandit.display import progress_bar
+from pmbandit.backends import Backend
+from pmbandit.display import printable, progress_bar
 from pmbandit.errors import SamplingWarning
-from pmbandit.history import Statistics
+from pmbandit.plots.scalars import scalar_draws, scalar_labels
+from pmbandit.simulation.from_model import prior_points
 
 MISFIT = "(misfit)"
 
@@ -65,7 +65,8 @@ class Calibration:
         for name in [quantities] if isinstance(quantities, str) else quantities:
             checks.one_of("quantity", name, tuple(self.ranks))
             # Matplotlib would read a label between dollar signs as a formula.
-            shown[name.replace("$", r"\$")] = ("chain", "draw"), self.ranks[name].to_numpy()[None]
+            title = printable(name).replace("$", r"\$")
+            shown[title] = ("chain", "draw"), self.ranks[name].to_numpy()[None]
         coords = {"chain": [0], "draw": np.arange(len(self.ranks))}
         tree = xr.DataTree.from_dict({"prior_sbc": xr.Dataset(shown, coords)})
         threshold = {"envelope_prob": 1 - self.level / len(self.table)}
@@ -138,9 +139,7 @@ def check_calibration(
     blank = ThompsonSampling(model, backend=backend, seed=rng)
     read, arms = blank.read_model, blank.arms
 
-    # Forward draws would ignore Potentials and constraints; SMC without data honours them.
-    prior = SMC(particles=max(5000, 20 * simulations))
-    truths = prior.draw(read, prior.fit(read, Statistics.empty(len(arms)), rng), simulations, rng)
+    truths = prior_points(read, simulations, max(5000, 20 * simulations), rng)
     true_scalars, true_means = read.value_rows(truths), read.means(read.scores(truths)).T
     data = read.draw_rewards(truths.repeat(pulls, axis=0), rng).reshape(simulations, pulls, -1)
 

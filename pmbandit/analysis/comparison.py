@@ -14,29 +14,32 @@ from numpy.typing import NDArray
 
 from pmbandit import checks
 from pmbandit.agents.bayesian import BayesianAgent
+from pmbandit.analysis import COMPARED, EXACT, PLAIN_GIBBS
 from pmbandit.analysis.measure import Choice, measure, sample
-from pmbandit.analysis.scalars import scalar_draws, scalar_labels
 from pmbandit.backends import Backend, Gibbs, resolve
-from pmbandit.display import progress_bar, titled_html
+from pmbandit.display import as_text, progress_bar, titled_html
 from pmbandit.errors import (
     SampleCollapsed,
     SamplingBudgetExceeded,
     UnsupportedModel,
 )
 from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.samples import win_shares
+from pmbandit.plots.chains import plot_chains
+from pmbandit.plots.scalars import scalar_draws, scalar_labels
 
 _REFUSALS = UnsupportedModel, SamplingBudgetExceeded, SampleCollapsed
-_EXACT = "conjugate", "sun"
+_MOST_LATENTS = 5e8  # in a Gibbs row that nobody asked for: a few seconds
 _FORMATS = {
-    "seconds": "{:.3g}",
-    "compile_seconds": "{:.1f}",
-    "ess_bulk": "{:,.0f}",
-    "ess_tail": "{:,.0f}",
-    "ess_per_draw": "{:.2g}",
-    "ess_per_second": "{:,.0f}",
-    "r_hat": "{:.3f}",
-    "mean_error": "{:.3f}",
-    "prob_best_error": "{:.3f}",
+    "seconds": ".3g",
+    "compile_seconds": ".1f",
+    "ess_bulk": ",.0f",
+    "ess_tail": ",.0f",
+    "ess_per_draw": ".2g",
+    "ess_per_second": ",.0f",
+    "r_hat": ".3f",
+    "mean_error": ".3f",
+    "prob_best_error": ".3f",
 }
 
 
@@ -77,8 +80,6 @@ class Comparison:
         -------
         array of Axes
         """
-        from pmbandit.analysis.chainplot import plot_chains  # Matplotlib is slow to import
-
         if not self.posteriors:
             raise ValueError("no backend gave draws to plot; table['note'] says why")
         if parameter is None:
@@ -98,15 +99,19 @@ class Comparison:
         return plot_chains(draws, parameter, exact, ax)
 
     def formatted(self) -> tuple[pd.DataFrame, list[str]]:
-        """The table's numbers as rounded text, and its notes as lines."""
-        text = pd.DataFrame(
-            {
-                column: ["-" if np.isnan(x) else form.format(x) for x in self.table[column]]
-                for column, form in _FORMATS.items()
-            },
-            index=self.table.index.rename(None),
-        )
-        return text, [f"{row}: {note}" for row, note in self.table["note"].items() if note]
+        """The table's numbers as rounded text, and a line for each different note."""
+        columns = {name: as_text(self.table[name], form) for name, form in _FORMATS.items()}
+        alike: dict[str, list[str]] = {}
+        for row, note in self.table["note"].items():
+            subject, _, rest = note.partition(" ")
+            is_own = rest and str(row).startswith(subject)
+            alike.setdefault(f"each {rest}" if is_own else note, []).append(str(row))
+        notes = [
+            f"{', '.join(rows)}: {shared if rows[1:] else self.table['note'][rows[0]]}"
+            for shared, rows in alike.items()
+            if shared
+        ]
+        return pd.DataFrame(columns, self.table.index.rename(None)), notes
 
     def __repr__(self) -> str:
         text, notes = self.formatted()
@@ -140,7 +145,8 @@ def compare_backends(
         Holds the model and the data.
     backends : list or mapping, optional
         Names or objects, or a mapping from row names to those. By default all built-in backends,
-        plain Gibbs, and the agent's own. One that cannot serve gets a row with the reason.
+        ``"gibbs-plain"``, which is ``Gibbs(expand=False)``, and the agent's own. One that cannot
+        serve gets a row with the reason, as does a default Gibbs row of more than a few seconds.
     draws, chains : int
         As in ``agent.posterior``.
     seed : int or numpy.random.Generator, optional
@@ -170,6 +176,8 @@ def compare_backends(
     with progress_bar("Comparing backends", len(choices) + 1, progress) as advance:
         for name, choice in choices.items():
             try:
+                if backends is None:
+                    _refuse_long_gibbs(agent, choice, draws, chains)
                 posteriors[name], rows[name] = measure(agent, choice, draws, chains, rng)
             except _REFUSALS as refusal:
                 rows[name] = {"note": str(refusal)}
@@ -194,8 +202,7 @@ def _named(
 ) -> dict[str, Choice]:
     """The backends by row name, with a mistyped one refused before any has run."""
     if backends is None:
-        every: dict[str, Choice] = {name: name for name in (*_EXACT, "smc", "nuts", "ep", "gibbs")}
-        every["gibbs (plain)"] = Gibbs(expand=False)
+        every = _named(agent, COMPARED)
         if repr(agent.backend) not in (repr(resolve(b, agent.read_model)) for b in every.values()):
             every[f"{agent.backend.name} (the agent's)"] = agent.backend
         return every
@@ -206,8 +213,10 @@ def _named(
     named: dict[str, Choice] = {}
     given = backends.items() if isinstance(backends, Mapping) else ((None, b) for b in backends)
     for row, choice in given:
-        resolve(choice, agent.read_model)
         stem = str(getattr(choice, "name", choice) if row is None else row)
+        if choice == PLAIN_GIBBS:
+            choice = Gibbs(expand=False)
+        resolve(choice, agent.read_model)
         name, copies = stem, 1
         while name in named:
             copies += 1
@@ -218,10 +227,22 @@ def _named(
     return named
 
 
+def _refuse_long_gibbs(agent: BayesianAgent, choice: Choice, draws: int, chains: int) -> None:
+    """Gibbs alone costs more with more data, and would hold up the other rows for minutes."""
+    if isinstance(backend := resolve(choice, agent.read_model), Gibbs):
+        agent.with_backend(backend, seed=0)  # a model that it cannot serve is the better reason
+        latents = agent.statistics.pulls.sum() * chains * (backend.burn_in + draws)
+        if latents > _MOST_LATENTS:
+            raise SamplingBudgetExceeded(
+                f"gibbs would draw {latents:,.0f} latent normals, more than a few seconds' work; "
+                "name it among the backends to run it anyway"
+            )
+
+
 def _exact_draws(
     agent: BayesianAgent, refused: list[Choice], draws: int, chains: int, rng: Generator
 ) -> xr.DataTree | None:
-    for name in _EXACT:
+    for name in EXACT:
         if name not in refused:
             with suppress(*_REFUSALS):
                 return sample(agent, name, draws, chains, rng)[0]
@@ -233,5 +254,5 @@ def _prob_best(agent: BayesianAgent, tree: xr.DataTree) -> Floats:
     read = agent.read_model
     arrays = {name: np.asarray(tree["posterior"][name]) for name in read.names}
     scores = read.scores(read.points({k: x.reshape(-1, *x.shape[2:]) for k, x in arrays.items()}))
-    wins = scores == scores.max(axis=0)
-    return np.asarray(np.mean(wins / wins.sum(axis=0), axis=1))
+    arms, count = scores.shape
+    return win_shares(np.ascontiguousarray(scores), np.ones(count), np.ones(arms, bool))

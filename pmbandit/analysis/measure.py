@@ -15,12 +15,12 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from pmbandit.agents.bayesian import BayesianAgent
-from pmbandit.analysis.scalars import scalar_draws, scalar_labels
 from pmbandit.backends import SMC, Backend
 from pmbandit.errors import (
     SamplingWarning,
 )
 from pmbandit.numerics.jit import Floats
+from pmbandit.plots.scalars import scalar_draws, scalar_labels
 
 type Choice = str | Backend
 

@@ -11,7 +11,7 @@ from pmbandit.cli.compare import compare
 from pmbandit.cli.demo import demo
 from pmbandit.cli.recommend import recommend
 from pmbandit.cli.reproduce import reproduce
-from pmbandit.cli.text import printable
+from pmbandit.display import printable
 from pmbandit.errors import SampleCollapsed, SamplingBudgetExceeded
 
 __all__ = ["main"]

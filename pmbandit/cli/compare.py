@@ -1,21 +1,24 @@
 """``pmbandit compare``."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 import pmbandit as pmb
+from pmbandit.analysis import COMPARED
 from pmbandit.cli import options
 
-_PLAIN_GIBBS = "gibbs-plain"
-BACKENDS = "conjugate", "sun", "smc", "nuts", "ep", "gibbs", _PLAIN_GIBBS
+_PYTHON_ADVICE = r"[;.] [^;.]*\bbackend=.*"
 
 
 def _backends(ctx: click.Context, option: click.Parameter, text: str | None) -> list[str] | None:
-    choice = click.Choice(BACKENDS, case_sensitive=False)
+    choice = click.Choice(COMPARED, case_sensitive=False)
     given = options.names(ctx, option, text)
-    return None if given is None else [choice.convert(name, option, ctx) for name in given]
+    return (
+        None if given is None else [*dict.fromkeys(choice.convert(n, option, ctx) for n in given)]
+    )
 
 
 @click.command(short_help="Compare the samplers on the posterior of a results file.")
@@ -24,7 +27,7 @@ def _backends(ctx: click.Context, option: click.Parameter, text: str | None) -> 
     "--backends",
     metavar="A,B",
     callback=_backends,
-    help=f"Some of {', '.join(BACKENDS)}. [default: all]",
+    help=f"Some of {', '.join(COMPARED)}. [default: all]",
 )
 @click.option(
     "--draws",
@@ -64,9 +67,9 @@ def compare(
     from pmbandit.cli import fitting, output
 
     agent = fitting.informed_agent(request, results, fitting.list_arms(results))
-    plain = pmb.backends.Gibbs(expand=False)
-    chosen = backends and {name: plain if name == _PLAIN_GIBBS else name for name in backends}
-    comparison = pmb.compare_backends(agent, chosen, draws, chains, request.seed)
+    comparison = pmb.compare_backends(agent, backends, draws, chains, request.seed)
+    reasons = comparison.table["note"].str.replace(_PYTHON_ADVICE, "", regex=True)
+    comparison = replace(comparison, table=comparison.table.assign(note=reasons))
     if form == "table":
         text, notes = comparison.formatted()
         output.print_table(text.reset_index(names="backend"), labels=1)

@@ -15,9 +15,7 @@ from pmbandit.cli.text import name_key
 if TYPE_CHECKING:
     from pmbandit.agents.bayesian import BayesianAgent
 
-_NUMBERS_IN_SAMPLE = 4_000_000  # particles times arms
 _MANY_ARMS = 1_000
-_FEWEST_PARTICLES, _MOST_PARTICLES = 2_000, 40_000
 
 
 def combinations(levels: pd.DataFrame) -> int:
@@ -61,16 +59,3 @@ def informed_agent(
         squares=totals.get("squares"),
     )
     return agent
-
-
-def sharpened(agent: "BayesianAgent", seed: int) -> "BayesianAgent":
-    """The agent with a larger sample than a live one keeps, since it is fitted only once."""
-    if agent.backend.name != "smc":
-        return agent
-    particles = min(max(_NUMBERS_IN_SAMPLE // len(agent.arms), _FEWEST_PARTICLES), _MOST_PARTICLES)
-    larger = agent.with_backend(pmb.backends.SMC(particles), seed=seed)
-    try:
-        larger.prob_best()
-    except pmb.SampleCollapsed:
-        return agent.with_backend("nuts", seed=seed)
-    return larger

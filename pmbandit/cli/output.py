@@ -13,7 +13,8 @@ import click
 import pandas as pd
 from rich.cells import cell_len
 
-from pmbandit.cli.text import inert, printable
+from pmbandit.cli.text import inert
+from pmbandit.display import as_text, printable
 
 
 def beside(labels: pd.DataFrame, figures: pd.DataFrame) -> pd.DataFrame:
@@ -29,11 +30,8 @@ def beside(labels: pd.DataFrame, figures: pd.DataFrame) -> pd.DataFrame:
 
 
 def formatted(figures: pd.DataFrame, formats: dict[str, str]) -> pd.DataFrame:
-    """Numbers as text, with a dash for what is undefined."""
-    text = {
-        name: ["-" if math.isnan(x) else format(x, formats[str(name)]) for x in column]
-        for name, column in figures.items()
-    }
+    """Each column as text in its format."""
+    text = {name: as_text(column, formats[str(name)]) for name, column in figures.items()}
     return pd.DataFrame(text, figures.index)
 
 

@@ -64,7 +64,10 @@ def recommend(
     arms = fitting.list_arms(results, untried)
     if not 0 <= floor <= 1 / len(arms):
         raise click.UsageError(f"--floor must be from 0 to 1/{len(arms)} (the arms), not {floor:g}")
-    agent = fitting.sharpened(fitting.informed_agent(request, results, arms, floor), request.seed)
+
+    from pmbandit.analysis.sharpen import sharpened
+
+    agent = sharpened(fitting.informed_agent(request, results, arms, floor), request.seed)
 
     summary = (agent if threshold is None else pmb.Profitable(agent, threshold)).summary()
     figures = summary.drop(columns="threshold", errors="ignore")

@@ -23,6 +23,5 @@ from pmbandit.experiments import NAMES
 )
 def reproduce(names: tuple[str, ...], quick: bool, out: Path) -> None:
     """Run the named experiments, by default all, and write NAME.png and NAME.csv for each."""
-    for name in dict.fromkeys(names or NAMES):
-        for path in experiments.reproduce([name], out, quick=quick):
-            click.echo(path)
+    for path in experiments.reproduce(names, out, quick=quick):
+        click.echo(path)

@@ -5,7 +5,6 @@ import unicodedata
 from collections.abc import Iterable
 
 _INVISIBLE = re.compile("[\ufeff\u200b]")
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _SIGNED_NUMBER = re.compile(r"[+-][0-9]+([.,][0-9]+)?%?")
 
 
@@ -18,11 +17,6 @@ def tidy(cell: str) -> str:
 def name_key(name: str) -> str:
     """What two spellings of one column's name share."""
     return " ".join(tidy(name).casefold().replace("_", " ").split())
-
-
-def printable(text: str) -> str:
-    """Text in which control characters are spelled out, so that a terminal does not obey them."""
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def inert(cell: str) -> str:

@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 import pmbandit as pmb
 from pmbandit.experiments.study import Study
-from pmbandit.numerics.jit import Floats
+
+type Floats = NDArray[np.float64]
 
 _DRAWS = 1000
 

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import numba
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -14,7 +15,6 @@ from numpy.typing import ArrayLike
 
 import pmbandit as pmb
 from pmbandit.display import progress_bar
-from pmbandit.numerics.threads import become_worker, thread_count
 
 _PARTS = 10
 
@@ -63,7 +63,7 @@ class Study:
         agents that spend their time in a sampler's kernel.
         """
         count = np.gcd(runs, _PARTS)
-        pool = ThreadPoolExecutor(thread_count(), initializer=become_worker) if threads else None
+        pool = ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS) if threads else None
         with pool or nullcontext():
             parts = [
                 pmb.simulate(

@@ -70,12 +70,13 @@ def arms(
     shown = table.sort_values("mean", ascending=False, kind="stable").head(_most(most, len(table)))
     what = "arm" if len(shown) == len(table) else f"arm (top {len(shown)} of {len(table):,})"
     ax = style.row_axes(ax, shown.index.tolist(), what)
-    handles, size = {"posterior": intervals(ax, shown)}, 7 if len(shown) <= 50 else 2
+    named = len(shown) <= style.MOST_NAMED_ROWS
+    handles, size = {"posterior": intervals(ax, shown)}, 7 if named else 2
     for column, marker, colour in (("truth", "x", style.colour(1)), ("threshold", "|", "black")):
         if column in shown:
             rows = np.arange(len(shown))
             (handles[column],) = ax.plot(shown[column], rows, marker, color=colour, markersize=size)
-    if len(shown) <= style.MOST_NAMED_ROWS:
+    if named:
         for row in np.flatnonzero(shown["lower"].isna()).tolist():
             at = ax.get_yaxis_transform()
             ax.text(0.01, row, "too few data", transform=at, va="center", color=style.GREY)

@@ -1,7 +1,6 @@
 """The parameters of a Bayesian agent's model."""
 
 from collections.abc import Iterable
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from pmbandit import checks
 from pmbandit.arms import PerArm, is_one_label, per_label
 from pmbandit.plots import style
 from pmbandit.plots.by_arm import intervals
+from pmbandit.plots.scalars import scalar_draws, scalar_places
 
 _USUAL = "effect", "theta"  # of the ready-made models
 _MOST_DENSITIES = 12
@@ -35,11 +35,9 @@ def _draws(tree: xr.DataTree, variable: str | None, labels: Iterable[Any] | None
     known = tuple(map(str, tree["posterior"].data_vars))
     if variable is None:
         variable = next((name for name in _USUAL if name in known), known[0])
-    draws = tree["posterior"].data_vars[checks.one_of("variable", variable, known)]
-    draws = draws.transpose("chain", "draw", ...)
-    places = product(*(draws[dim].to_numpy().tolist() for dim in draws.dims[2:]))
+    places = scalar_places(tree, checks.one_of("variable", variable, known))
     names = [at[0] if len(at) == 1 else ", ".join(map(str, at)) or variable for at in places]
-    table = pd.DataFrame(draws.to_numpy().reshape(-1, len(names)).astype(float), columns=names)
+    table = pd.DataFrame(scalar_draws(tree, [variable]).reshape(len(names), -1).T, columns=names)
     if labels is not None:
         labels = [labels] if is_one_label(labels) else list(labels)
         if not labels or any(label not in names for label in labels):

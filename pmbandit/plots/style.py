@@ -1,12 +1,15 @@
 """The look that all plots share, set on each artist so that no global setting changes."""
 
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import Any
 
+import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from scipy.ndimage import gaussian_filter1d
+from matplotlib.font_manager import fontManager
 
+from pmbandit.display import printable
 from pmbandit.numerics.jit import Floats
 
 COLOURS = (
@@ -22,11 +25,20 @@ COLOURS = (
 )
 """Six colours of Okabe and Ito's palette and three of Tol's, both made for colour-blind readers."""
 GREY = "#8A8A8A"
-PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 MOST_NAMED_ROWS = 50
 
 _DASHES = "-", (0, (5, 1.5)), (0, (5, 1.2, 1, 1.2)), (0, (1.5, 1))
 _LONGEST_LABEL = 48
+_CJK_FONTS = (  # those that Linux, macOS and Windows bring
+    *("Noto Sans CJK JP", "WenQuanYi Micro Hei", "WenQuanYi Zen Hei", "Droid Sans Fallback"),
+    *("Hiragino Sans", "Arial Unicode MS", "Microsoft YaHei", "Yu Gothic", "Malgun Gothic"),
+)
+
+
+def plain() -> dict[str, Any]:
+    """Properties of users' text: no formulas, and installed fonts for glyphs that ours lacks."""
+    spare = sorted(set(_CJK_FONTS) & set(fontManager.get_font_names()), key=_CJK_FONTS.index)
+    return {"parse_math": False, "usetex": False, "family": mpl.rcParams["font.family"] + spare}
 
 
 def colour(i: int) -> str:
@@ -58,14 +70,14 @@ def row_axes(ax: Axes | None, labels: Sequence[Any], what: str, row: float = 0.2
     named = len(labels) <= MOST_NAMED_ROWS
     ax = axes(ax, 1.3 + row * len(labels) if named else 6, "x")
     if named:
-        ax.set_yticks(range(len(labels)), map(_short, labels), fontsize="small", **PLAIN)
+        ax.set_yticks(range(len(labels)), short_labels(labels), fontsize="small", **plain())
         ax.tick_params(axis="y", length=0)
     else:
         ranks = np.linspace(1, len(labels), 7).round().astype(int)
         ax.set_yticks(ranks - 1, map(str, ranks))
     margin = 0.7 if named else len(labels) / 100
     ax.set_ylim(len(labels) - 1 + margin, -margin)
-    ax.set_ylabel(what if named else f"{what}, numbered from the top", **PLAIN)
+    ax.set_ylabel(what if named else f"{what}, numbered from the top", **plain())
     return ax
 
 
@@ -78,20 +90,47 @@ def legend(ax: Axes, handles: Iterable[Any], labels: Iterable[Any], beside: bool
     box = ax.legend(
         handles, ["-"] * len(handles), fontsize="small", edgecolor="none", handlelength=2.6, **place
     )
-    for text, label in zip(box.get_texts(), labels, strict=True):
-        text.set(text=_short(label), **PLAIN)
+    for text, label in zip(box.get_texts(), short_labels(labels), strict=True):
+        text.set(text=label, **plain())
 
 
-def _short(label: Any) -> str:
-    """Long labels often differ only at their ends, so the middle goes."""
-    text, half = str(label), _LONGEST_LABEL // 2
-    return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+def short_labels(labels: Iterable[Any]) -> list[str]:
+    """Printable labels of a bounded length, which differ wherever the whole labels do."""
+    whole = list(map(str, labels))
+    short = {label: _cut(printable(label)) for label in whole}
+    for group in _alike(short):
+        places = zip(*map(printable, group), strict=False)
+        differs_at = len(list(takewhile(lambda letters: len(set(letters)) == 1, places)))
+        short |= {label: _cut(printable(label), differs_at) for label in group}
+    while groups := _alike(short):
+        short |= {label: f"{short[label]} ({i})" for i, label in enumerate(groups[0], 1)}
+    return [short[label] for label in whole]
+
+
+def _alike(short: dict[str, str]) -> list[list[str]]:
+    groups: dict[str, list[str]] = {}
+    for label in sorted(short):
+        groups.setdefault(short[label], []).append(label)
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def _cut(text: str, keep: int | None = None) -> str:
+    """Long labels often differ only at their ends, so the middle goes, but for around ``keep``."""
+    half, quarter = _LONGEST_LABEL // 2, _LONGEST_LABEL // 4
+    if len(text) <= _LONGEST_LABEL:
+        return text
+    if keep is None:
+        return f"{text[: half - 1]}…{text[-half:]}"
+    middle = text[max(0, keep - quarter // 2) :][:half]
+    return f"{text[: quarter - 1]}…{middle}…{text[1 - quarter :]}"
 
 
 def density(values: Floats, low: float, high: float) -> tuple[Floats, Floats]:
-    """A Gaussian kernel estimate between two limits, at which its mass is reflected."""
-    counts, edges = np.histogram(values, 512, (low, high))
-    step = edges[1] - edges[0]
-    spread = min(values.std(), np.ptp(np.quantile(values, [0.25, 0.75])) / 1.34 or np.inf)
-    bandwidth = max(1.06 * spread * len(values) ** -0.2, step)
-    return edges[:-1] + step / 2, gaussian_filter1d(counts / len(values) / step, bandwidth / step)
+    """ArviZ's kernel estimate of the values between two limits, at which it is reflected."""
+    from arviz_stats.base import array_stats  # slow to import, and most plots need none
+
+    inside = values[(low <= values) & (values <= high)]
+    # Scott's rule, but at least a bin wide: the values may be all but equal.
+    bandwidth = max(1.06 * inside.std() * len(inside) ** -0.2, (high - low) / 512)
+    x, height, _ = array_stats.kde(inside, bw=float(bandwidth), custom_lims=(low, high))
+    return x, height

@@ -11,10 +11,18 @@ from pmbandit.backends.smc import SMC
 from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
+from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.links import inverse_link
 from pmbandit.numerics.particles import systematic
 from pmbandit.numerics.random import new_streams
 from pmbandit.simulation.environment import Environment, Truth, match_arms
+
+
+def prior_points(read: ReadModel, n: int, particles: int, rng: Generator) -> Floats:
+    """``n`` of SMC's first particles. Forward draws would ignore Potentials and constraints."""
+    fit = SMC(particles).fit(read, Statistics.empty(read.arms), rng)
+    chosen = rng.permutation(systematic(fit["weights"], new_streams(rng)))[:n]
+    return np.asarray(fit["points"][chosen])
 
 
 class ModelEnvironment(Environment):
@@ -39,9 +47,7 @@ class ModelEnvironment(Environment):
 
     def truth(self, arms: "pd.Index[Any]", runs: int, rng: Generator) -> Truth:
         read, order = self._read, match_arms(self._labels, arms, "the model", "the agents")
-        # SMC's first particles honour potentials and constraints, which forward draws ignore.
-        fit = SMC(max(runs, 2000)).fit(read, Statistics.empty(read.arms), rng)
-        points = fit["points"][rng.permutation(systematic(fit["weights"], new_streams(rng)))[:runs]]
+        points = prior_points(read, runs, max(runs, 2000), rng)
         means, *sigmas = read.reward_parameters(points)
         if read.likelihood.link is not None:
             means = inverse_link(read.likelihood.link, means)

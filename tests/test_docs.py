@@ -1,15 +1,21 @@
-"""Runs the Python blocks of the README and of each page, one namespace per page."""
+"""Runs the Python blocks of the README and of each page, and their console blocks."""
 
 import re
+import shlex
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
+from click.testing import CliRunner
 
 import pmbandit as pmb
+from pmbandit.cli import main
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
+CONSOLE = re.compile(r"^```console\n\$ pmbandit ([^\n]*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+FILE = re.compile(r"`([\w.]+)`:\n\n```text\n(.*?)^```", re.DOTALL | re.MULTILINE)
+DECIMAL = re.compile(r"\d+\.\d+")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
@@ -22,6 +28,33 @@ def test_the_code_runs(page, tmp_path, monkeypatch):
     for block in BLOCK.findall(page.read_text("utf-8")):
         exec(compile(block, page.name, "exec"), namespace)
     plt.close("all")
+
+
+@pytest.mark.parametrize(
+    ("page", "command", "shown"),
+    [
+        pytest.param(page, command, shown, id=command)
+        for page in PAGES
+        for command, shown in CONSOLE.findall(page.read_text("utf-8"))
+    ],
+)
+def test_the_commands_run_and_print_what_is_shown(page, command, shown, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, content in FILE.findall(page.read_text("utf-8")):
+        Path(name).write_text(content, "utf-8")
+    result = CliRunner().invoke(main, shlex.split(command), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    if shown:
+        assert DECIMAL.sub("#", result.stdout) == DECIMAL.sub("#", shown)
+        # Another processor rounds differently, after which SMC takes other random numbers.
+        found, expected = ([*map(float, DECIMAL.findall(text))] for text in (result.stdout, shown))
+        assert found == pytest.approx(expected, rel=0.1, abs=0.002)
+
+
+def test_every_example_is_listed():
+    index = (ROOT / "docs" / "index.md").read_text("utf-8")
+    for example in (ROOT / "examples").glob("*.*py*"):
+        assert f"`{example.name}`" in index
 
 
 def test_every_public_name_loads_and_is_in_the_reference():

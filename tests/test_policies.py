@@ -153,8 +153,7 @@ def test_top_two_challenges_with_the_runner_up_when_one_arm_always_wins(model):
     assert agent.probabilities().tolist() == pytest.approx([0.5, 0.5, 0], abs=1e-6)
 
 
-@pytest.mark.parametrize("power", [2.0, 3.5])
-def test_the_information_ratio_is_least(power):
+def test_the_information_ratio_is_least():
     rng = np.random.default_rng(0)
     for _ in range(20):
         means, weights = rng.beta(rng.uniform(1, 9, 5), 5, (300, 5)), rng.dirichlet(np.ones(300))
@@ -166,10 +165,10 @@ def test_the_information_ratio_is_least(power):
         ]
         assert np.allclose(regret, weights @ (means.max(axis=1, keepdims=True) - means))
         assert np.allclose(gain, sum(p * (m - weights @ means) ** 2 for p, m in given))
-        found = samples.least_ratio(regret, gain, np.ones(5, bool), power)
+        found = samples.least_ratio(regret, gain, np.ones(5, bool))
         rivals = rng.dirichlet(np.full(5, 0.1), 5000)
-        least = ((rivals @ regret) ** power / (rivals @ gain)).min()
-        assert (found @ regret) ** power / (found @ gain) <= least * (1 + 1e-9)
+        least = ((rivals @ regret) ** 2 / (rivals @ gain)).min()
+        assert (found @ regret) ** 2 / (found @ gain) <= least * (1 + 1e-9)
 
 
 def test_information_directed_spreads_a_batch_and_turns_greedy_at_the_horizon():
@@ -181,6 +180,18 @@ def test_information_directed_spreads_a_batch_and_turns_greedy_at_the_horizon():
     assert (chances(batch=1) > 0).sum() <= 2
     assert (chances(batch=100) > 0).sum() == (chances() > 0).sum() == 6
     assert chances(horizon=120)[4] == 1
+
+
+def test_a_horizon_prices_information_by_the_pulls_left():
+    """Against a known 0.75, a uniform rate costs 0.25 more, and has v = 3/64."""
+
+    def choice(left):
+        agent = pmb.InformationDirected(M.bernoulli(2), horizon=10**6 + left, batch=1, seed=1)
+        agent.update(0, 750_000, trials=10**6)
+        return agent.select()
+
+    # They tie where ∛(left/14)·√v = 0.25, at 21.6 pulls.
+    assert [choice(left) for left in (1, 14, 32, 10**6)] == [0, 0, 1, 1]
 
 
 def test_a_mixins_rule_counts_and_a_changed_setting_takes_effect():

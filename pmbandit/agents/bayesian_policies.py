@@ -17,6 +17,7 @@ from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.numerics.random import categorical, new_streams
 
 _DECIDING_DRAWS = 2000
+_PULLS_AT_PAR = 14  # with so many left, a unit of √v is worth one of regret; set by simulation
 
 
 class _IndexPolicy(BayesianAgent):
@@ -184,8 +185,8 @@ class InformationDirected(BayesianAgent):
     model, backend, **options
         See ``BayesianAgent``.
     horizon
-        The number of pulls in the whole experiment. The agent explores less as it nears, and is
-        greedy beyond it.
+        The number of pulls in the whole experiment. Information is then priced by the pulls left to
+        use it in, so the agent explores less as the end nears, and is greedy beyond it.
     batch
         The number of decisions between two updates. By default, the number of rewards that came
         in since the decision before.
@@ -217,9 +218,7 @@ class InformationDirected(BayesianAgent):
         return self.batch or self._history.observations - self._seen or self._last_batch
 
     def compute_probabilities(self, available: Mask) -> ArrayLike:
-        sample, left = self._sample(_DECIDING_DRAWS), 1.0
-        if self.horizon is not None:
-            left = max(1 - self._history.observations / self.horizon, 0.0)
+        sample, spread = self._sample(_DECIDING_DRAWS), 1 - self._batch() ** -0.5
         by_draw = sample.derived("by draw", lambda: np.ascontiguousarray(sample.means.T))
 
         def find_best() -> Ints:
@@ -227,10 +226,14 @@ class InformationDirected(BayesianAgent):
 
         best = sample.derived("best", find_best) if available.all() else find_best()
         regret, gain = samples.regret_and_information(by_draw, best, sample.weights)
-        chances = samples.least_ratio(
-            regret, gain, available, 2 / math.sqrt(left) if left else math.inf
-        )
-        if (spread := (1 - self._batch() ** -0.5) * math.sqrt(left)) > 0:
+        if self.horizon is None:
+            chances = samples.least_ratio(regret, gain, available)
+        else:
+            left = max(self.horizon - self._history.observations, 0.0)
+            chances = math.cbrt(left / _PULLS_AT_PAR) * np.sqrt(gain) - regret
+            decisions.share_lead(chances, available)
+            spread *= math.sqrt(left / self.horizon)
+        if spread > 0:
             matching = samples.win_shares(sample.scores, sample.weights, available)
             chances = (1 - spread) * chances + spread * matching
         return chances

@@ -115,8 +115,8 @@ def regret_and_information(means: Floats, best: Ints, weights: Floats) -> tuple[
 
 
 @kernel
-def least_ratio(regret: Floats, gain: Floats, mask: Mask, power: float) -> Floats:
-    """The distribution π on ``mask`` that minimises (π·Δ)^power / (π·v); it has two arms at most.
+def least_ratio(regret: Floats, gain: Floats, mask: Mask) -> Floats:
+    """The distribution π on ``mask`` that minimises (π·Δ)²/(π·v); it has two arms at most.
 
     Arms with the same Δ and v share their part equally.
     """
@@ -127,13 +127,13 @@ def least_ratio(regret: Floats, gain: Floats, mask: Mask, power: float) -> Float
         if gain[a] > gain[front[count - 1]]:
             front[count], count = a, count + 1
     cheap, dear, part, least = front[0], front[0], 0.0, math.inf
-    for i in range(count if math.isfinite(power) else 0):
+    for i in range(count):
         for j in range(i + 1, count):
             a, b = front[i], front[j]
             cost, worth = regret[b] - regret[a], gain[b] - gain[a]
-            q = (regret[a] * worth - power * cost * gain[a]) / ((power - 1.0) * cost * worth)
+            q = regret[a] / cost - 2.0 * gain[a] / worth
             q = min(max(q, 0.0), 1.0) if cost > 0 else 1.0
-            ratio = power * math.log(regret[a] + q * cost) - math.log(gain[a] + q * worth)
+            ratio = 2.0 * math.log(regret[a] + q * cost) - math.log(gain[a] + q * worth)
             if ratio < least:
                 cheap, dear, part, least = a, b, q, ratio
     out = np.zeros(mask.size)

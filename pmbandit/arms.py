@@ -1,7 +1,7 @@
-"""Arms, their labels, and design matrices."""
+"""Arms and their labels."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -57,7 +57,9 @@ def factorial(**factors: int | Iterable[Any]) -> pd.DataFrame:
     """
     if not factors:
         raise ValueError("give at least one factor, as in factorial(colour=['red', 'blue'])")
-    levels = {name: _distinct(f"levels of {name!r}", given) for name, given in factors.items()}
+    levels = {
+        name: distinct_labels(f"levels of {name!r}", given) for name, given in factors.items()
+    }
     sizes = [len(index) for index in levels.values()]
     if math.prod(sizes) > MAX_FACTORIAL:
         raise ValueError(f"{math.prod(sizes):,} arms are past the limit of {MAX_FACTORIAL:,}")
@@ -71,7 +73,8 @@ def factorial(**factors: int | Iterable[Any]) -> pd.DataFrame:
     return arm_table(table.set_axis(join_levels(table)))
 
 
-def _distinct(what: str, given: Any) -> "pd.Index[Any]":
+def distinct_labels(what: str, given: Any) -> "pd.Index[Any]":
+    """A list of labels, or a number n for 0 to n − 1, as an index without repeats."""
     if isinstance(given, Integral):
         return pd.Index(np.arange(checks.whole(f"the number of {what}", given)))
     if is_one_label(given) or isinstance(given, set | frozenset):
@@ -94,81 +97,10 @@ def _distinct(what: str, given: Any) -> "pd.Index[Any]":
 def arm_table(arms: ArmsLike) -> pd.DataFrame:
     """Any spelling of ``arms`` as a table of our own whose index holds distinct labels."""
     if not isinstance(arms, pd.DataFrame):
-        return pd.DataFrame(index=_distinct("arms", arms).rename("arm"))
+        return pd.DataFrame(index=distinct_labels("arms", arms).rename("arm"))
     if arms.columns.has_duplicates:
         raise ValueError(f"the column {arms.columns[arms.columns.duplicated()][0]!r} stands twice")
-    return arms.set_axis(_distinct("arms", arms.index).rename("arm")).copy()
-
-
-def as_factor(column: "pd.Series[Any]") -> "pd.Categorical[Any] | None":
-    """A categorical or text column with its levels, sorted unless declared; None for numbers."""
-    missing = column.isna() | column.isin([np.inf, -np.inf])
-    if missing.any():
-        arm = column.index[missing].tolist()[0]
-        raise ValueError(f"the column {column.name!r} holds {column[arm]} for the arm {arm!r}")
-    return None if pd.api.types.is_numeric_dtype(column) else pd.Categorical(column)
-
-
-def design_matrix(arms: ArmsLike, formula: str | None = None) -> pd.DataFrame:
-    """The arms' features, one row per arm and one column per coefficient.
-
-    Parameters
-    ----------
-    arms
-        A table of arms. Arms without columns get one coefficient each and no intercept.
-    formula
-        A formulaic formula such as ``"colour * font + layout"``. By default there is an
-        intercept, a dummy for each level but the first of each factor, and each numeric column.
-
-    Examples
-    --------
-    >>> design_matrix(factorial(colour=["red", "blue"])).to_numpy()
-    array([[1., 0.],
-           [1., 1.]])
-    """
-    table = arm_table(arms)
-    factors = {name: as_factor(column) for name, column in table.items()}
-    if formula is not None:
-        design = pd.DataFrame(evaluate_formula(table, formula), index=table.index, dtype=float)
-    elif table.columns.empty:
-        design = pd.DataFrame(np.eye(len(table)), table.index, table.index.astype(str))
-    else:
-        design = _main_effects(table, factors)
-    checks.finite("the design matrix", design)
-    return design.rename_axis(columns="coef")
-
-
-def evaluate_formula(table: pd.DataFrame, formula: str, full_rank: bool = True) -> Any:
-    """formulaic's model matrix. Without ``full_rank``, every level keeps its column."""
-    import formulaic
-
-    if "~" in formula.strip().removeprefix("~"):
-        raise ValueError(f"the formula {formula!r} must have no left-hand side")
-    try:
-        return formulaic.model_matrix(
-            formula, table, context={}, na_action="raise", ensure_full_rank=full_rank
-        )
-    except formulaic.errors.FormulaicError as error:
-        raise ValueError(
-            f"cannot read the formula {formula!r} over the columns {list(table.columns)}: {error}"
-        ) from None
-
-
-def _main_effects(table: pd.DataFrame, factors: dict[Hashable, Any]) -> pd.DataFrame:
-    columns: list[tuple[str, Floats]] = []
-    needs_intercept = True
-    for name, factor in factors.items():
-        if factor is None:
-            values = table[name].to_numpy(float)
-            needs_intercept &= not (values[0] != 0 and np.all(values == values[0]))
-            columns.append((str(name), values))
-        else:
-            levels = enumerate(factor.categories[1:], 1)
-            columns += [(f"{name}[{level}]", factor.codes == code) for code, level in levels]
-    if needs_intercept:
-        columns.insert(0, ("Intercept", np.ones(len(table))))
-    names = _distinct("coefficient names", [name for name, _ in columns])
-    return pd.DataFrame(np.column_stack([c for _, c in columns]), table.index, names, dtype=float)
+    return arms.set_axis(distinct_labels("arms", arms.index).rename("arm")).copy()
 
 
 class Arms:
@@ -267,3 +199,23 @@ def per_label(name: str, values: PerArm, labels: "pd.Index[Any]") -> Floats:
     if array.shape not in ((), (len(labels),)):
         raise ValueError(f"{name} must be one number or {len(labels)}, not of shape {array.shape}")
     return np.broadcast_to(array, len(labels)).copy()
+
+
+def positive(name: str, values: PerArm, labels: "pd.Index[Any]", zero: bool = False) -> Floats:
+    """One number per label, above 0, or at least 0 with ``zero``."""
+    array = per_label(name, values, labels)
+    bad = array < 0 if zero else array <= 0
+    if bad.any():
+        raise ValueError(
+            f"{name} must be {'at least' if zero else 'above'} 0, not {array[bad][0]:g} "
+            f"(for {labels[bad].tolist()[0]!r})"
+        )
+    return array
+
+
+def match_arms(labels: "pd.Index[Any]", arms: "pd.Index[Any]", first: str, second: str) -> Ints:
+    """The position in ``labels`` of each of ``arms``, which must be the same labels."""
+    if len(strays := labels.symmetric_difference(arms, sort=False)) or labels.has_duplicates:
+        which = f"only one has {strays.tolist()[0]!r}" if len(strays) else "a label stands twice"
+        raise ValueError(f"{first} and {second} must have the same arms, but {which}")
+    return np.asarray(labels.get_indexer(arms), dtype=np.int64)

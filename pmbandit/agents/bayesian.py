@@ -13,7 +13,7 @@ from pmbandit import checks
 from pmbandit.agents.base import Agent, Context, Options
 from pmbandit.agents.belief import Belief, Sample
 from pmbandit.agents.datatree import to_datatree
-from pmbandit.arms import ArmsLike, Labels, arm_table
+from pmbandit.arms import ArmsLike, Labels, arm_table, match_arms
 from pmbandit.backends.base import Backend
 from pmbandit.backends.smc import SMC
 from pmbandit.models.reader import ReadModel
@@ -39,12 +39,7 @@ def _table(read: ReadModel, recipe: Recipe | None, arms: ArmsLike | None) -> pd.
     if arms is None and recipe is None:
         return labels
     table = arm_table(recipe.arms if arms is None and recipe else arms)  # type: ignore[arg-type]
-    if len(strays := table.index.symmetric_difference(labels.index, sort=False)):
-        raise ValueError(
-            f"arms= and the model's coordinate 'arm' must hold the same labels, "
-            f"but only one has {strays.tolist()[0]!r}"
-        )
-    return table.reindex(labels.index)
+    return table.iloc[match_arms(table.index, labels.index, "arms=", "the model")]
 
 
 class BayesianAgent(Agent):

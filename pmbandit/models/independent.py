@@ -7,8 +7,8 @@ from typing import Any
 
 import pymc as pm
 
-from pmbandit.arms import ArmsLike, PerArm, arm_table, per_label
-from pmbandit.models.recipe import new_model, positive
+from pmbandit.arms import ArmsLike, PerArm, arm_table, per_label, positive
+from pmbandit.models.recipe import new_model
 from pmbandit.numerics.jit import Floats
 
 

@@ -12,16 +12,9 @@ import pymc as pm
 from numpy.typing import ArrayLike
 
 from pmbandit import checks
-from pmbandit.arms import (
-    ArmsLike,
-    PerArm,
-    arm_table,
-    as_factor,
-    design_matrix,
-    evaluate_formula,
-    per_label,
-)
-from pmbandit.models.recipe import new_model, positive
+from pmbandit.arms import ArmsLike, PerArm, arm_table, per_label, positive
+from pmbandit.design import as_factor, design_matrix, evaluate_formula
+from pmbandit.models.recipe import new_model
 from pmbandit.numerics.jit import Floats
 
 

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 
 import numba
 import scipy.linalg  # noqa: F401  It has a BLAS of its own, which must be loaded to be found.
@@ -24,14 +24,18 @@ def thread_count() -> int:
     return 1 if getattr(_local, "is_worker", False) else int(numba.config.NUMBA_NUM_THREADS)
 
 
-def become_worker() -> None:
-    """Keep this thread's kernels on this thread, because its siblings use the other cores."""
-    _local.is_worker = True
+def as_worker[R](function: Callable[..., R], *arguments: object) -> R:
+    """Call with all kernels kept on this thread, because its siblings use the other cores."""
+    before, _local.is_worker = getattr(_local, "is_worker", False), True
+    try:
+        return function(*arguments)
+    finally:
+        _local.is_worker = before
 
 
 @cache
 def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(thread_count(), "pmbandit", initializer=become_worker)
+    return ThreadPoolExecutor(thread_count(), "pmbandit")
 
 
 if hasattr(os, "register_at_fork"):
@@ -43,7 +47,7 @@ def parallel_each[T, R](function: Callable[[T], R], pieces: Iterable[T]) -> Iter
     work = list(pieces)
     if len(work) < 2 or thread_count() < 2:
         return map(function, work)
-    return _pool().map(function, work)
+    return _pool().map(partial(as_worker, function), work)
 
 
 def parallel_map[T, R](function: Callable[[T], R], pieces: Iterable[T]) -> list[R]:

@@ -10,7 +10,8 @@ from numpy.random import Generator
 from scipy import special
 
 from pmbandit import checks
-from pmbandit.arms import design_matrix, factorial
+from pmbandit.arms import factorial
+from pmbandit.design import design_matrix
 from pmbandit.numerics.jit import Floats
 from pmbandit.simulation.environment import Environment, PoissonClients
 

@@ -11,7 +11,7 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from pmbandit import checks, families
-from pmbandit.arms import PerArm, per_label
+from pmbandit.arms import PerArm, match_arms, per_label
 from pmbandit.numerics import tally
 from pmbandit.numerics.divergence import divergence
 from pmbandit.numerics.jit import Floats, Ints
@@ -221,11 +221,3 @@ def by_arm(means: Any, arms: "pd.Index[Any]") -> Floats:
     if not labels.equals(arms):
         return array[..., match_arms(labels, arms, "the environment", "the agents")]
     return array
-
-
-def match_arms(labels: "pd.Index[Any]", arms: "pd.Index[Any]", first: str, second: str) -> Ints:
-    """The position in ``labels`` of each of ``arms``, which must be the same labels."""
-    if len(strays := labels.symmetric_difference(arms, sort=False)) or labels.has_duplicates:
-        which = f"only one has {strays.tolist()[0]!r}" if len(strays) else "a label stands twice"
-        raise ValueError(f"{first} and {second} must have the same arms, but {which}")
-    return np.asarray(labels.get_indexer(arms), dtype=np.int64)

@@ -7,6 +7,7 @@ import pandas as pd
 import pymc as pm
 from numpy.random import Generator
 
+from pmbandit.arms import match_arms
 from pmbandit.backends.smc import SMC
 from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
@@ -15,7 +16,7 @@ from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.links import inverse_link
 from pmbandit.numerics.particles import systematic
 from pmbandit.numerics.random import new_streams
-from pmbandit.simulation.environment import Environment, Truth, match_arms
+from pmbandit.simulation.environment import Environment, Truth
 
 
 def prior_points(read: ReadModel, n: int, particles: int, rng: Generator) -> Floats:

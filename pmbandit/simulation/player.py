@@ -12,13 +12,13 @@ import pandas as pd
 
 from pmbandit.agents.base import Agent
 from pmbandit.agents.profitable import Profitable
-from pmbandit.arms import per_label
+from pmbandit.arms import match_arms, per_label
 from pmbandit.numerics import episodes, indices, tally
 from pmbandit.numerics.episodes import World
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.random import Stream
 from pmbandit.numerics.threads import one_blas_thread
-from pmbandit.simulation.environment import Environment, Truth, match_arms
+from pmbandit.simulation.environment import Environment, Truth
 
 _NONE = np.empty(0)
 _AGENT, _CLIENTS, _DECISIONS = range(3)

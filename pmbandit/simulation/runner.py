@@ -13,7 +13,7 @@ from pmbandit.agents.profitable import Profitable
 from pmbandit.display import progress_bar
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.random import new_streams
-from pmbandit.numerics.threads import one_blas_thread, parallel_each
+from pmbandit.numerics.threads import as_worker, one_blas_thread, parallel_each
 from pmbandit.simulation.environment import Environment
 from pmbandit.simulation.player import Player, Runs
 
@@ -131,7 +131,7 @@ def _remote(players: list[Player], drawn: Runs, executor: Any) -> Iterator[tuple
         )
     runs = len(drawn.keys)
     tasks = {
-        executor.submit(Player.play, player, drawn.part(rows)): (policy, rows)
+        executor.submit(as_worker, Player.play, player, drawn.part(rows)): (policy, rows)
         for policy, player in enumerate(players)
         for rows in _slices(player, runs, least=runs // _MOST_REMOTE_TASKS)
     }

@@ -5,15 +5,16 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from pmbandit.backends.smc.loop import Cloud
+from pmbandit.backends.smc.loop import Cloud, Move, resample_move
 from pmbandit.backends.smc.transport import Split, Transport
 from pmbandit.history import Statistics
 from pmbandit.numerics import particles as kernels
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.random import Stream, fill_normal, new_streams
 
-_NEWTON_STEPS, _PILOTS, _PILOT_SIZE = 20, 12, 1000
-_SOUND = 0.3  # the effective share below which tempering has to do the work after all
+_NEWTON_STEPS, _PILOTS, _PILOT_SIZE = 20, 24, 1000
+_EVEN = 0.3  # the effective share from which one move is enough
+_FEWEST = 100  # effective particles; the evidence is then good to 0.1. Else tempering does the work
 
 
 def _propose(
@@ -33,8 +34,8 @@ def _propose(
     return x, own, transport.log_density(x, own) - log_proposal
 
 
-def leap(split: Split, statistics: Statistics, n: int, rng: Generator) -> Cloud | None:
-    """Weighted particles with their evidence, or None if the posterior is too far from Gaussian."""
+def leap(split: Split, statistics: Statistics, n: int, move: Move, rng: Generator) -> Cloud | None:
+    """Moved particles with their evidence, or None if the posterior is too far from Gaussian."""
     transport, stream = Transport(split, statistics), new_streams(rng)
     groups, shared = transport.groups, len(split.shared)
     roots = np.sqrt(split.latent.scale_sds)
@@ -46,6 +47,7 @@ def leap(split: Split, statistics: Statistics, n: int, rng: Generator) -> Cloud 
         particles = transport.restore(
             mean[:, None].copy(), np.zeros((len(transport.played), 1)), stream
         )
+    reached = 0.0
     for _ in range(_PILOTS):
         transport.fit(particles)
         x, own, gain = _propose(transport, mean, root, _PILOT_SIZE, stream)
@@ -57,13 +59,15 @@ def leap(split: Split, statistics: Statistics, n: int, rng: Generator) -> Cloud 
         mean[:groups], cov = kernels.fit_gaussian(x[:groups])
         root[:groups, :groups] = 1.1 * np.linalg.cholesky(cov)
         particles = transport.restore(x, own.take(chosen, axis=1), stream)
-        if share == 1:
+        if share == 1 or 0.1 < share < reached:
             break
+        reached = share
     transport.fit(particles)
     x, own, gain = _propose(transport, mean, root, n, stream)
     weights, log_evidence, size = kernels.reweight(np.full(n, 1 / n), gain, 1.0)
-    return (
-        Cloud(transport.restore(x, own, stream), weights, log_evidence)
-        if size >= _SOUND * n
-        else None
-    )
+    if size < min(_FEWEST, _EVEN * n):
+        return None
+    cloud = Cloud(transport.restore(x, own, stream), weights, log_evidence)
+    for _ in range(1 if size >= _EVEN * n else 4):
+        cloud = resample_move(cloud, move, rng)
+    return cloud

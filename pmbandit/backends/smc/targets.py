@@ -34,8 +34,7 @@ class LinearTarget:
         known = old.pulls.sum() + len(self.split.shared) + 40  # the prior is worth a few pulls too
         if not self.split.is_small or new.pulls.sum() < 10 * known:
             return None
-        cloud = leap(self.split, new, n, rng)
-        return None if cloud is None else resample_move(cloud, self.move(new), rng)
+        return leap(self.split, new, n, self.move(new), rng)
 
     def prior(self, n: int, rng: Generator) -> Floats:
         """``n`` particles from the prior, as columns."""

@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from scipy import special, stats
 
 import pmbandit as pmb
 from pmbandit.backends import NUTS, SMC
@@ -302,3 +303,36 @@ def test_a_leap_lands_where_tempering_does(model, monkeypatch):
     assert tempered.log_evidence() == pytest.approx(evidence, abs=0.2)
     gap = tempered.summary()[["mean", "sd"]] - leapt[["mean", "sd"]]
     assert (gap.abs().max(axis=1) < 4 * leapt["sd"] * (2 / 5000) ** 0.5).all()
+
+
+@pytest.mark.parametrize(
+    ("arms", "trials"), [(400, 60), pytest.param(5000, 200, marks=pytest.mark.slow)]
+)
+def test_a_leap_over_many_skewed_arms_agrees_with_quadrature(arms, trials, monkeypatch):
+    """Given the intercept and the scale the arms are independent, so two grids give the answer."""
+    rng = np.random.default_rng(0)
+    successes = rng.binomial(trials, stats.norm.cdf(rng.normal(-2, 0.5, arms)))
+    counts, back, copies = np.unique(successes, return_inverse=True, return_counts=True)
+    eta, reach = np.linspace(-6, 2, 801), 4 / arms**0.5
+    centre, scale = (x.ravel() for x in np.mgrid[-reach:reach:41j, -reach:reach:41j])
+    centre, scale = centre - 2, scale + 0.5
+    prior = stats.norm.pdf(eta, centre[:, None], scale[:, None]) * (eta[1] - eta[0])
+    likelihood = np.exp(stats.norm.logcdf(np.c_[eta, -eta]) @ [counts, trials - counts])
+    mass = prior @ likelihood
+    level = np.log(mass) @ copies + stats.norm.logpdf(centre) + stats.halfnorm.logpdf(scale, 0, 0.5)
+    first, second = (
+        (special.softmax(level) @ (prior * stats.norm.cdf(eta) ** k @ likelihood / mass))[back]
+        for k in (1, 2)
+    )
+    sd = np.sqrt(second - first**2)
+
+    monkeypatch.setattr("pmbandit.backends.smc.backend.advance", None)
+    agent = pmb.ThompsonSampling(pmb.models.hierarchical(arms), seed=1)
+    agent.update(agent.arms, successes, trials=trials)
+    table = agent.summary()
+    errors = (table["mean"] - first) / sd
+    assert np.sqrt(np.mean(errors**2)) < 2500**-0.5
+    assert abs(errors[successes == 0].mean()) < 0.01
+    assert (table["sd"] / sd).mean() == pytest.approx(1, abs=0.005)
+    evidence = special.logsumexp(level) + 2 * np.log(reach / 20)
+    assert agent.log_evidence() == pytest.approx(evidence, abs=0.3)

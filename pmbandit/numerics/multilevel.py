@@ -20,8 +20,8 @@ from pmbandit.numerics.linear import Rows, add_binomial, predict_arm
 from pmbandit.numerics.links import binomial_terms
 from pmbandit.numerics.random import Stream
 
-type Sites = tuple[Floats, Floats, Floats, Floats, Floats]
-"""By arm: successes, failures, w, h, load."""
+type Sites = tuple[Floats, Floats, Floats, Floats, Floats, float]
+"""By arm: successes, failures, w, h, load. Then how much of the sites to add to the likelihood."""
 
 _LANES = 64
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
@@ -48,7 +48,7 @@ def _factor(
 ) -> None:
     """The Cholesky factor L of the shared coefficients' precision, and L⁻¹ times its shift."""
     starts, columns, values, offset = rows
-    _, _, w, h, load = sites
+    _, _, w, h, load, _ = sites
     size, damping = len(pull), np.empty(_LANES)
     for j in range(size):
         root[j, :j], pull[j] = 0.0, 0.0
@@ -80,6 +80,11 @@ def _factor(
         for i in range(_LANES):
             root[j, j, i] = math.sqrt(damping[i])
             pull[j, i] /= root[j, j, i]
+
+
+@inline
+def _site(w: float, h: float, eta: float) -> float:
+    return eta * (h - 0.5 * w * eta)
 
 
 @inline
@@ -125,7 +130,7 @@ def transport(
     ``shared`` and ``own`` hold ε, except that ``STRAIGHTEN`` finds coefficients there and
     leaves ε. ``RESTORE`` leaves coefficients. The last row of ``scales`` is ones, for group −1.
     """
-    successes, failures, w, h, load = sites
+    successes, failures, w, h, load, rest = sites
     size = len(shared)
     root = np.empty((size, size, _LANES))
     sds, pull, theta = np.empty((size, _LANES)), np.empty((size, _LANES)), np.empty((size, _LANES))
@@ -177,6 +182,8 @@ def transport(
                 if job != EVALUATE:
                     _store(lanes, first, own[a])
             add_binomial(link, eta, successes[a], failures[a], level)
+            for i in range(_LANES if rest else 0):
+                level[i] += rest * _site(w[a], h[a], eta[i])
             if a % 24 == 23 or a == w.size - 1:
                 _drain(product, level)
         _store(level, first, out)
@@ -187,7 +194,7 @@ def move_own(
     rows: Rows, link: int, sites: Sites, own_sd: Floats, shared: Floats, own: Floats, stream: Stream
 ) -> None:
     """Two Metropolis steps for each arm's own coefficient, from a Laplace law around its site."""
-    successes, failures, w, h, load = sites
+    successes, failures, w, h, load, rest = sites
     eta = np.empty(own_sd.size)
     for a in np.flatnonzero(load):
         predict_arm(rows, a, shared, 0, eta)
@@ -198,11 +205,12 @@ def move_own(
             centre, width = reach * (h[a] - w[a] * eta[i]) * variance, 0.85 * math.sqrt(variance)
             z = own[a, i] / own_sd[i]
             level = binomial_terms(link, eta[i] + reach * z, s, f)[0] - 0.5 * z * z
-            level += abs(z - centre) / width
+            level += abs(z - centre) / width + rest * _site(w[a], h[a], eta[i] + reach * z)
             for _ in range(2):
                 distance = random.exponential(stream)
                 new = centre + math.copysign(width * distance, random.uniform(stream) - 0.5)
                 proposed = binomial_terms(link, eta[i] + reach * new, s, f)[0] - 0.5 * new * new
+                proposed += rest * _site(w[a], h[a], eta[i] + reach * new)
                 taken = proposed + distance - level > -random.exponential(stream)
                 z, level = new if taken else z, proposed + distance if taken else level
             own[a, i] = z * own_sd[i]

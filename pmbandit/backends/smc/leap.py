@@ -1,20 +1,23 @@
-"""Importance sampling straight to the posterior, when data are too many to temper in quickly."""
+"""A short way to the posterior, when data are too many to temper in quickly.
+
+Importance sampling reaches the posterior under the sites, and only their misfit is tempered in.
+"""
 
 import math
 
 import numpy as np
 from numpy.random import Generator
 
-from pmbandit.backends.smc.loop import Cloud, Move, resample_move
+from pmbandit.backends.smc.loop import Cloud, Move, advance, resample_move
 from pmbandit.backends.smc.transport import Split, Transport
+from pmbandit.errors import SampleCollapsed
 from pmbandit.history import Statistics
 from pmbandit.numerics import particles as kernels
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.random import Stream, fill_normal, new_streams
 
 _NEWTON_STEPS, _PILOTS, _PILOT_SIZE = 20, 24, 1000
-_EVEN = 0.3  # the effective share from which one move is enough
-_FEWEST = 100  # effective particles; the evidence is then good to 0.1. Else tempering does the work
+_SOUND = 0.3  # the effective share below which tempering has to do all the work
 
 
 def _propose(
@@ -36,7 +39,7 @@ def _propose(
 
 def leap(split: Split, statistics: Statistics, n: int, move: Move, rng: Generator) -> Cloud | None:
     """Moved particles with their evidence, or None if the posterior is too far from Gaussian."""
-    transport, stream = Transport(split, statistics), new_streams(rng)
+    transport, stream = Transport(split, statistics).blended(0.0), new_streams(rng)
     groups, shared = transport.groups, len(split.shared)
     roots = np.sqrt(split.latent.scale_sds)
     mean = np.concatenate([0.8 * roots, np.zeros(shared)])
@@ -47,7 +50,6 @@ def leap(split: Split, statistics: Statistics, n: int, move: Move, rng: Generato
         particles = transport.restore(
             mean[:, None].copy(), np.zeros((len(transport.played), 1)), stream
         )
-    reached = 0.0
     for _ in range(_PILOTS):
         transport.fit(particles)
         x, own, gain = _propose(transport, mean, root, _PILOT_SIZE, stream)
@@ -59,15 +61,16 @@ def leap(split: Split, statistics: Statistics, n: int, move: Move, rng: Generato
         mean[:groups], cov = kernels.fit_gaussian(x[:groups])
         root[:groups, :groups] = 1.1 * np.linalg.cholesky(cov)
         particles = transport.restore(x, own.take(chosen, axis=1), stream)
-        if share == 1 or 0.1 < share < reached:
+        if share == 1:
             break
-        reached = share
     transport.fit(particles)
     x, own, gain = _propose(transport, mean, root, n, stream)
     weights, log_evidence, size = kernels.reweight(np.full(n, 1 / n), gain, 1.0)
-    if size < min(_FEWEST, _EVEN * n):
+    if size < _SOUND * n:
         return None
     cloud = Cloud(transport.restore(x, own, stream), weights, log_evidence)
-    for _ in range(1 if size >= _EVEN * n else 4):
-        cloud = resample_move(cloud, move, rng)
-    return cloud
+    try:
+        cloud = advance(cloud, transport.misfit, lambda share: transport.blended(share).move, rng)
+        return resample_move(cloud, move, rng)
+    except SampleCollapsed:
+        return None

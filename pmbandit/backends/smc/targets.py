@@ -7,8 +7,8 @@ import numpy as np
 from numpy.random import Generator
 
 from pmbandit.backends.smc.leap import leap
-from pmbandit.backends.smc.loop import Cloud, Move, advance, collapsed, resample_move
-from pmbandit.backends.smc.moves import Independence, View, best_move, move_by_gradients
+from pmbandit.backends.smc.loop import Cloud, Move, advance, resample_move
+from pmbandit.backends.smc.moves import View, best_move, move_by_gradients
 from pmbandit.backends.smc.scout import can_hide_modes
 from pmbandit.backends.smc.transport import Split, Transport
 from pmbandit.history import Statistics
@@ -79,13 +79,9 @@ class MultilevelTarget(LinearTarget):
 
     def move(self, statistics: Statistics) -> Move:
         def move(particles: Floats, rng: Generator) -> Floats:
-            transport, stream = Transport(self.split, statistics), new_streams(rng)
+            transport = Transport(self.split, statistics)
             transport.fit(particles)
-            x, own = transport.straighten(particles, stream)
-            proposal = Independence(x, lambda x: transport.log_density(x, own))
-            if not proposal.run(np.zeros(x.shape[1], dtype=bool), 60, rng):
-                raise collapsed("its proposals for the scales are refused too often")
-            return transport.restore(x, own, stream)
+            return transport.move(particles, rng)
 
         return move
 

@@ -1,14 +1,19 @@
 """Coordinates in which a ``Latent`` posterior is nearly Gaussian; see ``numerics.multilevel``."""
 
+import copy
 import math
+from typing import Self
 
 import numpy as np
+from numpy.random import Generator
 
+from pmbandit.backends.smc.loop import collapsed
+from pmbandit.backends.smc.moves import Independence
 from pmbandit.history import Statistics
 from pmbandit.models.latent import Latent, sparse_rows
 from pmbandit.numerics import linear, multilevel
 from pmbandit.numerics.jit import Floats, Ints
-from pmbandit.numerics.random import Stream, standard_normal
+from pmbandit.numerics.random import Stream, new_streams, standard_normal
 from pmbandit.numerics.threads import parallel_map
 
 _MOST_SCALES, _MOST_SHARED = 12, 120
@@ -41,6 +46,8 @@ class Transport:
     A straightened particle is a column of ``x``, which holds the square roots of the scales (on
     which their posterior is nearest to a Gaussian) and then the shared ε, and a column of ``own``,
     which holds the ε of each played arm.
+
+    ``share`` of the log likelihood is the data's, and the rest is the sites'.
     """
 
     def __init__(self, split: Split, statistics: Statistics) -> None:
@@ -49,6 +56,7 @@ class Transport:
         self.played = played = np.flatnonzero(statistics.pulls)
         self.counts = statistics.total[played], statistics.failures[played]
         self.rows = sparse_rows(split.design[played], self.latent.offset[played])
+        self.share = 1.0
         self.loaded = split.load[played] != 0
         self.unplayed = split.own[(statistics.pulls == 0) & (split.load != 0)]
 
@@ -56,8 +64,20 @@ class Transport:
         """Fit each arm's site to where these particles lie."""
         some = np.ascontiguousarray(particles[:, :: max(1, particles.shape[1] // 500)])
         eta = linear.predict(self.latent.rows, some)[self.played]
-        fitted = multilevel.fit_sites(self.latent.link, eta, *self.counts)
-        self.sites = *self.counts, *fitted, self.split.load[self.played]
+        self.fitted = multilevel.fit_sites(self.latent.link, eta, *self.counts)
+
+    @property
+    def sites(self) -> multilevel.Sites:
+        """What the kernels take of the data."""
+        share, (successes, failures) = self.share, self.counts
+        load = self.split.load[self.played]
+        return share * successes, share * failures, *self.fitted, load, 1.0 - share
+
+    def blended(self, share: float) -> Self:
+        """A copy with another ``share``."""
+        other = copy.copy(self)
+        other.share = share
+        return other
 
     def _scales(self, x: Floats) -> Floats:
         return np.vstack([x[: self.groups] ** 2, np.ones(x.shape[1])])
@@ -84,14 +104,26 @@ class Transport:
         constant = 0.5 * len(self.split.shared) * math.log(2 * math.pi)
         return np.asarray(self._run(x, own, multilevel.EVALUATE) + priors.sum(axis=0) - constant)
 
-    def straighten(self, particles: Floats, stream: Stream) -> tuple[Floats, Floats]:
-        """``x`` and ``own`` of some particles, after a move of the arms' own coefficients."""
+    def _parts(self, particles: Floats) -> tuple[Floats, Floats]:
         x = np.vstack([np.sqrt(particles[self.size :]), particles[self.split.shared]])
-        own, own_sd = particles[self.split.own[self.played]], self._scales(x)[self.split.own_group]
-        model = self.rows, self.latent.link, self.sites
-        multilevel.move_own(*model, own_sd, x[self.groups :], own, stream)
+        return x, particles[self.split.own[self.played]]
+
+    def misfit(self, particles: Floats) -> Floats:
+        """The log likelihood less the sites."""
+        ends = (self.blended(share) for share in (1.0, 0.0))
+        true, sites = (end._run(*self._parts(particles), multilevel.STRAIGHTEN) for end in ends)
+        return true - sites
+
+    def move(self, particles: Floats, rng: Generator) -> Floats:
+        """Move the arms' own coefficients one by one, then all else at once."""
+        stream, (x, own) = new_streams(rng), self._parts(particles)
+        own_sd, model = self._scales(x)[self.split.own_group], (self.rows, self.latent.link)
+        multilevel.move_own(*model, self.sites, own_sd, x[self.groups :], own, stream)
         self._run(x, own, multilevel.STRAIGHTEN)
-        return x, own
+        proposal = Independence(x, lambda x: self.log_density(x, own))
+        if not proposal.run(np.zeros(x.shape[1], dtype=bool), 60, rng):
+            raise collapsed("its proposals for the scales are refused too often")
+        return self.restore(x, own, stream)
 
     def restore(self, x: Floats, own: Floats, stream: Stream) -> Floats:
         """The particles of ``x`` and ``own``, which are used up. Unplayed arms are drawn anew."""

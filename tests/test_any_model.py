@@ -175,9 +175,9 @@ def test_smc_agrees_with_pm_sample(name):
     assert_same_quantiles(tree, by_pm_sample(build), agent.read_model.names)
     live, fresh = agent.summary(), tree["posterior"]["mean_reward"]
     assert (np.abs(live["mean"] - fresh.mean(("chain", "draw"))) < 0.15 * live["sd"]).all()
-    for special in ("sun", "gibbs", "ep", "conjugate"):
-        with pytest.raises(pmb.UnsupportedModel, match=f"{special} serves only.*'smc'"):
-            agent.with_backend(special)
+    for backend in ("sun", "gibbs", "ep", "conjugate"):
+        with pytest.raises(pmb.UnsupportedModel, match=f"{backend} serves only.*'smc'"):
+            agent.with_backend(backend)
 
 
 @pytest.mark.parametrize(
@@ -261,6 +261,15 @@ def test_a_level_that_never_succeeds_keeps_its_tail():
     theta = agent.posterior(2500)["posterior"]["theta"].sel(coef="0")
     assert theta.mean() == pytest.approx(-4.8629, abs=4 * 0.248 / 5000**0.5)
     assert theta.std() == pytest.approx(0.2480, abs=4 * 0.248 / 5000**0.5)
+
+
+def test_the_live_sample_keeps_that_tail_among_forty_coefficients():
+    agent = pmb.ThompsonSampling(pmb.models.probit(40), SMC(40_000), seed=1)
+    agent.update(agent.arms, [0] + [20] * 39, trials=100)
+    exact = stats.norm.ppf(stats.beta(1, 101).ppf((np.arange(10**5) + 0.5) / 10**5))
+    rates, weights = agent.sample()
+    sd = np.cov(stats.norm.ppf(rates[:, 0]), aweights=weights) ** 0.5
+    assert sd == pytest.approx(exact.std(), rel=4 / 40_000**0.5)
 
 
 def test_auto_changes_to_nuts_when_particles_collapse(monkeypatch):

@@ -12,9 +12,9 @@ WIDE = pmb.factorial(a=12, b=12)
 COV = 0.5 ** np.abs(np.subtract.outer(range(144), range(144)))
 
 
-def figures(model, backend):
+def figures(model, backend, pulls=2):
     agent = pmb.ThompsonSampling(model, backend, seed=1)
-    agent.update(agent.arms[::4], np.arange(len(agent.arms[::4])) % 2)
+    agent.update(agent.arms[::4], np.arange(len(agent.arms[::4])) % 2 * pulls // 2, trials=pulls)
     chosen = agent.arms.get_indexer(agent.select(50))
     posterior = agent.posterior(200, 1).posterior["mean_reward"]
     return np.concatenate([chosen, agent.indices(), agent.summary(), posterior], axis=None)
@@ -27,6 +27,7 @@ def wide(backend):
 CASES = {
     "conjugate": lambda: figures(pmb.models.bernoulli(5), "conjugate"),
     "smc": wide(pmb.backends.SMC(500)),
+    "leap": lambda: figures(pmb.models.probit(120), pmb.backends.SMC(2500), 1000),
     "sun": wide("sun"),
     "ep": wide("ep"),
     "truncated": lambda: pmb.TruncatedMultivariateNormal(0, COV, -2).rvs(50, 1),

@@ -99,8 +99,9 @@ class BayesianAgent(Agent):
         if self._rule() is None:  # compiled rules see to improper arms themselves
             if (improper := self._improper_among(mask)) is not None:
                 return self._floored(categorical(self._stream, improper.astype(float), n), mask)
-            with one_blas_thread():
-                return super()._decide(n, mask)
+            if not self._belief.fit.backend.limits_blas(self._belief.model):
+                with one_blas_thread():
+                    return super()._decide(n, mask)
         return super()._decide(n, mask)
 
     @contextmanager

@@ -65,6 +65,10 @@ class Backend(ABC):
         """Whether agents may skip the draws and use ``model.conjugate`` directly."""
         return False
 
+    def limits_blas(self, model: ReadModel) -> bool:
+        """Whether it holds BLAS to one thread itself. Else agents do, for some µs a decision."""
+        return False
+
     def fit(self, model: ReadModel, statistics: Statistics, rng: Generator) -> State:
         """A fresh state given ``statistics``."""
         return self.update(model, self.start(model, rng), statistics, rng)

@@ -142,7 +142,8 @@ def transport(
         for j in range(size):
             _load(scales[group[j]], first, sds[j])
             _load(shared[j], first, theta[j])
-        _factor(rows, sites, sds, own_sd, root, pull)
+        if first == start or len(scales) > 1:  # without learned scales one factor serves all
+            _factor(rows, sites, sds, own_sd, root, pull)
         for j in range(size - 1, -1, -1):  # θ = L⁻ᵀ(pull + ε), or its inverse
             lanes[:] = 0.0
             for k in range(j + 1, size):

@@ -9,7 +9,7 @@ from pmbandit import checks
 from pmbandit.backends.base import Chains, Live, SampleBackend, State, saved_statistics
 from pmbandit.backends.smc import scout
 from pmbandit.backends.smc.loop import Cloud, advance, advance_plainly, resample_move
-from pmbandit.backends.smc.targets import GeneralTarget, target_of
+from pmbandit.backends.smc.targets import GeneralTarget, LinearTarget, target_of
 from pmbandit.backends.sun import SUN
 from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
@@ -113,6 +113,11 @@ class SMC(SampleBackend):
         if isinstance(target, GeneralTarget):
             new["particles"] = cloud.particles
         return {**new, "weights": cloud.weights, "log_evidence": np.array(cloud.log_evidence)}
+
+    def limits_blas(self, model: ReadModel) -> bool:
+        """On kernels, only moves and leaps call BLAS, and most rounds have neither."""
+        on_kernels = isinstance(target_of(model), LinearTarget) and not model.has_own_mean
+        return on_kernels and not self.cutoff
 
     def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
         if "points" in state:

@@ -15,6 +15,7 @@ from pmbandit.history import Statistics
 from pmbandit.numerics import particles as kernels
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.random import Stream, fill_normal, new_streams
+from pmbandit.numerics.threads import one_blas_thread
 
 _NEWTON_STEPS, _PILOTS, _PILOT_SIZE = 20, 24, 1000
 _SOUND = 0.3  # the effective share below which tempering has to do all the work
@@ -37,6 +38,7 @@ def _propose(
     return x, own, transport.log_density(x, own) - log_proposal
 
 
+@one_blas_thread()
 def leap(split: Split, statistics: Statistics, n: int, move: Move, rng: Generator) -> Cloud | None:
     """Moved particles with their evidence, or None if the posterior is too far from Gaussian."""
     transport, stream = Transport(split, statistics).blended(0.0), new_streams(rng)

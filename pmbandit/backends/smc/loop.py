@@ -10,6 +10,7 @@ from pmbandit.errors import SampleCollapsed
 from pmbandit.numerics import particles as kernels
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.random import categorical, new_streams
+from pmbandit.numerics.threads import one_blas_thread
 
 type Move = Callable[[Floats, Generator], Floats]
 """Moves equally weighted particles, perhaps in place, and keeps their distribution."""
@@ -36,6 +37,7 @@ def collapsed(why: str) -> SampleCollapsed:
     return SampleCollapsed(f"SMC cannot keep a sound sample: {why}; use backend='nuts'")
 
 
+@one_blas_thread()
 def resample_move(cloud: Cloud, move: Move, rng: Generator) -> Cloud:
     """Even out the weights, then spread the duplicates."""
     ancestors = kernels.systematic(cloud.weights, new_streams(rng))

@@ -20,7 +20,7 @@ from pmbandit.numerics.random import new_streams, standard_normal
 if TYPE_CHECKING:
     from pmbandit.models.density import Chart, Density
 
-_SKEWED = 0.5
+_SKEWED, _SKEW_NOISE = 0.3, 0.04
 
 
 class LinearTarget:
@@ -58,8 +58,10 @@ class LinearTarget:
             particles = best_move(view)(particles, rng)
             # An arm that (almost) never succeeds gives one direction a long tail, which no
             # elliptical proposal reaches once there are many others.
-            if linear.largest_skew(rows, particles, *data) > _SKEWED:
+            enough = _SKEWED
+            while (skew := linear.largest_skew(rows, particles, *data)) > enough:
                 move_by_gradients(particles, view, rng)
+                enough = skew + _SKEW_NOISE  # again, for as long as the tail grows
             return particles
 
         return move

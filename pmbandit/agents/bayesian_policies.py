@@ -218,7 +218,8 @@ class InformationDirected(BayesianAgent):
         return self.batch or self._history.observations - self._seen or self._last_batch
 
     def compute_probabilities(self, available: Mask) -> ArrayLike:
-        sample, spread = self._sample(_DECIDING_DRAWS), 1 - self._batch() ** -0.5
+        sample, worth = self._sample(_DECIDING_DRAWS), self._batch() ** -0.5  # of a batch's pull
+        spread = 1 - worth
         by_draw = sample.derived("by draw", lambda: np.ascontiguousarray(sample.means.T))
 
         def find_best() -> Ints:
@@ -230,7 +231,7 @@ class InformationDirected(BayesianAgent):
             chances = samples.least_ratio(regret, gain, available)
         else:
             left = max(self.horizon - self._history.observations, 0.0)
-            chances = math.cbrt(left / _PULLS_AT_PAR) * np.sqrt(gain) - regret
+            chances = math.cbrt(worth * left / _PULLS_AT_PAR) * np.sqrt(gain) - regret
             decisions.share_lead(chances, available)
             spread *= math.sqrt(left / self.horizon)
         if spread > 0:

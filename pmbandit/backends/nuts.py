@@ -1,5 +1,6 @@
 """NUTS through nutpie, compiled once per model."""
 
+import time
 import warnings
 from typing import Any
 
@@ -118,12 +119,15 @@ class NUTS(SampleBackend):
             progress_bar=False,
             blocking=False,  # a blocking call would answer Ctrl-C with half a trace
         )
+        started = time.perf_counter()
         try:
             trace = sampler.wait()
         except BaseException as error:  # a panic in nutpie's Rust is not an Exception
             sampler.cancel()
             if not isinstance(error, RuntimeError) and type(error).__name__ != "PanicException":
                 raise
+            # The other chains cannot be joined, and would crash Python if it exited under them.
+            time.sleep(min(0.1 + chains * (time.perf_counter() - started), 5))
             flat = model.prior.flat
             cause = f"give {flat[0]!r} a proper prior" if flat else _FAR_DATA
             raise UnsupportedModel(

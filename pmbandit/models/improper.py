@@ -23,7 +23,10 @@ def improper_arms(model: ReadModel, seen: Statistics) -> Mask:
     found: Mask = np.full(model.arms, (needed.sum(axis=1) == 0).any())
     informed = (needed > 0).all(axis=0)
     for slopes in model.once("flat slopes", lambda: _flat_slopes(model)):
-        if not slopes.any(axis=1).all() or slopes.shape[1] > 1:  # else all arms' data pool
+        moved = slopes.any(axis=1)
+        if np.count_nonzero(slopes) == slopes.shape[1]:  # each variable is one arm's own
+            found |= moved & ~informed
+        elif slopes.shape[1] > 1 or not moved.all():  # else all arms' data pool
             unknown = linalg.null_space(slopes[informed], rcond=1e-6)
             found |= np.linalg.norm(slopes @ unknown, axis=1) > 1e-5
     return found

@@ -117,7 +117,7 @@ class History:
             return False
         if not family.low <= value <= family.high or (family.whole and value % 1):
             return False
-        tally.pool(self.table, arm, 1.0, value, 0.0, self.step_size)
+        tally.direct_pool()(self.table, arm, 1.0, value, 0.0, self.step_size)
         self.version += 1
         self.observations += 1
         if family.code == tally.POISSON:

@@ -121,7 +121,8 @@ class Agent(Policy):
         distinct
             Make each decision among the arms that the earlier ones left.
         """
-        with self._lock:
+        self._lock.acquire()  # here and in update, `with` would cost a tenth of a quick round
+        try:
             if self._shortcut and n is None and available is None and context is None:
                 return self._arms.labels[self._shortcut()]
             mask = self._arms.mask(available, context)
@@ -136,6 +137,8 @@ class Agent(Policy):
                 slate.append(self._decide(1, left)[0])
                 left[slate[-1]] = False
             return self._arms.array[slate]
+        finally:
+            self._lock.release()
 
     def update(
         self,
@@ -160,10 +163,13 @@ class Agent(Policy):
             The time since the last update, by which the past is discounted first. Required under
             a discount.
         """
-        with self._lock:
+        self._lock.acquire()
+        try:
             is_plain = trials is None and squares is None and elapsed is None
             if not (is_plain and self._history.add_one(arms, rewards)):
                 self._history.add(arms, rewards, trials, squares, elapsed)
+        finally:
+            self._lock.release()
 
     def probabilities(
         self,

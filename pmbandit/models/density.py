@@ -17,6 +17,7 @@ from pmbandit.history import Statistics
 from pmbandit.models.graphs import Graph, Layout, compiled, depends_on, substitute, without_checks
 from pmbandit.models.likelihood import Likelihood, parameters_of
 from pmbandit.models.prior import Prior
+from pmbandit.numerics import linear
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.links import binomial_terms
 
@@ -65,27 +66,44 @@ def kernel_term(link: int, eta: Graph, successes: Graph, failures: Graph) -> Gra
 
 
 class Compiled:
-    """A graph of unconstrained points and the data, compiled when it is first called."""
+    """A sum of graphs of unconstrained points and the data, compiled when it is first called.
+
+    Under a link the last graph is η, which stands for its log likelihood. A kernel takes that
+    arm by arm, in half the time of a compiled graph.
+    """
 
     def __init__(
-        self, graph: Graph, layout: Layout, data: dict[str, Graph], likelihood: Likelihood
+        self, graphs: list[Graph], layout: Layout, data: dict[str, Graph], likelihood: Likelihood
     ) -> None:
-        matrix, (self._value,) = layout.vectorize([rewrite_pregrad(without_checks(graph))])
+        matrix, self._parts = layout.vectorize([rewrite_pregrad(without_checks(x)) for x in graphs])
         self._inputs, self._likelihood = [matrix, *data.values()], likelihood
 
     @cached_property
-    def _value_function(self) -> Callable[..., Any]:
-        return compiled(self._inputs, [self._value])
+    def _value_function(self) -> Callable[..., Floats]:
+        if (link := self._likelihood.link) is None:
+            return compiled(self._inputs, pt.add(*self._parts))
+        prior, eta = self._parts
+        function = compiled(self._inputs, [prior, eta.T])
+
+        def value(points: Floats, pulls: Floats, total: Floats) -> Floats:
+            level, by_arm = function(points, pulls, total)
+            by_arm = np.ascontiguousarray(by_arm)
+            return np.asarray(level + linear.arms_log_likelihood(link, by_arm, pulls, total))
+
+        return value
 
     @cached_property
-    def _gradient_function(self) -> Callable[..., Any]:
-        return compiled(self._inputs, [pt.grad(self._value.sum(), self._inputs[0])])
+    def _gradient_function(self) -> Callable[..., Floats]:
+        (matrix, *data), parts = self._inputs, self._parts
+        if (link := self._likelihood.link) is not None:
+            parts = [parts[0], kernel_term(link, parts[1], data[1], data[0] - data[1])]
+        return compiled(self._inputs, pt.grad(pt.add(*(x.sum() for x in parts)), matrix))
 
     def _call(self, function: Callable[..., Any], points: Floats, statistics: Statistics) -> Floats:
         data = list(self._likelihood.data(statistics).values())
         step = max(1, 2**16 // max(len(data[0]), points.shape[1]))  # keeps temporaries in cache
         pieces = (np.ascontiguousarray(points[i : i + step]) for i in range(0, len(points), step))
-        return np.concatenate([function(piece, *data)[0] for piece in pieces])
+        return np.concatenate([function(piece, *data) for piece in pieces])
 
     def __call__(self, points: Floats, statistics: Statistics) -> Floats:
         """The value at each row of ``points``."""
@@ -119,10 +137,13 @@ class Density:
         )
         length = likelihood.arms if likelihood.parameters else None
         data = {k: pt.tensor(k, shape=(length,), dtype=v.dtype) for k, v in empty.items()}
-        (terms,) = model.replace_rvs_by_values([likelihood.terms(data, kernel_term)])
-        total = terms.sum() + model.logp()
-        self.log_likelihood = Compiled(terms.sum(), free, data, likelihood)
-        self.log_posterior = Compiled(total, free, data, likelihood)
+        linked = likelihood.link is not None
+        (of_data,) = model.replace_rvs_by_values(
+            [likelihood.parameters[0] if linked else likelihood.terms(data).sum()]
+        )
+        of_prior = model.logp()
+        self.log_likelihood = Compiled([pt.zeros(()), of_data], free, data, likelihood)
+        self.log_posterior = Compiled([of_prior, of_data], free, data, likelihood)
         self.charts = [Chart(self.log_posterior, np.asarray, np.asarray)]
 
         centred: dict[Graph, Graph] = {}
@@ -140,7 +161,8 @@ class Density:
             there, back = (
                 free.function([m.get(x, x) for x in free.variables]) for m in (standard, centred)
             )
-            graph = Compiled(substitute(total, centred) + log_det, free, data, likelihood)
+            parts = [substitute(of_prior, centred) + log_det, substitute(of_data, centred)]
+            graph = Compiled(parts, free, data, likelihood)
             self.charts.append(
                 Chart(graph, lambda x: free.pack(there(x)), lambda z: free.pack(back(z)))
             )

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, cast
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from pmbandit.numerics.indices import (
     fill_indices,
     reaches,
 )
-from pmbandit.numerics.jit import Floats, Ints, Mask, inline, kernel
+from pmbandit.numerics.jit import Floats, Ints, Mask, direct, inline, kernel
 from pmbandit.numerics.random import Stream
 from pmbandit.numerics.tally import COUNT, ESTIMATE, TOTAL
 
@@ -183,9 +182,8 @@ def _choose_one(
 
 @cache
 def direct_choose_one() -> Callable[..., int]:
-    """``_choose_one`` without Numba's look at the arguments' types, a third of its cost."""
-    types = "(i8, i8, f8, f8, b1, f8[:, ::1], f8, f8, f8[:, ::1], u8[::1])"
-    return cast(Callable[..., int], cast(Any, _choose_one).compile(types))
+    """``_choose_one`` for Python's loop over single decisions."""
+    return direct(_choose_one, "(i8, i8, f8, f8, b1, f8[:, ::1], f8, f8, f8[:, ::1], u8[::1])")
 
 
 @inline

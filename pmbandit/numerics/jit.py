@@ -55,3 +55,8 @@ def inline[F: Callable[..., Any]](function: F) -> F:
 def reduction[F: Callable[..., Any]](function: F) -> F:
     """Compile a kernel whose sums may be reordered, which lets them use vector registers."""
     return _compile(function, {"contract", "reassoc", "nsz"})
+
+
+def direct(function: Any, types: str) -> Callable[..., Any]:
+    """A kernel without Numba's look at the arguments' types, a third of a small call's cost."""
+    return cast(Callable[..., Any], function.compile(types))

@@ -71,6 +71,15 @@ def log_likelihood(rows: Rows, link: int, points: Floats, pulls: Floats, total: 
 
 
 @kernel
+def arms_log_likelihood(link: int, eta: Floats, pulls: Floats, total: Floats) -> Floats:
+    """``log_likelihood`` from each arm's η, of shape (arms, points)."""
+    out = np.zeros(eta.shape[1])
+    for arm in range(pulls.size):
+        add_binomial(link, eta[arm], total[arm], pulls[arm] - total[arm], out)
+    return out
+
+
+@kernel
 def log_posterior(rows: Rows, link: int, points: Floats, pulls: Floats, total: Floats) -> Floats:
     """``log_likelihood`` plus the log density of N(0, I), without its constant."""
     out = log_likelihood(rows, link, points, pulls, total)

@@ -5,10 +5,12 @@ pointing to its arm's previous one; row 0 holds only the number of rows in use, 
 """
 
 import math
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
-from pmbandit.numerics.jit import Floats, Ints, inline, kernel
+from pmbandit.numerics.jit import Floats, Ints, direct, inline, kernel
 
 # Likelihoods. STUDENT is the Gaussian with unknown sigma, whose mean has a Student-t posterior.
 BERNOULLI, POISSON, EXPONENTIAL, GAUSSIAN, STUDENT, OTHER = range(6)
@@ -71,6 +73,12 @@ def pool(table: Floats, arm: int, n: float, total: float, squares: float, step: 
     if step > 0:
         share = step if n == 1 else 1.0 - math.pow(1.0 - step, n)
         table[ESTIMATE, arm] += share * (total / n - table[ESTIMATE, arm])
+
+
+@cache
+def direct_pool() -> Callable[..., None]:
+    """``pool`` for Python's loop over single rewards."""
+    return direct(pool, "(f8[:, ::1], i8, f8, f8, f8, f8)")
 
 
 @inline

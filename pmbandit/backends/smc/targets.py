@@ -103,8 +103,6 @@ class GeneralTarget:
     def __init__(self, model: ReadModel) -> None:
         self.model, self.can_hide_modes = model, can_hide_modes(model)
         self._etas: dict[int, Floats] = {}
-        arms = np.arange(model.arms + 1)
-        self._identity = arms, arms[:-1].copy(), np.ones(model.arms), np.zeros(model.arms)
 
     def _eta(self, particles: Floats) -> Floats:
         """Each arm's predictor, kept for as long as these particles live."""
@@ -169,7 +167,7 @@ class GeneralTarget:
         """The change in each particle's log likelihood."""
         if (link := self.model.likelihood.link) is not None:  # touch only the arms with new data
             pulls, total = new.since(old)[:2]
-            return linear.log_likelihood(self._identity, link, self._eta(particles), pulls, total)
+            return linear.arms_log_likelihood(link, self._eta(particles), pulls, total)
         log_likelihood = self.density.log_likelihood
         if len(self.model.likelihood.parameters) < 2:
             return log_likelihood(particles.T, new.since(old))

@@ -1,5 +1,6 @@
 """BLAS rounds differently on each number of threads. No result may show it."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 import pmbandit as pmb
+from pmbandit.numerics.threads import one_blas_thread
 
 WIDE = pmb.factorial(a=12, b=12)
 COV = 0.5 ** np.abs(np.subtract.outer(range(144), range(144)))
@@ -44,14 +46,20 @@ def test_results_are_the_same_to_the_last_digit(name):
     np.testing.assert_array_equal(*found)
 
 
-def test_the_users_limit_comes_back():
-    def read(seed):
-        agent = pmb.ThompsonSampling(pmb.models.bernoulli(3), seed=seed)
-        return [agent.prob_best() for _ in range(50)]
+def test_the_users_limit_comes_back_after_calls_from_several_threads():
+    def counts():
+        return [library["num_threads"] for library in ThreadpoolController().info()]
 
-    with threadpool_limits(2, "blas"):
-        read(0)
+    def enter(_):
+        for _ in range(2000):
+            with one_blas_thread():
+                pass
+
+    before, interval = counts(), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
         with ThreadPoolExecutor(4) as threads:
-            list(threads.map(read, range(4)))
-        blas = ThreadpoolController().select(user_api="blas")
-        assert {library["num_threads"] for library in blas.info()} == {2}
+            list(threads.map(enter, range(4)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert counts() == before

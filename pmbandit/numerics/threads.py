@@ -9,7 +9,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 
 import numba
@@ -17,6 +17,7 @@ import scipy.linalg  # noqa: F401  It has a BLAS of its own, which must be loade
 from threadpoolctl import ThreadpoolController
 
 _local = threading.local()
+_limiting = threading.Lock()
 
 
 def thread_count() -> int:
@@ -40,6 +41,11 @@ def _pool() -> ThreadPoolExecutor:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(
+        before=_limiting.acquire,
+        after_in_parent=_limiting.release,
+        after_in_child=_limiting.release,
+    )
 
 
 def parallel_each[T, R](function: Callable[[T], R], pieces: Iterable[T]) -> Iterator[R]:
@@ -63,9 +69,13 @@ def _blas() -> ThreadpoolController:
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Keep BLAS on one thread: it cuts sums by its thread count, which changes their rounding."""
-    # A limit set inside another thread's would take 1 for the count to go back to.
-    if all(library.num_threads == 1 for library in _blas().lib_controllers):
+    with _limiting:  # a limit set inside another thread's would take 1 for the count to go back to
+        is_held = all(library.num_threads == 1 for library in _blas().lib_controllers)
+        limit = ExitStack()
+        if not is_held:
+            limit.enter_context(_blas().limit(limits=1))
+    try:
         yield
-        return
-    with _blas().limit(limits=1):
-        yield
+    finally:
+        with _limiting:
+            limit.close()

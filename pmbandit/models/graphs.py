@@ -187,10 +187,11 @@ def substitute(graph: Graph, replacements: Mapping[Graph, Graph]) -> Graph:
     return new.get(graph, graph)
 
 
-def keeping(variables: Iterable[Graph], build: Callable[[Graph], Graph], graph: Graph) -> Graph:
-    """``build(graph)`` with the variables hidden from it, since PyMC would copy or redraw them."""
-    symbols = {x: x.type() for x in variables if x is not graph}
-    return substitute(build(substitute(graph, symbols)), {v: k for k, v in symbols.items()})
+def logp(rv: Graph, value: Graph, variables: Iterable[Graph]) -> Graph:
+    """``pm.logp``, with the model's variables hidden from it, since it would copy them."""
+    hidden, at = {x: x.type() for x in variables if x is not rv}, value.type()
+    log_density = pm.logp(substitute(rv, hidden), at)
+    return substitute(log_density, {at: value} | {symbol: x for x, symbol in hidden.items()})
 
 
 def find_link(p: Graph, variables: Iterable[Graph]) -> tuple[int, Graph] | None:

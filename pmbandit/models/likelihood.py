@@ -17,7 +17,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pmbandit import families
 from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
-from pmbandit.models.graphs import Graph, depends_on, find_link, keeping, shape_of, substitute
+from pmbandit.models.graphs import Graph, depends_on, find_link, logp, shape_of
 from pmbandit.numerics import tally
 from pmbandit.numerics.links import LOGIT, PROBIT
 
@@ -168,9 +168,7 @@ class Likelihood:
                 rewards.astype(self.reward.dtype),
             )
         every = pt.broadcast_to(rewards[:, None], (rewards.shape[0], self.arms))
-        value = self.reward.type.clone(shape=(None, self.arms))()
-        under_all = keeping(self._variables, lambda rv: pm.logp(rv, value), self.reward)
-        under_all = substitute(under_all, {value: every.astype(self.reward.dtype)})
+        under_all = logp(self.reward, every.astype(self.reward.dtype), self._variables)
         return (under_all * 1.0)[pt.arange(arms.shape[0]), arms]
 
     def observe(self, statistics: Statistics, linked: Linked) -> None:

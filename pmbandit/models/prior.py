@@ -1,7 +1,7 @@
 """A model's parameters: their values, their unconstrained values, and their prior."""
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import pymc as pm
@@ -12,7 +12,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit.models import contract
-from pmbandit.models.graphs import Graph, Layout, keeping, shape_of, substitute, without_checks
+from pmbandit.models.graphs import Graph, Layout, logp, shape_of, without_checks
 from pmbandit.models.likelihood import parameters_of
 from pmbandit.numerics.jit import Floats
 
@@ -65,14 +65,8 @@ class Prior:
 
     def log_factors(self) -> dict[str, Graph]:
         """The log density of each variable and each potential, as graphs of the variables."""
-        symbols = {rv: rv.type() for rv in self.variables}
-        back = {symbol: rv for rv, symbol in symbols.items()}
-        factors = {
-            rv.name: keeping(self.variables, partial(pm.logp, value=symbol), rv)
-            for rv, symbol in symbols.items()
-        }
-        factors |= {potential.name: potential for potential in self.model.potentials}
-        return {name: substitute(factor, back) for name, factor in factors.items()}
+        factors = {rv.name: logp(rv, rv, self.variables) for rv in self.variables}
+        return factors | {potential.name: potential for potential in self.model.potentials}
 
     def constrain(self, free: Floats) -> Floats:
         """Rows of unconstrained values as rows of the parameters' values."""

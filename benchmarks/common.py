@@ -68,7 +68,9 @@ def play(agent, rates, rounds, seed):
 
 def history(size, n, seed):
     """Each arm's pulls and successes after n pulls of Thompson sampling, in growing batches."""
-    agent = pmb.ThompsonSampling(pmb.models.probit(pmb.beds.factorial_arms(size)), seed=seed)
+    agent = pmb.ThompsonSampling(
+        pmb.models.probit(pmb.beds.factorial_arms(size), sigma=1), seed=seed
+    )
     rates, rng, done = truth(size, seed), np.random.default_rng(seed), 0
     while done < n:
         batch = min(max(1, done // 10), n - done)

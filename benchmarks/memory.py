@@ -11,7 +11,7 @@ import pmbandit as pmb
 from benchmarks.common import Result
 
 _EXACT = """
-agent = pmb.ThompsonSampling(pmb.models.probit(pmb.beds.factorial_arms()), "sun")
+agent = pmb.ThompsonSampling(pmb.models.probit(pmb.beds.factorial_arms(), sigma=1), "sun")
 for trials in (13, 320, 33_000):
     agent.update(agent.arms, [trials // 12] * 30, trials=trials)
     agent.posterior(2500, 2)

@@ -10,6 +10,7 @@ import math
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -35,11 +36,11 @@ AGENTS = {
     **{
         f"{policy.__name__}/{name}": lambda arms, policy=policy, model=model: policy(model(arms))
         for policy in (pmb.ThompsonSampling, pmb.BayesUCB, pmb.InformationDirected, pmb.TopTwo)
-        for name, model in (("conjugate", M.bernoulli), ("smc", M.probit))
+        for name, model in (("conjugate", M.bernoulli), ("smc", partial(M.probit, sigma=1)))
     },
     **{
         f"ThompsonSampling/{name}": lambda arms, name=name: pmb.ThompsonSampling(
-            M.probit(arms), name
+            M.probit(arms, sigma=1), name
         )
         for name in ("sun", "gibbs", "nuts", "ep")
     },

@@ -22,7 +22,7 @@ from tests import dense_tilting
 
 
 def _probit(size, backend="auto"):
-    return pmb.ThompsonSampling(pmb.models.probit(pmb.beds.factorial_arms(size)), backend)
+    return pmb.ThompsonSampling(pmb.models.probit(pmb.beds.factorial_arms(size), sigma=1), backend)
 
 
 def _round(agent, size, repeats=9):
@@ -225,7 +225,7 @@ def s11():
 def first():
     code = (
         "import pmbandit as pmb; "
-        "pmb.ThompsonSampling(pmb.models.probit(pmb.factorial(a=2, b=3, c=5))).select()"
+        "pmb.ThompsonSampling(pmb.models.probit(pmb.factorial(a=2, b=3, c=5), sigma=1)).select()"
     )
     imports = seconds(lambda _: _python("import pymc, arviz, numba"))
     yield faster(
@@ -250,7 +250,7 @@ def log():
 
 
 def information():
-    agent = pmb.InformationDirected(pmb.models.probit(pmb.beds.factorial_arms()))
+    agent = pmb.InformationDirected(pmb.models.probit(pmb.beds.factorial_arms(), sigma=1))
     ours, peer = _round(agent, 30), _round(_probit(30), 30)
     yield faster("information-directed round; Thompson round", ours, peer, 0.2)
 

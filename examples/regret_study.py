@@ -30,7 +30,7 @@ BEDS = {
 def contestants(arms, pulls, single):
     """Agents by name. No prior uses a bed's truth."""
     smc = pmb.backends.SMC(PARTICLES)
-    probit, hierarchical = pmb.models.probit(arms), pmb.models.hierarchical(arms)
+    probit, hierarchical = pmb.models.probit(arms, sigma=1), pmb.models.hierarchical(arms)
     agents = {
         "Thompson, probit": pmb.ThompsonSampling(probit, smc),
         "Thompson, Beta": pmb.ThompsonSampling(pmb.models.bernoulli(arms)),

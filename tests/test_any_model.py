@@ -245,7 +245,7 @@ def test_the_hierarchical_model_has_no_baseline_level():
 
 
 def test_gradient_moves_serve_many_coefficients():
-    agent = pmb.ThompsonSampling(pmb.models.probit(80), SMC(2000), seed=1)
+    agent = pmb.ThompsonSampling(pmb.models.probit(80, sigma=1), SMC(2000), seed=1)
     totals = np.arange(80) % 11
     agent.update(agent.arms, totals, trials=10)
     table, exact = agent.summary(), pmb.ThompsonSampling(pmb.models.bernoulli(80))
@@ -256,7 +256,7 @@ def test_gradient_moves_serve_many_coefficients():
 
 
 def test_a_level_that_never_succeeds_keeps_its_tail():
-    agent = pmb.ThompsonSampling(pmb.models.probit(20), seed=1)
+    agent = pmb.ThompsonSampling(pmb.models.probit(20, sigma=1), seed=1)
     agent.update(agent.arms, [0] + [300] * 19, trials=[10**6] + [1000] * 19)
     theta = agent.posterior(2500)["posterior"]["theta"].sel(coef="0")
     assert theta.mean() == pytest.approx(-4.8629, abs=4 * 0.248 / 5000**0.5)
@@ -264,7 +264,7 @@ def test_a_level_that_never_succeeds_keeps_its_tail():
 
 
 def test_the_live_sample_keeps_that_tail_among_forty_coefficients():
-    agent = pmb.ThompsonSampling(pmb.models.probit(40), SMC(40_000), seed=1)
+    agent = pmb.ThompsonSampling(pmb.models.probit(40, sigma=1), SMC(40_000), seed=1)
     agent.update(agent.arms, [0] + [20] * 39, trials=100)
     exact = stats.norm.ppf(stats.beta(1, 101).ppf((np.arange(10**5) + 0.5) / 10**5))
     rates, weights = agent.sample()
@@ -276,7 +276,7 @@ def test_auto_changes_to_nuts_when_particles_collapse(monkeypatch):
     def stuck(*_):
         raise pmb.SampleCollapsed("planted")
 
-    model = pmb.models.probit(2)
+    model = pmb.models.probit(2, sigma=1)
     automatic, explicit = (pmb.ThompsonSampling(model, b, seed=1) for b in ("auto", "smc"))
     monkeypatch.setattr("pmbandit.backends.smc.targets.LinearTarget.move", stuck)
     for agent in (automatic, explicit):

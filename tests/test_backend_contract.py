@@ -174,7 +174,10 @@ def test_web_signup_in_one_update(backend, data):
     table = data("web_signup.csv")
     arms = table.iloc[:, :4].astype("category")
     agent = fitted(
-        pmb.ThompsonSampling(pmb.models.probit(arms)), backend, table.signups, table.visitors
+        pmb.ThompsonSampling(pmb.models.probit(arms, sigma=1)),
+        backend,
+        table.signups,
+        table.visitors,
     )
     means = [-2.1473, 0.0993, 0.0082, 0.0449, 0.0898, 0.0475, 0.0599]
     assert_moments(agent, means, [0.0389, 0.0342, 0.0353, 0.0354, 0.0347, 0.0283, 0.0283], 5e-5)
@@ -217,7 +220,7 @@ def test_lupus_is_nearly_separated(backend, data):
 def test_wide_lesion_data_agree_between_exact_draws_and_nuts(data):
     table = data("lesion.csv")
     features = table.drop(columns="y")
-    model = pmb.models.probit((features - features.mean()) / features.std())
+    model = pmb.models.probit((features - features.mean()) / features.std(), sigma=1)
     agent = pmb.ThompsonSampling(model)
     assert (agent.backend.name, agent.read_model.size) == ("nuts", 930)
     trees = [

@@ -33,7 +33,7 @@ class FewParticles(Backend):
 
 @pytest.fixture(scope="module")
 def agent():
-    return agent_with(pmb.models.probit(["<b>", "$x_$"]), [2, 7], [6, 8])
+    return agent_with(pmb.models.probit(["<b>", "$x_$"], sigma=1), [2, 7], [6, 8])
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +101,7 @@ def test_duplicates_that_arviz_misses_lower_the_ess():
 
 
 def test_plain_smc_shows_its_collapse():
-    agent = agent_with(pmb.models.probit(4), [300, 320, 340, 360], 1000)
+    agent = agent_with(pmb.models.probit(4, sigma=1), [300, 320, 340, 360], 1000)
     found = pmb.compare_backends(agent, {"plain": SMC(move=False), "moved": "smc"}, seed=1)
     assert found.posteriors["plain"].posterior.sizes["chain"] == 4
     assert found.table.loc["plain", "ess_bulk"] < 20
@@ -113,7 +113,7 @@ def test_plain_smc_shows_its_collapse():
 @pytest.mark.parametrize("case", ["rare", "lupus"])
 def test_plain_gibbs_is_far_from_independent_draws(case, data):
     if case == "rare":
-        agent = agent_with(pmb.models.probit(1), [3], [20_000])
+        agent = agent_with(pmb.models.probit(1, sigma=1), [3], [20_000])
     else:
         lupus = data("lupus.csv")
         design = np.c_[np.ones(55), lupus[["x1", "x2"]]]
@@ -131,7 +131,7 @@ def test_a_warning_becomes_a_note(agent):
 
 
 def test_nothing_serves():
-    found = pmb.compare_backends(agent_with(pmb.models.logit(2), [1, 2], 5), ["gibbs"])
+    found = pmb.compare_backends(agent_with(pmb.models.logit(2, sigma=1), [1, 2], 5), ["gibbs"])
     assert "logit" in repr(found)
     with pytest.raises(ValueError, match="no backend"):
         found.plot()
@@ -139,7 +139,7 @@ def test_nothing_serves():
 
 @pytest.mark.slow
 def test_all_backends_by_default_and_no_errors_without_exact_draws():
-    table = pmb.compare_backends(agent_with(pmb.models.logit(2), [1, 2], 5), seed=1).table
+    table = pmb.compare_backends(agent_with(pmb.models.logit(2, sigma=1), [1, 2], 5), seed=1).table
     assert len(table) == 7
     assert set(table["ess_bulk"].dropna().index) == {"nuts", "smc"}
     assert table["mean_error"].isna().all()

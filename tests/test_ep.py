@@ -50,7 +50,11 @@ def test_tilted_moments_against_a_fine_grid(s, f, mean, sd):
 
 def test_one_coefficient_per_arm_is_exact_also_for_fractional_and_huge_counts():
     successes, failures = np.array([2, 0.4, 0, 0, 3e9]), np.array([4, 1.7, 0, 1e6, 5e9])
-    read, ep, rng = ReadModel(pmb.models.probit(5)), pmb.backends.EP(), np.random.default_rng(1)
+    read, ep, rng = (
+        ReadModel(pmb.models.probit(5, sigma=1)),
+        pmb.backends.EP(),
+        np.random.default_rng(1),
+    )
     data = Statistics(successes + failures, successes, np.zeros(5))
     state = ep.fit(read, data, rng)
     truth = special.betaln(1 + successes, 1 + failures).sum()
@@ -122,9 +126,11 @@ def test_converges_where_5000_arms_pull_on_the_same_coefficients(rate, trials):
 
 def test_too_few_passes_warn():
     with pytest.warns(pmb.SamplingWarning, match="max_passes"):
-        fitted(pmb.models.probit(2), [1, 2], [5, 5], pmb.backends.EP(max_passes=1)).select()
+        fitted(
+            pmb.models.probit(2, sigma=1), [1, 2], [5, 5], pmb.backends.EP(max_passes=1)
+        ).select()
 
 
 def test_other_models_are_refused():
     with pytest.raises(pmb.UnsupportedModel, match="ep serves only a probit"):
-        pmb.ThompsonSampling(pmb.models.logit(2), backend="ep")
+        pmb.ThompsonSampling(pmb.models.logit(2, sigma=1), backend="ep")

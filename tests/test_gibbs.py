@@ -121,7 +121,8 @@ def test_no_data_gives_the_prior():
 
 def test_expansion_mixes_better_and_diagnostics_show_it():
     plain, expanded = (
-        agent_with(pmb.models.probit(1), [3], [2000], expand=expand) for expand in (False, True)
+        agent_with(pmb.models.probit(1, sigma=1), [3], [2000], expand=expand)
+        for expand in (False, True)
     )
     assert plain.diagnostics()["effective_size"] < 50
     slow, fast = (az.ess(theta(agent, 5000)[..., 0]) for agent in (plain, expanded))
@@ -129,7 +130,9 @@ def test_expansion_mixes_better_and_diagnostics_show_it():
 
 
 def test_short_slow_chains_are_spread_like_the_posterior_and_fail_r_hat():
-    agent = agent_with(pmb.models.probit(1), [3], [20_000], expand=False, burn_in=0, draws=1)
+    agent = agent_with(
+        pmb.models.probit(1, sigma=1), [3], [20_000], expand=False, burn_in=0, draws=1
+    )
     draws = theta(agent, 20, chains=300)[..., 0]
     assert abs(draws[:, 0].mean() + 3.5719) < 4 * 0.1384 / np.sqrt(300)
     assert abs(draws[:, 0].std() / 0.1384 - 1) < 4 / np.sqrt(600)
@@ -138,7 +141,9 @@ def test_short_slow_chains_are_spread_like_the_posterior_and_fail_r_hat():
 
 @pytest.mark.parametrize("restart", [False, True])
 def test_live_chain_arrives_after_a_huge_batch(restart):
-    agent = agent_with(pmb.models.probit(1), [9], [10], burn_in=0, draws=10, restart=restart)
+    agent = agent_with(
+        pmb.models.probit(1, sigma=1), [9], [10], burn_in=0, draws=10, restart=restart
+    )
     agent.select()
     agent.update([0], [100], trials=[10**6])
     rate = stats.beta(110, 10**6 - 98)
@@ -176,7 +181,7 @@ def test_draws_do_not_depend_on_how_the_work_is_cut(monkeypatch):
 
 
 def test_hopeless_counts_are_refused():
-    agent = pmb.ThompsonSampling(pmb.models.probit(1), backend="ep")
+    agent = pmb.ThompsonSampling(pmb.models.probit(1, sigma=1), backend="ep")
     agent.update([0], [3e9], trials=[8e9])
     with pytest.raises(pmb.SamplingBudgetExceeded, match=r"8e\+09.*'smc'"):
         agent.with_backend("gibbs").select()
@@ -332,7 +337,7 @@ def test_step_refuses_bad_numbers():
         pmb.AlbertChib(model=regression(sigma=[1, 0]))
     with pytest.raises(ValueError, match="not finite"):
         pmb.AlbertChib(model=regression(mu=[1, np.nan]))
-    agent = pmb.ThompsonSampling(pmb.models.probit(1), backend="ep", discount=0.5)
+    agent = pmb.ThompsonSampling(pmb.models.probit(1, sigma=1), backend="ep", discount=0.5)
     for _ in range(2):
         agent.update([0], [1], elapsed=1)
     with pytest.raises(ValueError, match=r"whole counts, not 1\.5"):

@@ -73,7 +73,7 @@ def test_the_empirical_index_is_the_best_distribution_within_reach(bound):
 
 
 def test_bayes_ucb_from_draws_keeps_growing_beyond_the_largest_draw():
-    agent = two_arms(pmb.BayesUCB(M.probit(2), seed=1))
+    agent = two_arms(pmb.BayesUCB(M.probit(2, sigma=1), seed=1))
     assert agent.indices().tolist() == pytest.approx([0.7576, 0.6897], abs=0.02)
     assert agent.indices(1e9)[1] == pytest.approx(stats.beta(109, 73).isf(1e-9), abs=0.03)
     assert agent.indices(1e9)[1] > agent.sample()[0][:, 1].max()
@@ -94,7 +94,7 @@ def test_a_constant_step_follows_recent_rewards_and_a_schedule_sees_the_next_rou
 
 def test_shared_draws_make_a_batch_rest_on_them():
     for backend in ("conjugate", "smc"):
-        model = M.bernoulli(50) if backend == "conjugate" else M.probit(50)
+        model = M.bernoulli(50) if backend == "conjugate" else M.probit(50, sigma=1)
         assert len(set(pmb.ThompsonSampling(model, draws=1, seed=1).select(500))) == 1
         agent = pmb.ThompsonSampling(model, draws=3, seed=1)
         assert max(len(set(agent.select(500))) for _ in range(5)) == 3

@@ -20,8 +20,8 @@ POLICIES = {
     "ucb tuned": pmb.UCBTuned,
     "kl": pmb.KLUCB,
     "beta thompson": lambda arms: pmb.ThompsonSampling(M.bernoulli(arms)),
-    "probit thompson": lambda arms: pmb.ThompsonSampling(M.probit(arms)),
-    "probit information": lambda arms: pmb.InformationDirected(M.probit(arms)),
+    "probit thompson": lambda arms: pmb.ThompsonSampling(M.probit(arms, sigma=1)),
+    "probit information": lambda arms: pmb.InformationDirected(M.probit(arms, sigma=1)),
 }
 # policy: (runs, regret, standard error)
 ONE_ARM = {
@@ -103,7 +103,9 @@ def test_profitable_policies(name, policy, share):
 def test_exact_draws_and_moved_particles_agree_and_plain_particles_lose():
     arms = pmb.beds.factorial_arms()
     backends = {"exact": "sun", "moved": "smc", "plain": pmb.backends.SMC(move=False)}
-    agents = {name: pmb.ThompsonSampling(M.probit(arms), b) for name, b in backends.items()}
+    agents = {
+        name: pmb.ThompsonSampling(M.probit(arms, sigma=1), b) for name, b in backends.items()
+    }
     independent = ["epsilon annealed", "softmax annealed", "ucb tuned", "beta thompson"]
     agents |= {name: POLICIES[name](arms) for name in independent}
     result = pmb.simulate(agents, pmb.beds.factorial_bed(), 400, 500, every=400, seed=3)

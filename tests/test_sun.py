@@ -240,7 +240,9 @@ def test_posterior_survives_netcdf(tmp_path):
 
 @pytest.mark.parametrize("method", ["auto", "envelope"])
 def test_discounted_counts(method):
-    agent = pmb.ThompsonSampling(pmb.models.probit(2), backend=SUN(method), discount=0.5, seed=1)
+    agent = pmb.ThompsonSampling(
+        pmb.models.probit(2, sigma=1), backend=SUN(method), discount=0.5, seed=1
+    )
     agent.update([0, 1], [3, 0], trials=[10, 1], elapsed=0)
     agent.update([], [], elapsed=2)
     ranks = stats.beta([1.75, 1], [2.75, 1.25]).cdf(special.ndtr(theta(agent, 20_000)))
@@ -249,7 +251,7 @@ def test_discounted_counts(method):
 
 def test_the_additive_method_refuses_a_discount():
     with pytest.raises(ValueError, match="discount"):
-        pmb.ThompsonSampling(pmb.models.probit(2), backend=SUN("additive"), discount=0.9)
+        pmb.ThompsonSampling(pmb.models.probit(2, sigma=1), backend=SUN("additive"), discount=0.9)
 
 
 @pytest.mark.parametrize("method", ["additive", "auto"])

@@ -160,7 +160,7 @@ def compare_backends(
     Examples
     --------
     >>> import pmbandit as pmb
-    >>> agent = pmb.ThompsonSampling(pmb.models.probit(2), seed=1)
+    >>> agent = pmb.ThompsonSampling(pmb.models.probit(2, sigma=1), seed=1)
     >>> agent.update([0, 1], [1, 3], trials=[300, 300])
     >>> plain = pmb.backends.Gibbs(expand=False)
     >>> table = pmb.compare_backends(agent, {"exact": "sun", "plain": plain}, seed=1).table

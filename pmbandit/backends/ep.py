@@ -39,7 +39,7 @@ class EP(Backend):
     Examples
     --------
     >>> import pmbandit as pmb
-    >>> agent = pmb.ThompsonSampling(pmb.models.probit(2), backend="ep", seed=1)
+    >>> agent = pmb.ThompsonSampling(pmb.models.probit(2, sigma=1), backend="ep", seed=1)
     >>> agent.update([0, 1], [2, 7], trials=[6, 8])
     >>> round(agent.log_evidence(), 3)
     -8.931

@@ -44,7 +44,7 @@ def factorial(study: Study) -> None:
     """Sharing effects between arms pays, as long as the sampler keeps up with the posterior."""
     runs, horizon, draws, burn_in = study.size((40, 400, 5000, 2000), (3, 40, 500, 100))
     arms, bed, panel = pmb.beds.factorial_arms(30), pmb.beds.factorial_bed(30), "30 arms"
-    model, backends, cutoff = pmb.models.probit(arms), pmb.backends, horizon // 2
+    model, backends, cutoff = pmb.models.probit(arms, sigma=1), pmb.backends, horizon // 2
     samplers = {
         "probit, plain Gibbs": backends.Gibbs(burn_in, expand=False, draws=draws, restart=True),
         "probit, exact draws": backends.SUN(),
@@ -83,7 +83,7 @@ def factorial_batch(study: Study) -> None:
     arms, bed = pmb.beds.factorial_arms(120), pmb.beds.factorial_bed(120)
     agents = {
         "Beta Thompson": pmb.ThompsonSampling(pmb.models.bernoulli(arms)),
-        "probit Thompson": pmb.ThompsonSampling(pmb.models.probit(arms), "sun"),
+        "probit Thompson": pmb.ThompsonSampling(pmb.models.probit(arms, sigma=1), "sun"),
     }
     result = study.simulate("120 arms", agents, bed, horizon, runs, batch=100, threads=True)
     title = f"A 2×3×4×5 factorial bandit, 100 pulls a round: {runs} runs"

@@ -41,7 +41,7 @@ class Gibbs(SampleBackend):
     --------
     >>> import pmbandit as pmb
     >>> plain = pmb.backends.Gibbs(expand=False)
-    >>> agent = pmb.ThompsonSampling(pmb.models.probit(2), backend=plain, seed=1)
+    >>> agent = pmb.ThompsonSampling(pmb.models.probit(2, sigma=1), backend=plain, seed=1)
     >>> agent.update([0, 1], [2, 7], trials=[6, 8])
     >>> agent.posterior(draws=500, chains=2).posterior["theta"].shape
     (2, 500, 2)

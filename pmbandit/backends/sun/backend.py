@@ -44,7 +44,7 @@ class SUN(Backend):
     Examples
     --------
     >>> import pmbandit as pmb
-    >>> agent = pmb.ThompsonSampling(pmb.models.probit(2), backend=SUN("envelope"), seed=1)
+    >>> agent = pmb.ThompsonSampling(pmb.models.probit(2, sigma=1), backend=SUN("envelope"), seed=1)
     >>> agent.update([0, 1], [2, 7], trials=[6, 8])
     >>> round(agent.log_evidence(), 1)
     -8.9

@@ -5,6 +5,7 @@ Decoding builds only the types that are listed here, so it runs no code from its
 
 import datetime as dt
 import math
+import operator
 import re
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
@@ -20,10 +21,17 @@ type Arrays = dict[str, NDArray[Any]]
 _TAG = "$"
 _FACTORIES = {kind.__name__: kind for kind in (int, float, list, dict, set)}
 _BIT_GENERATORS = ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
+_ARRAY_KINDS = "biufcmMOSU"
+_LARGEST_POOL = 256  # NumPy's default is 4, and the work of seeding grows with its square.
+_VIEW_BYTES = 256  # An array without values takes no memory, but a view of each of its rows does.
 
 
 class Unstorable(TypeError):
     """A value is of no type that a file can hold."""
+
+
+class Oversized(ValueError):
+    """A description asks for far more memory or work than its own size accounts for."""
 
 
 def _generator_parts(rng: np.random.Generator) -> list[Any]:
@@ -35,6 +43,8 @@ def _generator_parts(rng: np.random.Generator) -> list[Any]:
 
 def _generator(state: dict[str, Any], seeds: dict[str, Any]) -> np.random.Generator:
     kind = {name: getattr(np.random, name) for name in _BIT_GENERATORS}[state["bit_generator"]]
+    if seeds.get("pool_size", 0) > _LARGEST_POOL:
+        raise Oversized(f"a seed sequence with a pool of {seeds['pool_size']:,} words")
     bits = kind(np.random.SeedSequence(**seeds))
     bits.state = state
     return np.random.Generator(bits)
@@ -51,6 +61,19 @@ def _column(values: "pd.Series[Any] | pd.Index[Any]") -> Any:
     return values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
 
 
+def _extension_array(values: list[Any], name: str) -> Any:
+    dtype: Any = pd.api.types.pandas_dtype(name)
+    item = getattr(dtype, "subtype", dtype)
+    if isinstance(item, np.dtype) and item.itemsize > np.dtype(complex).itemsize:
+        raise Oversized(f"a column of {item.itemsize:,} bytes per value")
+    return pd.array(values, dtype=dtype)
+
+
+def _series(values: Any, index: "pd.Index[Any]", name: Any) -> "pd.Series[Any]":
+    # Given the index at once, pandas would repeat a single value to its length.
+    return pd.Series(values, dtype=values.dtype, name=name).set_axis(index)
+
+
 def _frame_parts(frame: pd.DataFrame) -> list[Any]:
     dtypes = set(frame.dtypes)
     if len(dtypes) == 1 and dtypes == {np.dtype(float)}:  # a wide design is one variable
@@ -59,8 +82,11 @@ def _frame_parts(frame: pd.DataFrame) -> list[Any]:
 
 
 def _frame(index: "pd.Index[Any]", names: "pd.Index[Any]", columns: Any) -> pd.DataFrame:
-    series = {at: pd.Series(column, dtype=column.dtype) for at, column in enumerate(columns)}
-    return pd.DataFrame(series, pd.RangeIndex(len(index))).set_axis(index).set_axis(names, axis=1)
+    if len(columns) != len(names):
+        raise ValueError("a table's columns do not match their names")
+    rows = pd.RangeIndex(len(index))
+    series = {at: _series(column, rows, None) for at, column in enumerate(columns)}
+    return pd.DataFrame(series, rows).set_axis(index).set_axis(names, axis=1)
 
 
 def _timestamp(text: str, zone: str | None) -> pd.Timestamp:
@@ -99,18 +125,14 @@ _KINDS: dict[str, tuple[type, Callable[[Any], list[Any]], Callable[..., Any]]] =
     "column": (
         pd.api.extensions.ExtensionArray,
         lambda x: [list(x), str(x.dtype)],
-        lambda values, dtype: pd.array(values, dtype=dtype),
+        _extension_array,
     ),
     "index": (
         pd.Index,
         lambda x: [_column(x), x.name],
         lambda values, name: pd.Index(values, dtype=values.dtype, name=name, tupleize_cols=False),
     ),
-    "series": (
-        pd.Series,
-        lambda x: [_column(x), x.index, x.name],
-        lambda values, index, name: pd.Series(values, index, values.dtype, name),
-    ),
+    "series": (pd.Series, lambda x: [_column(x), x.index, x.name], _series),
     "table": (pd.DataFrame, _frame_parts, _frame),
 }
 _TAGS = {kind: tag for tag, (kind, _, _) in _KINDS.items()}
@@ -120,7 +142,7 @@ _WITH_SUBCLASSES = (np.generic, pd.api.extensions.ExtensionArray, pd.Index)
 
 def _encode_array(array: NDArray[Any], place: str, arrays: Arrays) -> dict[str, Any]:
     kind = array.dtype.kind
-    if kind not in "biufcmMOSU" or (kind == "f" and array.itemsize > 8):
+    if kind not in _ARRAY_KINDS or (kind == "f" and array.itemsize > 8):
         raise Unstorable(f"an array of {array.dtype}")
     # Sums run in memory order, so a resumed agent needs the same order for the same last digits.
     by_columns = array.ndim > 1 and not array.copy("K").flags.c_contiguous
@@ -152,6 +174,25 @@ def encode(value: Any, place: str, arrays: Arrays) -> Any:
     if kind not in _TAGS or isinstance(value, pd.MultiIndex):
         raise Unstorable(f"a {type(value).__name__} (at {place})")
     return {_TAG: _TAGS[kind], "parts": encode(_KINDS[_TAGS[kind]][1](value), place, arrays)}
+
+
+def claimed_bytes(node: Any) -> int:
+    """The memory that ``decode`` would give to arrays, found without building any."""
+    if isinstance(node, list):
+        return sum(map(claimed_bytes, node))
+    if not isinstance(node, dict):
+        return 0
+    if node.get(_TAG) != "array":
+        return sum(map(claimed_bytes, node.values()))
+    dtype, shape = np.dtype(node["dtype"]), [operator.index(size) for size in node["shape"]]
+    # NumPy would choose a missing width or a negative length itself.
+    if dtype.kind not in _ARRAY_KINDS or dtype.itemsize == 0 or min(shape, default=0) < 0:
+        raise ValueError(f"no array has the type {dtype} and the shape {shape}")
+    if 0 in shape:
+        own = math.prod(shape[: shape.index(0)]) * _VIEW_BYTES
+    else:
+        own = math.prod(shape) * dtype.itemsize
+    return own + claimed_bytes(node.get("values"))
 
 
 def decode(node: Any, arrays: Arrays) -> Any:

@@ -6,22 +6,57 @@ A file holds a JSON document, and a variable for each numeric array that the doc
 import hashlib
 import io
 import json
+import math
 import os
 import shutil
+import threading
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
+import filelock
 import h5netcdf
 import h5py
 import numpy as np
 
-from pmbandit.encoding import Arrays, Unstorable, decode, encode_checked
+from pmbandit.encoding import Arrays, Oversized, Unstorable, claimed_bytes, decode, encode_checked
 
 FORMAT = 1
 
 type PathLike = str | os.PathLike[str]
+
+# The locks in use, by process and thread, so that a forked child does not pass for their holder.
+_LOCKS: WeakValueDictionary[tuple[int, int, Path], filelock.BaseFileLock] = WeakValueDictionary()
+
+
+class SaveConflict(RuntimeError):
+    """A save would overwrite what another process has saved in the meantime."""
+
+
+def resolved(path: PathLike) -> Path:
+    """The absolute path of a file, with ``~`` and symbolic links followed."""
+    return Path(path).expanduser().resolve()
+
+
+@contextmanager
+def locked(path: PathLike) -> Iterator[None]:
+    """Keep other threads and processes from writing a file, after waiting for them.
+
+    The thread that holds the lock may take it again. The system releases it if the process dies.
+    """
+    path = resolved(path)
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot save to {path}: there is no folder {path.parent}")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"cannot save to {path}, which is not a file: give a file's name")
+    name = os.fsencode(path.name)[:240].decode(errors="ignore")  # A name has at most 255 bytes.
+    sibling = path.with_name(f".{name}.lock")
+    lock = filelock.FileLock(sibling, mode=0o666)  # Any account that may save must open it.
+    with _LOCKS.setdefault((os.getpid(), threading.get_ident(), sibling), lock):
+        yield
 
 
 def same(first: Any, second: Any) -> bool:
@@ -37,8 +72,22 @@ def _checksum(arrays: Arrays) -> str:
     return digest.hexdigest()
 
 
-def write(path: PathLike, contents: Mapping[str, Any]) -> None:
-    """Replace the file at ``path``. Whatever happens, it is the earlier file or the new one."""
+def _digest(data: bytes | memoryview) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _check_claims(document: Any, file_size: int) -> None:
+    # Arrays of text are padded in memory, so they may rightly outgrow the file.
+    if (claimed := claimed_bytes(document)) > 2**28 + 64 * file_size:
+        raise Oversized(f"arrays of {claimed:,} bytes in a file of {file_size:,}")
+
+
+def write(path: PathLike, contents: Mapping[str, Any], expected: str | None = None) -> str:
+    """Replace the file at ``path``, and return the new file's digest.
+
+    Whatever happens, the file is the earlier one or the new one. If it exists with another digest
+    than ``expected``, it stays, and ``SaveConflict`` is raised.
+    """
     try:
         document, arrays = encode_checked(dict(contents))
     except Unstorable as error:
@@ -53,14 +102,22 @@ def write(path: PathLike, contents: Mapping[str, Any]) -> None:
             for dimension in sorted(sizes.keys() - set(file.dimensions)):
                 file.dimensions[dimension] = sizes[dimension]
             file.create_variable(name, tuple(sizes), data=array)
-    _replace(Path(path).expanduser().resolve(), image.getbuffer())
+    path, data = resolved(path), image.getbuffer()
+    try:
+        _check_claims(document, len(data))
+    except Oversized as error:
+        raise Unstorable(f"load would refuse {error}: give padded text a narrower dtype") from None
+    with locked(path):
+        if expected is not None and path.exists() and _digest(path.read_bytes()) != expected:
+            raise SaveConflict(
+                f"nothing was written: another process has saved {path} since this agent loaded "
+                "or saved it. To take turns, make changes inside `with pmb.editing(path) as agent:`"
+            )
+        _replace(path, data)
+    return _digest(data)
 
 
 def _replace(path: Path, data: memoryview) -> None:
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"cannot save to {path}: there is no folder {path.parent}")
-    if path.exists() and not path.is_file():
-        raise ValueError(f"cannot save to {path}, which is not a file: give a file's name")
     draft = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:12]}.tmp")
     try:
         with draft.open("xb") as file:
@@ -80,29 +137,59 @@ def _replace(path: Path, data: memoryview) -> None:
             os.close(folder)
 
 
-def read(path: PathLike) -> dict[str, Any]:
-    """What ``write`` was given."""
+@contextmanager
+def _refusing_damage(path: PathLike) -> Iterator[None]:
+    """Report any failure to take a file apart as a fault of that file."""
+    try:
+        yield
+    except Oversized as error:
+        raise ValueError(
+            f"{path} claims more data than it holds ({error}); restore it from a copy"
+        ) from None
+    except (
+        OSError, RuntimeError, LookupError, ValueError, TypeError, AttributeError, ArithmeticError
+    ) as error:  # fmt: skip
+        raise ValueError(f"{path} is cut off or damaged; restore it from a copy") from error
+
+
+def _attribute(file: h5py.File, name: str) -> Any:
+    """An attribute that is one number or one text, or else None."""
+    is_small = name in file.attrs and file.attrs.get_id(name).get_storage_size() <= 128
+    return np.asarray(file.attrs[name]).item() if is_small else None
+
+
+def _arrays(file: h5py.File, file_size: int) -> Arrays:
+    """A file's variables, which are read only if all lie in it byte for byte."""
+    if not all(isinstance(file.get(name, getlink=True), h5py.HardLink) for name in file):
+        raise Oversized("a link in place of a variable")
+    variables = {name: variable for name, variable in file.items() if not variable.is_scale}
+    for name, variable in variables.items():
+        if variable.chunks or variable.external or variable.is_virtual or variable.dtype.hasobject:
+            raise Oversized(f"the variable {name!r} is compressed, in chunks or stored elsewhere")
+    claimed = sum(math.prod(x.shape) * x.dtype.itemsize for x in variables.values())
+    if claimed > file_size:
+        raise Oversized(f"variables of {claimed:,} bytes in a file of {file_size:,}")
+    return {name: variable[...] for name, variable in variables.items()}
+
+
+def read(path: PathLike) -> tuple[dict[str, Any], str]:
+    """What ``write`` was given, and the digest of the bytes that it was read from."""
     data = Path(path).expanduser().read_bytes()
-    damaged = f"{path} is cut off or damaged; restore it from a copy"
     if not b"\x89HDF\r\n\x1a\n".startswith(data[:8]):
         raise ValueError(f"{path} is not a NetCDF-4 file, so agent.save did not write it")
-    try:
-        # h5netcdf prints tracebacks as it cleans up after a damaged file.
-        with h5py.File(io.BytesIO(data), "r") as file:
-            version = int(np.asarray(file.attrs.get("pmbandit_format", 0)).item())
-            checksum = file.attrs.get("sha256")
-            variables = {name: file[name] for name in file} if version == FORMAT else {}
-            arrays = {name: array[...] for name, array in variables.items() if not array.is_scale}
-    except (OSError, RuntimeError, LookupError, ValueError, TypeError) as error:
-        raise ValueError(damaged) from error
-    if version < 1:
-        raise ValueError(f"{path} is a NetCDF file, but not one that agent.save wrote")
+    # h5netcdf prints tracebacks as it cleans up after a damaged file.
+    with _refusing_damage(path), h5py.File(io.BytesIO(data), "r") as file:
+        version = int(_attribute(file, "pmbandit_format") or 0)
+        if version == FORMAT:
+            arrays = _arrays(file, len(data))
+            if _attribute(file, "sha256") != _checksum(arrays):
+                raise ValueError("the checksum does not match")
+            document = json.loads(arrays["contents"].tobytes())
+            _check_claims(document, len(data))
+            return decode(document, arrays), _digest(data)
     if version > FORMAT:
         raise ValueError(
             f"{path} has the newer format {version}, and this pmbandit reads up to format "
             f"{FORMAT}: upgrade pmbandit"
         )
-    if checksum != _checksum(arrays):
-        raise ValueError(damaged)
-    contents: dict[str, Any] = decode(json.loads(arrays["contents"].tobytes()), arrays)
-    return contents
+    raise ValueError(f"{path} is a NetCDF file, but not one that agent.save wrote")

@@ -165,7 +165,7 @@ def test_a_new_process_makes_the_same_decisions(makers, tmp_path):
             agent.save(tmp_path / f"{name} fitted.nc")
             expected[f"{name} fitted"] = play(agent, 200, 2)
         agent.save(tmp_path / f"{name}.nc")
-        assert set(storage.read(tmp_path / f"{name}.nc")["policy"]["attributes"]["values"]) == (
+        assert set(storage.read(tmp_path / f"{name}.nc")[0]["policy"]["attributes"]["values"]) == (
             {"calls", "_recent", "noise"} if name == "own policy" else set()
         ), "a new attribute of a built-in agent needs a name in the format"
         expected[name] = play(agent, 200, 2)
@@ -215,7 +215,7 @@ def test_a_failed_save_leaves_nothing_behind(path, monkeypatch):
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="no space"):
         pmb.UCB(5).save(path)
-    assert list(path.parent.iterdir()) == [path]
+    assert [x for x in path.parent.iterdir() if x.suffix != ".lock"] == [path]
     assert len(pmb.load(path).arms) == 3
 
 
@@ -374,7 +374,7 @@ def test_plain_values_keep_their_types(path):
         "a b": np.ones(3),
     }
     storage.write(path, values | {"columns": np.arange(6.0).reshape(2, 3).T})
-    found = storage.read(path)
+    found, _ = storage.read(path)
     assert found.pop("columns").flags.f_contiguous
     assert repr(found) == repr(values)
 

@@ -231,7 +231,7 @@ def load(path: storage.PathLike, /, model: "pm.Model | None" = None, **yours: An
     >>> load(path).select(20).tolist() == agent.select(20).tolist()
     True
     """
-    contents = storage.read(path)
+    contents, _ = storage.read(path)
     given = {name: value for name, value in {"model": model, **yours}.items() if value is not None}
     needs = _needs(contents)
     if "schedule" in given and "schedule" not in needs:

@@ -1,20 +1,26 @@
 #!/bin/sh
 # Installs the package into a clean environment outside the checkout, then runs the demo and the
-# README's first example there. Usage: check-install.sh PYTHON wheel|git
+# README's first example there. Usage: check-install.sh PYTHON wheel|floors|git
 set -eu
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 "$1" -m venv "$scratch/env"
-if [ "$2" = wheel ]; then
+touch "$scratch/pins.txt"
+case $2 in
+wheel)
     "$1" -m build --wheel --outdir "$scratch" "$checkout" >/dev/null
     source=$(ls "$scratch"/*.whl)
-else
-    source="git+file://$checkout"
-fi
+    ;;
+floors)
+    "$1" "$checkout/scripts/floors.py" >"$scratch/pins.txt"
+    source=$checkout
+    ;;
+*) source="git+file://$checkout" ;;
+esac
 cd "$scratch"
-env/bin/python -m pip install --quiet "$source"
+env/bin/python -m pip install --quiet --requirement pins.txt "$source"
 env/bin/pmbandit demo
 awk '/^```python/ { inside = 1; next } inside && /^```/ { exit } inside' "$checkout/README.md" >example.py
 test -s example.py

@@ -18,6 +18,7 @@ from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
 from pmbandit.models import contract
 from pmbandit.models.conjugacy import ConjugateArms
+from pmbandit.models.copying import keep_custom_densities
 from pmbandit.models.graphs import Graph, interpreted, substitute, without_checks
 from pmbandit.models.latent import Latent, NotRecognised
 from pmbandit.models.likelihood import Likelihood, Linked, portable_term
@@ -50,6 +51,7 @@ class ReadModel:
     @one_blas_thread()
     def __init__(self, model: pm.Model) -> None:
         self.source = contract.checked_copy(model)
+        keep_custom_densities(self.source)
         stripped, reward = contract.split(self.source)
         self.prior = prior = Prior(stripped)
         self.likelihood = likelihood = Likelihood(reward, prior.variables)
@@ -174,6 +176,7 @@ class ReadModel:
         model, reward = contract.split(self.source)
         with model:
             Likelihood(reward, model.free_RVs).observe(statistics, linked)
+        keep_custom_densities(model)
         return model
 
     def draw_rewards(self, points: Floats, rng: Generator) -> Floats:

@@ -11,6 +11,7 @@ from pytensor.tensor.random.basic import MvNormalRV, NormalRV
 
 from pmbandit.errors import SamplingBudgetExceeded, UnsupportedModel
 from pmbandit.models import graphs
+from pmbandit.models.copying import keep_custom_densities
 from pmbandit.models.graphs import Graph, Layout, depends_on
 from pmbandit.models.likelihood import binomial_data, parameters_of
 from pmbandit.numerics.jit import Floats
@@ -64,6 +65,7 @@ class Conditional:
     def __init__(self, model: pm.Model, names: Sequence[str] | None) -> None:
         order = [rv.name for rv in model.free_RVs]  # which the frozen copy does not keep
         self._model = model = freeze_dims_and_data(model)
+        keep_custom_densities(model)
         probit = [parts for link, *parts in binomial_data(model) if link == PROBIT]
         if not probit:
             _refuse("this model observes no such variable")

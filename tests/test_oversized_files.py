@@ -39,6 +39,12 @@ def generator(pool_size):
     return tagged("generator", np.random.PCG64(1).state, {"entropy": 1, "pool_size": pool_size})
 
 
+def add_virtual(file, other):
+    layout = h5py.VirtualLayout((2,), "S1")
+    layout[:] = h5py.VirtualSource(other, "contents", (2,))
+    file.create_virtual_dataset("x", layout)
+
+
 VARIABLES = {
     "unwritten": lambda file, other: file.create_dataset("x", (HUGE,), "f8"),
     "wide": lambda file, other: file.create_dataset("x", (1000,), "S1000000000"),
@@ -47,7 +53,7 @@ VARIABLES = {
         "x", (2,), "f8", maxshape=(None,), chunks=(10**8,), compression="gzip"
     ),
     "external": lambda file, other: file.create_dataset("x", (2,), "u1", external=[(other, 0, 2)]),
-    "virtual": lambda file, other: file.create_virtual_dataset("x", h5py.VirtualLayout((2,), "f8")),
+    "virtual": add_virtual,
     "link": lambda file, other: file.update(x=h5py.ExternalLink(other, "contents")),
     "ragged": lambda file, other: file.create_dataset("x", (2,), h5py.string_dtype()),
 }

@@ -64,7 +64,8 @@ def test_a_users_reward_model():
 
 
 def test_wrong_propensities_do_not_mislead_the_doubly_robust_estimate():
-    table = pmb.evaluate(TARGET, make_log(50_000).assign(propensity=0.1))
+    with pytest.warns(UserWarning, match="average 1.[89]"):
+        table = pmb.evaluate(TARGET, make_log(50_000).assign(propensity=0.1))
     assert near(table.loc[["doubly_robust"]], VALUE)
     assert not near(table.loc[["ips"]], VALUE)
 
@@ -72,7 +73,8 @@ def test_wrong_propensities_do_not_mislead_the_doubly_robust_estimate():
 def test_no_row_is_predicted_from_its_own_reward():
     rng = np.random.default_rng(0)
     log = pd.DataFrame({"arm": 0, "reward": rng.normal(size=2000), "propensity": 0.5})
-    table = pmb.evaluate({0: 1.0}, log.assign(user=log.index), context="user")
+    with pytest.warns(UserWarning, match="average 2,"):
+        table = pmb.evaluate({0: 1.0}, log.assign(user=log.index), context="user")
     # The terms are 2r minus a near constant; a model that saw the row would shrink them to 1.5r.
     assert table.loc["doubly_robust", "se"] == pytest.approx(table.loc["ips", "se"], rel=0.01)
 

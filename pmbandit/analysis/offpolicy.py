@@ -1,21 +1,34 @@
 """What another policy would have earned, estimated from a log."""
 
 import math
+import warnings
 from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from pmbandit import checks
 from pmbandit.agents.base import Agent
 from pmbandit.agents.profitable import Profitable
+from pmbandit.analysis.intervals import likelihood_interval, reward_range
 from pmbandit.analysis.logs import Log
 from pmbandit.analysis.replay import replayed_rewards
+from pmbandit.analysis.slots import DECISIVE, Offers, Slates, shortfall
 from pmbandit.arms import Arms, ArmsLike
 from pmbandit.numerics.jit import Floats, Ints
 
+_COLUMNS = [
+    "estimate",
+    "se",
+    "lower",
+    "upper",
+    "effective_size",
+    "unlogged",
+    "mean_weight",
+    "slots",
+]
 _FOLDS = 5
 _MOST_CELLS = 4_000_000  # contexts times arms
 _SLACK = 1e-4  # on a sum of probabilities, which may have been rounded
@@ -67,22 +80,25 @@ def _check_cells(log: Log, arms: int) -> None:
         )
 
 
-def _target(policy: Any, log: Log, arms: ArmsLike | None) -> tuple[list[Any], _ByRow]:
-    """The policy's arms, and its probabilities of them in each row."""
+def _target(policy: Any, log: Log, known: Arms | None, slots: int) -> tuple[list[Any], _ByRow]:
+    """The policy's arms, and the share of the slots that it gives each of them in each row."""
     if isinstance(policy, Profitable):
         raise TypeError("evaluate is for policies that play one arm a row, unlike Profitable")
-    if isinstance(policy, Agent):
-        _check_cells(log, len(policy.arms))
-        chances = [policy.probabilities(context=context).to_numpy() for context in log.contexts]
-        return policy.arms.tolist(), _ByRow(np.array(chances), log.groups)
-    if isinstance(policy, str):
-        known = Arms(log.labels if arms is None else arms)
+    if known is not None:
         _check_cells(log, len(known))
+        if isinstance(policy, Agent):
+            chances = [
+                policy.probabilities(context=context, n=slots, distinct=slots > 1).to_numpy()
+                for context in log.contexts
+            ]
+            return known.labels, _ByRow(np.array(chances) / slots, log.groups)
         shared = [name for name in log.context_columns if name in known.table]
         masks = np.array([known.mask(None, {k: c[k] for k in shared}) for c in log.contexts])
         return known.labels, _ByRow(masks / masks.sum(axis=1, keepdims=True), log.groups)
     labels, target = _given("policy", policy, log)
     sums = target.values.sum(axis=1)
+    if slots > 1 and (np.abs(sums / slots - 1) <= _SLACK).all():
+        target, sums = _ByRow(target.values / slots, target.which), sums / slots
     if (bad := (np.abs(sums - 1) > _SLACK) | (target.values < 0).any(axis=1)).any():
         at = int(bad.argmax())
         raise ValueError(
@@ -140,8 +156,53 @@ def _users_model(reward_model: Any, log: Log, labels: list[Any]) -> _ByRow:
     return _ByRow(model.values[:, [position[label] for label in labels]], model.which)
 
 
-def _mean(terms: Floats) -> tuple[float, float]:
-    return float(terms.mean()), float(terms.std(ddof=1)) / math.sqrt(len(terms))
+def _estimate(
+    rewards: Floats,
+    ends: tuple[float, float],
+    level: float,
+    slates: Slates,
+    weights: Floats | float = 1.0,
+    offsets: Floats | float = 0.0,
+) -> list[float]:
+    """The mean of offset + weight·reward, its standard error and its limits.
+
+    The rows of a slate share a visitor, so they count as one term.
+    """
+    terms = offsets + weights * rewards
+    by_slate = slates.means(terms)
+    least, most = (
+        float(pick(slates.means(np.asarray(offsets + weights * end))))
+        for pick, end in zip((np.min, np.max), ends, strict=True)
+    )
+    se = float(by_slate.std(ddof=1)) / math.sqrt(len(by_slate))
+    return [float(terms.mean()), se, *likelihood_interval(by_slate, least, most, level)]
+
+
+def _uncovered(weights: Floats, unlogged: float, offers: Offers) -> float:
+    """The share of the policy that the log says nothing of, after a check of the mean weight."""
+    mean, expected = float(weights.mean()), 1 - unlogged
+    # The last two terms allow for the heavy rows that a short log misses.
+    squares = len(weights) * weights.var() + weights.max() ** 2 + offers.variation * len(weights)
+    errors = float(shortfall(weights.sum(), squares, len(weights) * expected))
+    found = f"the weights (the policy's probability over the propensity) average {mean:.3g}, not 1"
+    if errors > DECISIVE and mean < 0.6 * expected and not offers.may_hide_rows:
+        raise ValueError(
+            f"{found}, so the log's decisions could not play much of what the policy does. If they "
+            "had a context, pass context=, and arms=table for 'uniform'; if they were slates, "
+            "slots=. Otherwise check the propensities, and keep the rows that offered every arm"
+        )
+    if abs(errors) > DECISIVE and abs(mean - expected) > 0.05:
+        warnings.warn(
+            f"{found}, so the estimates are biased: the propensities are wrong, context= is "
+            "missing, or some decisions could hardly play an arm that the policy does",
+            stacklevel=3,
+        )
+    elif unlogged >= 0.5:
+        warnings.warn(
+            f"{found}: {unlogged:.0%} of the policy is on arms that the log never plays",
+            stacklevel=3,
+        )
+    return max(1 - mean, unlogged) if errors > 3 else unlogged
 
 
 def evaluate(
@@ -153,13 +214,14 @@ def evaluate(
     propensity: Hashable = "propensity",
     context: str | Sequence[str] | None = None,
     arms: ArmsLike | None = None,
+    slots: int | None = None,
     reward_model: Any = None,
     interval: float = 0.95,
     replay: bool = False,
     batch: int = 1,
     seed: checks.Seed = None,
 ) -> pd.DataFrame:
-    """Estimate a policy's mean reward per decision from the log of another.
+    """Estimate a policy's mean reward per shown arm from the log of another.
 
     Parameters
     ----------
@@ -168,7 +230,7 @@ def evaluate(
         DataFrame of them, with the log's rows and a column per arm; or each row's probability of
         the arm that it played, as an array or the name of a column.
     log
-        One row per decision.
+        One row per decision, or per shown arm of a slate.
     arm, reward, propensity
         The columns with the arm's label, its reward, and the chance with which it was chosen.
     context
@@ -176,21 +238,24 @@ def evaluate(
     arms
         The arms of ``"uniform"``, by default those in the log. A table's columns are matched with
         the context.
+    slots
+        The number of distinct arms that each decision showed. By default it is read from the log.
     reward_model
         Expected rewards for the doubly robust estimate, not fitted on this log: a mapping by arm,
         a DataFrame of rows by arms, or a function of the log that returns either. By default,
         cross-fitted means by context and arm.
     interval
-        The level of the intervals, which rest on the normal approximation.
+        The level of the intervals, which rest on empirical likelihood.
     replay, batch, seed
-        Also let a copy of the agent learn along the log, from ``batch`` rewards at a time.
+        Also let a copy of the agent learn along the log, from ``batch`` decisions at a time.
 
     Returns
     -------
     pandas.DataFrame
         The rows ``ips``, ``self_normalised``, ``doubly_robust`` and perhaps ``replay``, with the
-        ``estimate``, its ``se``, ``lower``, ``upper``, the ``effective_size``, and ``unlogged``:
-        the policy's probability of arms that the log never plays.
+        ``estimate``, its ``se``, ``lower``, ``upper``, the ``effective_size``, ``unlogged``
+        (the policy's probability of arms that the log never plays), the ``mean_weight``, which
+        should be near 1, and the ``slots``.
 
     Examples
     --------
@@ -199,13 +264,20 @@ def evaluate(
     >>> evaluate("uniform", log).loc["ips", ["estimate", "effective_size"]].round(3).tolist()
     [0.667, 3.0]
     """
-    z = ndtri(0.5 + checks.number("interval", interval, above=0, below=1) / 2)
+    level = checks.number("interval", interval, above=0, below=1)
     is_uniform = isinstance(policy, str) and policy == "uniform"
     if arms is not None and not is_uniform:
         raise ValueError("arms= is for the policy 'uniform'; any other names its own arms")
     if replay and not isinstance(policy, Agent):
         raise TypeError(f"replay needs an agent that plays one arm, not {type(policy).__name__}")
     rows = Log(log, arm, reward, propensity, context)
+    offers = Offers(rows)
+    slates = offers.slates(None if slots is None else checks.whole("slots", slots))
+    known = Arms(rows.labels if arms is None else arms) if is_uniform else None
+    if isinstance(policy, Agent):
+        known = policy._arms  # No public member has the arms' columns.
+    if known is not None and slots is None:
+        offers.check_context(known.table, slates)
 
     if isinstance(policy, str | list | tuple | np.ndarray) and not is_uniform:
         if reward_model is not None:
@@ -215,7 +287,7 @@ def evaluate(
         nowhere = np.zeros(len(rows), np.int64)
         direct = predicted = _cross_fitted(rows, nowhere, 1).at(nowhere)
     else:
-        labels, target = _target(policy, rows, arms)
+        labels, target = _target(policy, rows, known, slates.slots)
         played = rows.positions(labels, "the policy")
         if reward_model is None:
             model = _cross_fitted(rows, played, len(labels))
@@ -230,19 +302,34 @@ def evaluate(
         raise ValueError(
             f"the policy would play none of the log's rows, whose arms include {rows.labels[:6]}"
         )
-    relative = weights / weights.mean()
+    # A row shows an arm with the chance propensity/slots. But probabilities by row may be those of
+    # a whole slate already, or follow a context that only made the log look like slates.
+    has_zeros = isinstance(policy, pd.DataFrame) and not policy.to_numpy().all()
+    is_by_row = math.isnan(unlogged) or (has_zeros and slots is None)
+    if not is_by_row or weights.mean() < slates.slots**-0.5:
+        weights *= slates.slots
+    elif slates.start is None and slots is None:
+        slates = Slates()
+    uncovered = _uncovered(weights, 0.0 if math.isnan(unlogged) else unlogged, offers)
+
+    ends, relative = reward_range(rewards), weights / weights.mean()
     normalised = float(relative @ rewards) / len(rows)
-    support = len(rows) ** 2 / float(relative @ relative), unlogged
+    support = len(rows) ** 2 / float(relative @ relative), unlogged, weights.mean(), slates.slots
+    estimate = partial(_estimate, rewards, ends, level, slates)
     found = {
-        "ips": (*_mean(weights * rewards), *support),
-        "self_normalised": (normalised, _mean(relative * (rewards - normalised))[1], *support),
-        "doubly_robust": (*_mean(direct + weights * (rewards - predicted)), *support),
+        "ips": estimate(weights),
+        "self_normalised": estimate(relative, normalised * (1 - relative)),
+        "doubly_robust": estimate(weights, direct - weights * predicted),
     }
-    if replay:
-        kept = replayed_rewards(policy, rows, checks.whole("batch", batch), checks.generator(seed))
-        found["replay"] = (*_mean(kept), len(kept), 0.0)
-    columns = ["estimate", "se", "effective_size", "unlogged"]
-    table = pd.DataFrame(list(found.values()), pd.Index(list(found), name="estimator"), columns)
-    table.insert(2, "lower", table["estimate"] - z * table["se"])
-    table.insert(3, "upper", table["estimate"] + z * table["se"])
+    for name, row in found.items():
+        # The uncovered share may earn anything. IPS counted it as 0, and the others as the rest.
+        covered = 1 if name == "ips" else 1 - uncovered
+        row[2:] = *(covered * np.array(row[2:]) + uncovered * np.array(ends)), *support
+    if replay and known is not None:
+        rng, batch = checks.generator(seed), checks.whole("batch", batch)
+        kept = replayed_rewards(policy, known, rows, slates.slots, batch, rng)
+        found["replay"] = [*_estimate(kept, ends, level, Slates()), len(kept), 0, 1, slates.slots]
+    table = pd.DataFrame(list(found.values()), pd.Index(list(found), name="estimator"), _COLUMNS)
+    table["lower"] = np.minimum(table["lower"].clip(*ends), table["estimate"])
+    table["upper"] = np.maximum(table["upper"].clip(*ends), table["estimate"])
     return table

@@ -7,7 +7,11 @@ from importlib import import_module
 
 import lazy_loader
 
+from pmbandit import caches
+
 __version__ = "0.1.0"
+
+caches.ensure_pytensor_folder()
 
 # The public names are those of __init__.pyi. lazy_loader cannot reach a subpackage's modules.
 _find, _, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -78,6 +78,20 @@ def test_kernels_run_without_a_writable_cache_folder(tmp_path):
     assert run(folder, **homes) == "110 0"
 
 
+def test_pytensor_gets_a_folder_only_if_it_has_none(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTENSOR_FLAGS", raising=False)
+    monkeypatch.delenv("PYTENSORRC", raising=False)
+    folder, blocked = copy_package(tmp_path), tmp_path / "blocked"
+    blocked.touch()
+    code = "import pytensor; print(pytensor.config.compiledir)"
+    assert run(folder, code, HOME=str(blocked), TMPDIR=str(tmp_path)).startswith(str(tmp_path))
+    assert not list(tmp_path.glob("pytensor-*"))
+    code = "import os; print(os.environ.get('PYTENSOR_FLAGS'))"
+    assert run(folder, code, HOME=str(tmp_path / "new")) == "None"
+    own = "base_compiledir=own"
+    assert run(folder, code, HOME=str(blocked), PYTENSOR_FLAGS=own) == own
+
+
 def test_a_disabled_compiler_is_named_as_the_cause(tmp_path):
     last_line = run(copy_package(tmp_path), NUMBA_DISABLE_JIT="1").splitlines()[-1]
     assert "pmbandit cannot run with NUMBA_DISABLE_JIT" in last_line

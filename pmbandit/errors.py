@@ -10,7 +10,7 @@ class SamplingBudgetExceeded(RuntimeError):
 
 
 class SampleCollapsed(RuntimeError):
-    """The moves of SMC could not restore the variety of its particles."""
+    """SMC could not keep its particles varied, or under ``auto`` no sampler passed its checks."""
 
 
 class SamplingWarning(UserWarning):

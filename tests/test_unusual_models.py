@@ -8,7 +8,7 @@ from scipy import stats
 
 import pmbandit as pmb
 from pmbandit.backends import SMC
-from pmbandit.backends.smc.scout import can_hide_modes
+from pmbandit.backends.modes import can_hide_modes
 from pmbandit.models import ReadModel
 
 X = pmb.design_matrix(pmb.factorial(a=2, b=2)).to_numpy()

@@ -1,5 +1,6 @@
 """Interchangeable ways to compute a posterior."""
 
+from pmbandit.backends.auto import Auto
 from pmbandit.backends.base import Backend, Chains, Live, SampleBackend, State
 from pmbandit.backends.choice import BUILT_IN, resolve
 from pmbandit.backends.conjugate import Conjugate
@@ -16,6 +17,7 @@ __all__ = [
     "NUTS",
     "SMC",
     "SUN",
+    "Auto",
     "Backend",
     "Chains",
     "Conjugate",

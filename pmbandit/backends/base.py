@@ -27,6 +27,8 @@ class Chains(NamedTuple):
     """Shape (chain, draw, ``model.size``)."""
     stats: Mapping[str, NDArray[Any]] = {}
     """ArviZ's ``sample_stats``, each of shape (chain, draw)."""
+    backend: "Backend | None" = None
+    """The backend that drew them, if it is not the one that was asked."""
 
 
 class Backend(ABC):
@@ -56,6 +58,10 @@ class Backend(ABC):
     @abstractmethod
     def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
         """``n`` joint draws from an updated state, as an array of shape (n, ``model.size``)."""
+
+    def serving(self, model: ReadModel, state: State) -> "Backend":
+        """The backend that a state belongs to, which is another only if this one delegates."""
+        return self
 
     def atoms(self, model: ReadModel, state: State) -> tuple[Floats, Floats] | None:
         """The points and normalised weights that ``draw`` picks from, if they are finite."""

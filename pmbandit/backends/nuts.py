@@ -1,5 +1,6 @@
 """NUTS through nutpie, compiled once per model."""
 
+import dataclasses
 import time
 import warnings
 from typing import Any
@@ -9,9 +10,12 @@ from numpy.random import Generator
 
 from pmbandit import checks
 from pmbandit.backends.base import Chains, Live, SampleBackend, State
+from pmbandit.backends.modes import can_hide_modes, initial_point
 from pmbandit.errors import SamplingWarning, UnsupportedModel
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
+from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.threads import thread_count
 
 _STATS = {  # from PyMC's name to nutpie's
     "diverging": "diverging",
@@ -24,96 +28,46 @@ _STATS = {  # from PyMC's name to nutpie's
 }
 _FAR_DATA = "see that the prior allows values near the data, and that the model is differentiable"
 _CAUTIOUS = (0.95, 0.99)
-_WORST_R_HAT, _MOST_DIVERGENT = 1.05, 0.001
+WORST_R_HAT, _MOST_DIVERGENT = 1.05, 0.001
+_PILOT_CHAINS, _PILOT_DRAWS, _WORST_PILOT_R_HAT = 16, 100, 1.5
 
 
-def _compile(model: ReadModel) -> Any:
-    import nutpie
+class _Compiled:
+    """nutpie's compiled model, which can start from any rows of unconstrained values."""
 
-    from pmbandit.models.density import kernel_term
+    def __init__(self, model: ReadModel) -> None:
+        import nutpie
 
-    conditioned = model.conditioned(Statistics.empty(model.arms), kernel_term)
-    return nutpie.compile_pymc_model(conditioned, var_names=model.names)
+        from pmbandit.models.density import kernel_term
 
+        conditioned = model.conditioned(Statistics.empty(model.arms), kernel_term)
+        # nutpie takes only text and whole numbers as labels, and the raw trace needs none.
+        conditioned.coords.update(dict.fromkeys(conditioned.coords))
+        self.model = model
+        self.compiled = nutpie.compile_pymc_model(conditioned, var_names=model.names)
+        where = model.prior.free.unpack(np.arange(model.prior.free.size, dtype=float)[None])
+        self.order = np.hstack([where[x.name].ravel() for x in conditioned.value_vars]).astype(int)
 
-def _health(chains: Chains) -> tuple[float, float]:
-    """The share of divergent draws, and the worst split R-hat."""
-    from arviz_stats.base import array_stats
-
-    n_chains, draws = chains.points.shape[:2]
-    r_hat = 1.0
-    if draws >= 100:  # on fewer it is noise
-        halves = (
-            chains.points
-            if n_chains > 1
-            else chains.points[0, draws % 2 :].reshape(2, draws // 2, -1)
-        )
-        r_hat = float(np.max(array_stats.rhat(halves, method="split", chain_axis=0, draw_axis=1)))
-    return float(chains.stats["diverging"].mean()), r_hat
-
-
-def _warn(divergent: float, r_hat: float) -> None:
-    warnings.warn(
-        f"NUTS may be biased here: {divergent:.1%} of its draws diverged and the worst R-hat is "
-        f"{r_hat:.2f}. Write scaled effects non-centred (theta = scale * z with z ~ Normal(0, 1)), "
-        "narrow very wide priors, or try backend=pmb.backends.NUTS(tune=1000) or 'smc'. "
-        "agent.diagnostics() follows both figures from now on.",
-        SamplingWarning,
-        stacklevel=2,
-    )
-
-
-class NUTS(SampleBackend):
-    """The No-U-Turn sampler, refitted whenever a decision follows new data.
-
-    A fit that diverges or mixes poorly is repeated with smaller steps, which later fits keep. If
-    that does not help, a ``SamplingWarning`` says so, once.
-
-    Parameters
-    ----------
-    draws
-        The size of the sample on which decisions rest, over two chains.
-    tune
-        Tuning steps per chain.
-    target_accept
-        The acceptance rate to tune for at first.
-
-    Examples
-    --------
-    >>> NUTS(draws=2000)
-    NUTS(draws=2000, tune=300, target_accept=0.8)
-    """
-
-    name = "nuts"
-
-    def __init__(self, draws: int = 5000, tune: int = 300, target_accept: float = 0.8) -> None:
-        self.draws = checks.whole("draws", draws, 2)
-        self.tune = checks.whole("tune", tune, 20)
-        self.target_accept = checks.number("target_accept", target_accept, above=0, below=1)
-
-    def start(self, model: ReadModel, rng: Generator) -> State:
-        return {"target_accept": np.array(self.target_accept), "warned": np.array(False)}
-
-    def _sample(
-        self,
-        model: ReadModel,
-        statistics: Statistics,
-        draws: int,
-        chains: int,
-        target: float,
-        rng: Generator,
+    def sample(
+        self, statistics: Statistics, starts: Floats | None, rng: Generator, **settings: Any
     ) -> Chains:
+        """Chains from rows of ``starts`` picked at random, or else from near the initial point."""
         import nutpie
         import pyarrow
 
+        model, draws, chains = self.model, settings["draws"], settings["chains"]
         data = {f"reward_{k}": v for k, v in model.likelihood.data(statistics).items()}
+        compiled = self.compiled.with_data(**data)
+        if starts is not None:  # nutpie asks again, with a new seed, where the density is zero
+            rows = starts.take(self.order, axis=1)
+            compiled = dataclasses.replace(
+                compiled, initial_point_func=lambda seed: rows[seed % len(rows)].copy()
+            )
         sampler = nutpie.sample(
-            model.once("nuts", lambda: _compile(model)).with_data(**data),
-            draws=draws,
-            tune=self.tune if target == self.target_accept else 2 * self.tune,
-            chains=chains,
+            compiled,
+            **settings,
+            cores=min(chains, thread_count()),
             seed=int(rng.integers(2**63)),
-            target_accept=target,
             adaptation="low_rank",
             return_raw_trace=True,  # building its DataTree would take as long as sampling
             progress_bar=False,
@@ -148,7 +102,98 @@ class NUTS(SampleBackend):
         stats = {ours: kept(of_stats, theirs) for ours, theirs in _STATS.items()}
         return Chains(points.reshape(chains, draws, -1), stats)
 
-    def _tuned(
+    def search(
+        self, statistics: Statistics, rng: Generator, **settings: Any
+    ) -> tuple[Floats, float]:
+        """Starts in the modes that matter, and the R-hat of the short chains that found them.
+
+        They begin all over the prior, and at every distance from the initial point,
+        because a hard constraint may hold only very near it.
+        """
+        model, prior = self.model, self.model.prior
+        drawn = prior.unconstrain(prior.forward_draws(256, rng))
+        near = 10 ** rng.uniform(-3, 1, (len(drawn), 1)) * rng.uniform(-1, 1, drawn.shape)
+        starts = np.vstack([initial_point(model) + near, drawn[np.isfinite(drawn).all(axis=1)]])
+        size = {"draws": _PILOT_DRAWS, "chains": _PILOT_CHAINS}
+        pilot = self.sample(statistics, starts, rng, **size, **settings)
+        free = prior.unconstrain(model.value_rows(np.vstack(list(pilot.points))))
+        free = free.reshape(_PILOT_CHAINS, _PILOT_DRAWS, -1)
+        # A mode's mass is about its height times its width, give or take the margin.
+        log_mass = pilot.stats["lp"].mean(axis=1) + np.log(free.std(axis=1) + 1e-300).sum(axis=1)
+        log_mass = np.nan_to_num(log_mass, nan=-np.inf)
+        matters = log_mass >= log_mass.max() - 10 - np.sqrt(model.size)
+        return np.vstack(list(free[matters])), scores_r_hat(model, pilot.points[matters])
+
+
+def _r_hat(points: Floats) -> float:
+    """The worst split R-hat of an array of shape (chain, draw, scalar)."""
+    from arviz_stats.base import array_stats
+
+    # Some scalars are constant by construction, as in a correlation matrix.
+    varies = np.ptp(points, axis=(0, 1)) > 1e-14 * np.abs(points).max(axis=(0, 1))
+    if points.shape[1] < 100 or not varies.any():  # on fewer draws it is noise
+        return 1.0
+    points, half = points[..., varies], points.shape[1] // 2
+    if len(points) == 1:
+        points = points[0, -2 * half :].reshape(2, half, -1)
+    with np.errstate(all="ignore"):  # chains that never move
+        r_hat = array_stats.rhat(points, method="split", chain_axis=0, draw_axis=1)
+    return float(np.nan_to_num(r_hat, nan=np.inf).max())
+
+
+def scores_r_hat(model: ReadModel, points: Floats) -> float:
+    """The worst R-hat of the arms' mean rewards, by ranks, which heavy tails do not upset."""
+    from arviz_stats.base import array_stats
+
+    ranks = array_stats.compute_ranks(model.defined_scores(np.vstack(list(points))))
+    return _r_hat(ranks.T.reshape(*points.shape[:2], -1))
+
+
+def fault_of(report: State) -> str:
+    """What is wrong with the chains of a report, and what may help; empty if they are sound."""
+    divergent, r_hat = float(report["divergent"]), float(report["r_hat"])
+    if divergent <= _MOST_DIVERGENT and not r_hat > WORST_R_HAT:
+        return ""
+    return (
+        f"NUTS may be biased here: {divergent:.1%} of its draws diverged and the worst R-hat is "
+        f"{r_hat:.2f}. Write scaled effects non-centred (theta = scale * z with z ~ Normal(0, 1)), "
+        "narrow very wide priors, or try backend=pmb.backends.NUTS(tune=1000) or 'smc'."
+    )
+
+
+class NUTS(SampleBackend):
+    """The No-U-Turn sampler, refitted whenever a decision follows new data.
+
+    Where the posterior may have several modes, short chains look for them first. A fit that
+    diverges or mixes poorly is repeated with smaller steps, which later fits keep. If that does
+    not help, a ``SamplingWarning`` says so, once.
+
+    Parameters
+    ----------
+    draws
+        The size of the sample on which decisions rest, over two chains.
+    tune
+        Tuning steps per chain.
+    target_accept
+        The acceptance rate to tune for at first.
+
+    Examples
+    --------
+    >>> NUTS(draws=2000)
+    NUTS(draws=2000, tune=300, target_accept=0.8)
+    """
+
+    name = "nuts"
+
+    def __init__(self, draws: int = 5000, tune: int = 300, target_accept: float = 0.8) -> None:
+        self.draws = checks.whole("draws", draws, 2)
+        self.tune = checks.whole("tune", tune, 20)
+        self.target_accept = checks.number("target_accept", target_accept, above=0, below=1)
+
+    def start(self, model: ReadModel, rng: Generator) -> State:
+        return {"target_accept": np.array(self.target_accept), "warned": np.array(False)}
+
+    def tuned(
         self,
         model: ReadModel,
         statistics: Statistics,
@@ -156,25 +201,34 @@ class NUTS(SampleBackend):
         draws: int,
         chains: int,
         rng: Generator,
-    ) -> tuple[Chains, dict[str, Any]]:
-        first, warned = float(state["target_accept"]), bool(state["warned"])
+    ) -> tuple[Chains, State]:
+        """The first sound chains at ever smaller steps, or else the last, with their report."""
+        compiled = model.once("nuts", lambda: _Compiled(model))
+        first, starts, between_modes = float(state["target_accept"]), None, 1.0
         for target in [first, *(x for x in _CAUTIOUS if x > first)]:
-            sample = self._sample(model, statistics, draws, chains, target, rng)
-            divergent, r_hat = _health(sample)
-            if divergent <= _MOST_DIVERGENT and r_hat <= _WORST_R_HAT:
+            tune = self.tune if target == self.target_accept else 2 * self.tune
+            settings = {"tune": tune, "target_accept": target}
+            if starts is None and can_hide_modes(model):
+                starts, between_modes = compiled.search(statistics, rng, **settings)
+            sample = compiled.sample(
+                statistics, starts, rng, draws=draws, chains=chains, **settings
+            )
+            r_hat = _r_hat(sample.points)
+            if between_modes > _WORST_PILOT_R_HAT:  # the long chains may agree by chance
+                r_hat = max(r_hat, between_modes)
+            divergent = sample.stats["diverging"].mean()
+            figures = {"target_accept": target, "divergent": divergent, "r_hat": r_hat}
+            report = {name: np.array(value) for name, value in figures.items()}
+            if not fault_of(report):
                 break
-        else:
-            if not warned:
-                _warn(divergent, r_hat)
-            warned = True
-        report = {"target_accept": target, "divergent": divergent, "r_hat": r_hat, "warned": warned}
-        return sample, {name: np.array(value) for name, value in report.items()}
+        return sample, report
 
     def update(
         self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
     ) -> State:
-        sample, report = self._tuned(model, statistics, state, self.draws // 2, 2, rng)
-        return {**report, "points": sample.points.reshape(-1, model.size)}
+        sample, report = self.tuned(model, statistics, state, self.draws // 2, 2, rng)
+        warned = np.array(bool(state["warned"]) or _warn(report))
+        return {**report, "warned": warned, "points": sample.points.reshape(-1, model.size)}
 
     def chains(
         self,
@@ -185,8 +239,18 @@ class NUTS(SampleBackend):
         chains: int,
         rng: Generator,
     ) -> Chains:
-        return self._tuned(model, statistics, self.start(model, rng), draws, chains, rng)[0]
+        sample, report = self.tuned(model, statistics, self.start(model, rng), draws, chains, rng)
+        _warn(report)
+        return sample
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
         figures = {name: float(state[name]) for name in ("divergent", "r_hat", "target_accept")}
         return {"draws": len(state["points"]), **figures}
+
+
+def _warn(report: State) -> bool:
+    """Warn of a fault, and say whether there was one."""
+    if fault := fault_of(report):
+        message = f"{fault} agent.diagnostics() follows both figures from now on."
+        warnings.warn(message, SamplingWarning, stacklevel=2)
+    return bool(fault)

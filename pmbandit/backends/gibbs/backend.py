@@ -15,21 +15,35 @@ from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.random import new_streams
 from pmbandit.numerics.rows import observed_rows
 
+_FEWEST_TO_CHECK, _LEAST_EFFECTIVE_SHARE = 100, 0.2
+
+
+def _mixes(points: Floats) -> bool:
+    """Whether enough of a chain's draws are effective, in every coordinate."""
+    from arviz_stats.base import array_stats  # slow to import
+
+    ess = array_stats.ess(points.T[:, None], method="mean")
+    return bool(ess.min() >= _LEAST_EFFECTIVE_SHARE * len(points))
+
 
 class Gibbs(SampleBackend):
     """Albert and Chib's Gibbs sampler, for a probit link with a Gaussian prior.
 
     A sweep draws one latent normal per observation, so its cost grows with the data. It mixes
-    slowly when successes are rare or the data nearly separate: ``agent.diagnostics()`` and
+    slowly when successes are rare or the data nearly separate: ``posterior()`` and
     ``compare_backends`` show by how much. Before its burn-in a chain takes a few Metropolis
     steps, which bring it to the posterior after a batch of any size.
+
+    Decisions need a fifth of the ``draws`` to be effective. A chain that has fewer takes those
+    steps at every draw, and runs longer until it has enough or its budget is spent.
 
     Parameters
     ----------
     burn_in : int
         Sweeps dropped after new data, and at the start of each chain of ``posterior()``.
     expand : bool
-        Whether to rescale the latents in each sweep (Liu and Wu's parameter expansion).
+        Whether to rescale the latents in each sweep (Liu and Wu's parameter expansion). Without
+        it this is plain Gibbs, a baseline whose chain is used however slowly it mixes.
     draws : int
         Sweeps kept after new data, which decisions are drawn from.
     restart : bool
@@ -72,7 +86,35 @@ class Gibbs(SampleBackend):
         self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
     ) -> State:
         last = None if self.restart or "points" not in state else state["points"][-1]
-        return {"points": self._run(model, statistics, [last], self.draws, rng)[0]}
+        points = self._run(model, statistics, [last], self.draws, rng)[0]
+        if self.expand and self.draws >= _FEWEST_TO_CHECK and not _mixes(points):
+            points = self._run_longer(model, statistics, points, rng)
+        return {"points": points}
+
+    def _run_longer(
+        self, model: ReadModel, statistics: Statistics, points: Floats, rng: Generator
+    ) -> Floats:
+        """Give each draw the Metropolis steps of a start, and thin ever longer chains."""
+        rows = observed_rows(
+            *probit_design(model, self.name), statistics.total, statistics.failures
+        )
+        sampler, stream, thin = Sampler.of(rows), new_streams(rng), 1
+        chain = rows.span.project(points)
+        while True:
+            points = rows.span.complete(stream, settle(stream, rows, list(chain)), model.size)
+            if _mixes(points):
+                return points
+            thin *= 4
+            if thin > self.draws or thin * self.draws * rows.observations > self.budget:
+                raise SamplingBudgetExceeded(
+                    f"gibbs mixes too slowly on these data, even in {thin // 4 * self.draws:,} "
+                    "sweeps; use backend='sun', 'smc' or 'nuts'"
+                )
+            pieces = [chain]
+            for _ in range(thin):
+                piece = sampler.run(stream, pieces[-1][-1:], self.draws, self.expand)[0]
+                pieces.append(piece[(self.draws - 1) % thin :: thin].copy())
+            chain = np.vstack(pieces)[-self.draws :]
 
     def chains(
         self,

@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 import numpy as np
 import pymc as pm
 from numpy.random import Generator
-from pymc.step_methods.compound import BlockedStep, StepMethodState
+from pymc.step_methods import BlockedStep
+from pymc.step_methods.compound import StepMethodState
 from pymc.step_methods.state import dataclass_state
 from pymc.util import get_value_vars_from_user_vars
 from pytensor.compile import SharedVariable

@@ -7,8 +7,9 @@ from numpy.random import Generator
 
 from pmbandit import checks
 from pmbandit.backends.base import Chains, Live, SampleBackend, State, saved_statistics
-from pmbandit.backends.smc import scout
+from pmbandit.backends.modes import can_hide_modes
 from pmbandit.backends.smc.loop import Cloud, advance, advance_plainly, resample_move
+from pmbandit.backends.smc.mode_check import mode_check
 from pmbandit.backends.smc.targets import GeneralTarget, LinearTarget, target_of
 from pmbandit.backends.sun import SUN
 from pmbandit.errors import UnsupportedModel
@@ -97,13 +98,9 @@ class SMC(SampleBackend):
                 lambda share: target.move(old.toward(statistics, share)),
                 rng,
             )
-            if "points" in state and isinstance(target, GeneralTarget) and target.can_hide_modes:
-                due = state.get("turnover", 0.0) + scout.turnover(old, statistics)
-                new["turnover"] = np.array(due if due < scout.DUE else 0.0)
-                if due >= scout.DUE:
-                    cloud = scout.with_any_better_mode(
-                        cloud, lambda n: _cloud(SMC(n).fit(model, statistics, rng))
-                    )
+            if isinstance(target, GeneralTarget) and can_hide_modes(model):
+                cloud, for_next_check = mode_check(target, state, cloud, statistics, rng)
+                new |= for_next_check
         elif not np.array_equal(old.pulls, statistics.pulls):
             cloud = advance_plainly(cloud, target.gain(cloud.particles, old, statistics), rng)
 
@@ -160,7 +157,7 @@ class SMC(SampleBackend):
             return SUN().diagnostics(model, _exact(state))
         points, weights = state["points"], state["weights"]
         # Copies of a particle count as one, with their weights summed.
-        _, which = np.unique(points.sum(axis=1), return_inverse=True)
+        _, which = np.unique(points, axis=0, return_inverse=True)
         merged = np.bincount(which, weights)
         return {
             "particles": len(weights),

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
+from scipy.cluster.vq import kmeans, vq
 
 from pmbandit.backends.smc.loop import Move, collapsed
 from pmbandit.numerics import particles as kernels
@@ -16,7 +18,7 @@ type OfParticles = Callable[[Floats], Floats]
 
 _LEFT_BEHIND = 0.05
 _WIDEST_FOR_INDEPENDENCE = 64
-_MOST_GRADIENTS = 1000
+_MOST_GRADIENTS, _MOST_MIXTURE_SWEEPS = 1000, 40
 
 
 class View(NamedTuple):
@@ -89,6 +91,10 @@ def _memory(before: Floats, after: Floats) -> Floats:
     return np.maximum(correlation(x, y), correlation(np.abs(x), np.abs(y)))
 
 
+def _has_forgotten(memory: Floats) -> bool:
+    return bool(memory.max() < 0.35 and memory.mean() < 0.2)
+
+
 def move_by_gradients(particles: Floats, view: View, rng: Generator) -> bool:
     """Hamiltonian moves, in place, until the particles forget where they were; False if in vain.
 
@@ -127,13 +133,74 @@ def move_by_gradients(particles: Floats, view: View, rng: Generator) -> bool:
         step *= math.exp(1.5 * (rate - 0.72))
         leaps = min(math.ceil(2.2 / step), 64) if rate > 0.4 else 2
         memory = _memory(start, particles[:, :1000])
-        if memory.max() < 0.35 and memory.mean() < 0.2:
+        if _has_forgotten(memory):
             return True
     return bool(memory.max() < 0.6)
 
 
+def shows_modes(particles: Floats) -> bool:
+    """Whether some coordinate's kurtosis less its squared skewness is too low for one mode.
+
+    No unimodal law goes below 186/125 (Klaassen, Mokveld and van Es, 2000).
+    """
+    z = particles - particles.mean(axis=1, keepdims=True)
+    z /= z.std(axis=1, keepdims=True) + 1e-300
+    squares = z * z
+    return bool(((squares**2).mean(axis=1) - (squares * z).mean(axis=1) ** 2 < 186 / 125).any())
+
+
+def _mixture_step(
+    particles: Floats, level: Floats, rows: slice, view: View, rng: Generator
+) -> None:
+    """Propose these rows, in place, from Student-t laws fitted to clusters of the particles."""
+    block, n, stream = particles[rows], particles.shape[1], new_streams(rng)
+    some = block.take(rng.permutation(n)[:1000], axis=1)
+    scaled = some.T / (some.std(axis=1) + 1e-300)
+    clusters = int(rng.integers(2, 3 + min(6, len(scaled) // (20 * len(block)))))
+    labels = vq(scaled, kmeans(scaled, clusters, iter=1, thresh=1e-2, rng=rng)[0])[0]
+    # The law of all particles together covers what lies between the clusters.
+    groups = [some, *(some.compress(labels == k, axis=1) for k in np.unique(labels))]
+    laws = [law for x in groups if x.shape[1] > 2 * len(block) and (law := _fitted(x))]
+    if not laws:
+        return
+    nu, proposals = max(6.0, 0.75 * len(block)), particles.copy()
+    chosen = rng.integers(len(laws), size=n)
+    for k, law in enumerate(laws):
+        count = np.count_nonzero(chosen == k)
+        proposals[rows, chosen == k] = kernels.student_draws(*law, nu, count, stream)[0]
+
+    def log_proposal(x: Floats) -> Floats:
+        parts = [
+            kernels.student_log_density(mean, root, nu, x) - np.log(root.diagonal()).sum()
+            for mean, root in laws
+        ]
+        return np.asarray(np.logaddexp.reduce(parts))
+
+    reached = view.log_density(proposals)
+    corrected = reached + log_proposal(block) - log_proposal(proposals[rows])
+    taken = kernels.accept(particles, level, proposals, corrected, stream)
+    level[taken] = reached[taken]
+
+
+def move_between_modes(particles: Floats, view: View, rng: Generator) -> bool:
+    """Mixture proposals, in place, until the particles forget where they were; False if in vain.
+
+    They are made for all coordinates together, which suits a few joint modes, and for each by
+    itself, which suits the many combinations of separate ones.
+    """
+    start, level = particles[:, :1000].copy(), view.log_density(particles)
+    if not start.std(axis=1).all():
+        return False
+    for _ in range(_MOST_MIXTURE_SWEEPS):
+        for rows in (slice(None), *(slice(j, j + 1) for j in range(len(particles)))):
+            _mixture_step(particles, level, rows, view, rng)
+        if _has_forgotten(_memory(start, particles[:, :1000])):
+            return True
+    return False
+
+
 def best_move(*views: View) -> Move:
-    """The cheap independence move where it works, else gradients; the best view first."""
+    """The cheap independence move where it works, else the dearer ones; the best view first."""
 
     def move(particles: Floats, rng: Generator) -> Floats:
         ranked, moved = list(reversed(views)), np.zeros(particles.shape[1], dtype=bool)
@@ -150,11 +217,12 @@ def best_move(*views: View) -> Move:
                 particles = view.leave(proposal.particles)
                 if done:
                     return particles
-        for view in ranked:
-            done = move_by_gradients(entered := view.enter(particles), view, rng)
+        kinds = [move_by_gradients, move_between_modes]
+        for kind, view in product(kinds[::-1] if shows_modes(particles) else kinds, ranked):
+            done = kind(entered := view.enter(particles), view, rng)
             particles = view.leave(entered)
             if done:
                 return particles
-        raise collapsed("its particles do not mix under gradient moves")
+        raise collapsed("its particles do not mix")
 
     return move

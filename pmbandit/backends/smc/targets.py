@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.random import Generator
 
+from pmbandit.backends.modes import initial_point
 from pmbandit.backends.smc.leap import leap
 from pmbandit.backends.smc.loop import Cloud, Move, advance, resample_move
 from pmbandit.backends.smc.moves import View, best_move, move_by_gradients
-from pmbandit.backends.smc.scout import can_hide_modes
 from pmbandit.backends.smc.transport import Split, Transport
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
@@ -101,7 +101,7 @@ class GeneralTarget:
     """Any model, on its own compiled log density. Particles are unconstrained values."""
 
     def __init__(self, model: ReadModel) -> None:
-        self.model, self.can_hide_modes = model, can_hide_modes(model)
+        self.model = model
         self._etas: dict[int, Floats] = {}
 
     def _eta(self, particles: Floats) -> Floats:
@@ -159,7 +159,12 @@ class GeneralTarget:
                 View(lambda x: (1 - share) * log_start(x) + share * log_prior(x), gradient)
             )
 
-        cloud = Cloud.even(centre + width * rng.standard_t(nu, guide.T.shape))
+        noise = rng.standard_t(nu, guide.T.shape)
+        for _ in range(20):  # a hard constraint may hold only near the initial point
+            if np.isfinite(log_prior(centre + width * noise)).mean() > 0.05:
+                break
+            centre, width = initial_point(self.model)[:, None], width / 2
+        cloud = Cloud.even(centre + width * noise)
         cloud = advance(cloud, lambda x: log_prior(x) - log_start(x), move_at, rng)
         return resample_move(cloud, move_at(1.0), rng).particles
 

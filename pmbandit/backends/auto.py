@@ -1,0 +1,148 @@
+"""The ``auto`` backend, which picks one of the others and replaces it if it fails."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numpy.random import Generator
+
+from pmbandit.backends.base import Backend, Chains, Live, State
+from pmbandit.backends.conjugate import Conjugate
+from pmbandit.backends.modes import can_hide_modes
+from pmbandit.backends.nuts import NUTS, WORST_R_HAT, fault_of, scores_r_hat
+from pmbandit.backends.smc import SMC
+from pmbandit.backends.smc.targets import MultilevelTarget, target_of
+from pmbandit.errors import SampleCollapsed
+from pmbandit.history import Statistics
+from pmbandit.models.reader import ReadModel
+from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.threads import one_blas_thread
+
+# Beyond the first number of parameters, moving every particle by gradients costs more than a NUTS
+# refit. Beyond the second it takes too long even as a last resort.
+_WIDEST_FOR_SMC, _WIDEST_FOR_REPAIR = 200, 500
+_DRAWS_TO_CHECK = 1000
+_CONJUGATE, _NUTS = Conjugate(), NUTS()
+
+
+class Auto(Backend):
+    """Closed forms where they exist, else SMC, or NUTS for an improper prior or a wide model.
+
+    It never approximates, and never uses a sample that failed its checks. SMC and NUTS stand in
+    for each other, and if both fail it raises ``SampleCollapsed``. Its state is that of the
+    backend that serves.
+
+    Parameters
+    ----------
+    particles
+        The size of the sample, where SMC serves.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> agent = pmb.ThompsonSampling(pmb.models.probit(3), Auto(particles=2000))
+    >>> agent.diagnostics()["particles"]
+    2000
+    """
+
+    name = "auto"
+
+    def __init__(self, particles: int = 5000) -> None:
+        self._smc = SMC(particles)
+        self.particles = self._smc.particles
+
+    def serving(self, model: ReadModel, state: State) -> Backend:
+        if model.conjugate is not None:
+            return _CONJUGATE
+        if state:
+            return _NUTS if "target_accept" in state else self._smc
+        is_wide = model.size > _WIDEST_FOR_SMC
+        if model.prior.flat or (is_wide and not isinstance(target_of(model), MultilevelTarget)):
+            return _NUTS
+        return self._smc
+
+    def _repairing[T](self, model: ReadModel, first: Backend, run: Callable[[Backend], T]) -> T:
+        """``run`` on the first backend, or on the other sampler if that one fails."""
+        try:
+            return run(first)
+        except SampleCollapsed:
+            if first is _NUTS and (model.prior.flat or model.size > _WIDEST_FOR_REPAIR):
+                raise
+            with one_blas_thread():
+                return run(self._smc if first is _NUTS else _NUTS)
+
+    def start(self, model: ReadModel, rng: Generator) -> State:
+        return self.serving(model, {}).start(model, rng)
+
+    def update(
+        self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
+    ) -> State:
+        first = self.serving(model, state)
+
+        def run(backend: Backend) -> State:
+            before = state if backend is first else backend.start(model, rng)
+            if backend is not _NUTS:
+                return backend.update(model, before, statistics, rng)
+            with one_blas_thread():  # ``limits_blas`` may have answered for SMC
+                sample, report = _NUTS.tuned(model, statistics, before, _NUTS.draws // 2, 2, rng)
+            return _checked({**before, **report, "points": sample.points.reshape(-1, model.size)})
+
+        return self._repairing(model, first, run)
+
+    def chains(
+        self,
+        model: ReadModel,
+        statistics: Statistics,
+        live: Live,
+        draws: int,
+        chains: int,
+        rng: Generator,
+    ) -> Chains:
+        """The chains of the first backend that passes its checks."""
+
+        def run(backend: Backend) -> Chains:
+            if backend is _NUTS:  # a few draws, or a single chain, could not be checked
+                size = max(draws, _DRAWS_TO_CHECK), max(chains, 2)
+                found, report = _NUTS.tuned(model, statistics, _NUTS.start(model, rng), *size, rng)
+                _checked(report)
+            elif backend is self._smc and can_hide_modes(model):
+                size = max(draws, _DRAWS_TO_CHECK), chains
+                found = backend.chains(model, statistics, lambda: {}, *size, rng)
+                if scores_r_hat(model, found.points) > WORST_R_HAT:
+                    raise SampleCollapsed("independent runs of SMC disagree about the posterior")
+            else:
+                found = backend.chains(model, statistics, live, draws, chains, rng)
+            stats = {name: stat[:chains, :draws] for name, stat in found.stats.items()}
+            return Chains(found.points[:chains, :draws], stats, backend)
+
+        return self._repairing(model, self.serving(model, {}), run)
+
+    def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
+        return self.serving(model, state).draw(model, _checked(state), n, rng)
+
+    def atoms(self, model: ReadModel, state: State) -> tuple[Floats, Floats] | None:
+        return self.serving(model, state).atoms(model, _checked(state))
+
+    def closed_form(self, model: ReadModel) -> bool:
+        return self.serving(model, {}).closed_form(model)
+
+    def limits_blas(self, model: ReadModel) -> bool:
+        return self.serving(model, {}).limits_blas(model)
+
+    def log_evidence(
+        self, model: ReadModel, statistics: Statistics, live: Live, rng: Generator
+    ) -> float | None:
+        state = live() if self.serving(model, {}) is self._smc else {}
+        return self.serving(model, state).log_evidence(model, statistics, live, rng)
+
+    def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
+        return self.serving(model, state).diagnostics(model, state)
+
+
+def _checked(state: State) -> State:
+    """The state, unless it holds NUTS chains that failed their checks, as a saved one may."""
+    if "r_hat" in state and (fault := fault_of(state)):
+        raise SampleCollapsed(
+            f"no sampler gave a sound posterior. {fault} No data are lost; "
+            "agent.with_backend('nuts') uses such chains all the same, with a warning."
+        )
+    return state

@@ -10,7 +10,7 @@ from pmbandit.numerics.jit import Floats
 # Each has one peak at any parameters, on the unconstrained scale on which it is sampled.
 _UNIMODAL = (
     *(pm.Normal, pm.MvNormal, pm.ZeroSumNormal, pm.TruncatedNormal, pm.SkewNormal, pm.Flat),
-    *(pm.StudentT, pm.MvStudentT, pm.Cauchy, pm.Laplace, pm.Logistic, pm.Gumbel),
+    *(pm.StudentT, pm.MvStudentT, pm.Cauchy, pm.Laplace, pm.Logistic, pm.Gumbel, pm.LKJCorr),
     *(pm.HalfNormal, pm.HalfStudentT, pm.HalfCauchy, pm.HalfFlat, pm.LogNormal, pm.Pareto),
     *(pm.Exponential, pm.Gamma, pm.InverseGamma, pm.Weibull, pm.Uniform, pm.Beta, pm.Dirichlet),
 )

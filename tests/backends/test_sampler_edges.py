@@ -58,6 +58,7 @@ def test_the_gibbs_step_samples_an_agents_model_in_spawned_processes():
     assert means == pytest.approx([-0.3527, 0.9323], abs=4 * 0.47 / 500**0.5)
 
 
+@pytest.mark.filterwarnings("ignore:PyTensor could not link to a BLAS")  # in nutpie, for a Scan
 def test_nuts_takes_any_labels_and_a_correlation_matrix():
     coords = {
         "arm": [datetime.date(2026, 1, day) for day in (1, 2, 3)],

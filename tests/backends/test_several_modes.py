@@ -61,7 +61,7 @@ def test_it_comes_back_when_only_a_sliver_of_the_data_is_new(mixture):
     agent = mixture.copy(1)
     agent.update([0, 1], [47_000, 4680], trials=[10**6, 10**5])
     assert agent.prob_best()[1] < 0.001
-    assert max(errors_by_day(agent, [2] * 35, 2)) < 4 * 0.5 / 2000**0.5
+    assert max(errors_by_day(agent, [4] * 22, 4)) < 4 * 0.5 / 2000**0.5
     assert agent.prob_best()[1] > 0.999
 
 

@@ -22,6 +22,7 @@ nav:
   - How to:
       - models.md
       - backends.md
+      - posterior.md
       - diagnostics.md
       - policies.md
       - profitable.md

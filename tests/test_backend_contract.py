@@ -127,6 +127,7 @@ def test_the_posterior_survives_netcdf_and_suits_arviz(backend, tmp_path):
     ]
     assert az.psense_summary(back, var_names=["theta"])["prior"].max() < 0.05
     totals = back["posterior_predictive"]["reward"].mean(("chain", "draw"))
+    totals = totals.groupby(back["constant_data"]["pulled_arm"]).sum()
     assert totals.to_numpy() == pytest.approx([15.7, 25.7], abs=1.5)
     az.plot_trace(back)
     az.plot_ppc_interval(back)

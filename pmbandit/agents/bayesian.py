@@ -198,6 +198,7 @@ class BayesianAgent(Agent):
         *,
         predictive: bool = False,
         log_densities: bool = False,
+        prior: bool = False,
         seed: checks.Seed = None,
     ) -> xr.DataTree:
         """Independent chains of posterior draws, as ``pm.sample`` returns them.
@@ -207,9 +208,13 @@ class BayesianAgent(Agent):
         draws, chains
             The length and the number of the chains. Plain SMC gives its particles, as one chain.
         predictive
-            Add ``posterior_predictive``: each arm's total (or each kept reward), drawn again.
+            Add ``posterior_predictive``: the observed data drawn again, or before any data one
+            pull of each arm.
         log_densities
-            Add ``log_likelihood`` and ``log_prior``, which prior sensitivity and LOO need.
+            Add ``log_likelihood`` and ``log_prior``, which prior sensitivity and LOO need. The
+            data are then by pull. Where they can only be by arm, a warning says why.
+        prior
+            Add ``prior``: as many draws without the rewards.
         seed
             By default the draws follow from the agent's own seed and state.
         """
@@ -222,7 +227,20 @@ class BayesianAgent(Agent):
             backend, drawn = belief.falling_back(
                 lambda b, _: (b, b.chains(model, statistics, belief.live, draws, chains, rng))
             )
-        return to_datatree(model, statistics, backend, drawn, rng, predictive, log_densities)
+            kept, log_base = self._history.kept(), self._history.log_base.copy()
+        return to_datatree(
+            model,
+            statistics,
+            backend,
+            drawn,
+            rng,
+            kept=kept,
+            log_base=log_base,
+            discount=self.discount,
+            predictive=predictive,
+            log_densities=log_densities,
+            prior=prior,
+        )
 
     def log_evidence(self) -> float:
         """The log probability of the sequence of rewards, without binomial coefficients.

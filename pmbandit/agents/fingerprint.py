@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
+from pmbandit.models.copying import double_precision, is_single_precision
 from pmbandit.models.graphs import without_checks
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
@@ -16,6 +17,7 @@ _SPREADS = np.repeat([0.1, 1.0, 2.0, 4.0], 3)
 _WHOLE_REWARDS, _REAL_REWARDS = [0.0, 1.0, 2.0, 7.0], [-1.5, 0.0, 0.3, 0.9, 2.5, 40.0]
 
 
+@double_precision()
 def _measure(
     model: ReadModel, values: Mapping[str, Floats], rewards: list[float]
 ) -> dict[str, Any]:
@@ -47,9 +49,14 @@ def fingerprint(model: ReadModel) -> dict[str, Any]:
     """Values of the parameters by name, and what the model makes of them."""
     prior = model.prior
     spots = np.random.default_rng(0).normal(size=(len(_SPREADS), prior.free.size))
+    spots *= _SPREADS[:, None]
+    if any(start is not None for start in prior.model.rvs_to_initial_values.values()):
+        # The prior may be zero at every random point, as for many rates held in order.
+        start = prior.model.initial_point(random_seed=0)
+        spots[0] = prior.free.pack(start[name][None] for name in prior.free.names)[0]
     rewards = _WHOLE_REWARDS if model.family.whole else _REAL_REWARDS
     with np.errstate(all="ignore"):
-        values = prior.layout.unpack(prior.constrain(spots * _SPREADS[:, None]))
+        values = prior.layout.unpack(prior.constrain(spots))
         measured = _measure(model, values, rewards)
     return {"family": model.family.name, "values": values, "rewards": rewards, **measured}
 
@@ -80,11 +87,14 @@ def compare(
         return f"its reward is {model.family.name}, not {saved['family']}", False
     with np.errstate(all="ignore"):
         ours = _measure(model, saved["values"], saved["rewards"])
+    rounding = 1e-4 if is_single_precision(model.source) else 0.0
     # PyMC keeps some constants in single precision, depending on how they were spelled.
-    if not _agree(ours["log_prior"], saved["log_prior"], 1e-9, 2e-7 * (model.size + 4)):
+    if not _agree(
+        ours["log_prior"], saved["log_prior"], 1e-9 + rounding, 2e-7 * (model.size + 4) + rounding
+    ):
         return "its prior has another log density", False
-    if not _agree(ours["likelihood"], saved["likelihood"]):
+    if not _agree(ours["likelihood"], saved["likelihood"], 1e-7 + rounding, 1e-12 + rounding):
         return "its likelihood differs, as with another design or link", False
-    if not _agree(ours["mean_reward"], saved["mean_reward"]):
+    if not _agree(ours["mean_reward"], saved["mean_reward"], 1e-7 + rounding, 1e-12 + rounding):
         return "its mean rewards differ", False
     return None, all(_agree(ours[name], saved[name]) for name in ("points", "unconstrained"))

@@ -1,32 +1,20 @@
 """The contract that a model keeps, checked with messages that show the fix."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pymc as pm
 from pymc.logprob.utils import ParameterValueError
-from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
-from pymc.model.transform.optimization import freeze_dims_and_data
 from pymc.pytensorf import rvs_in_graph
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit.errors import UnsupportedModel
-from pmbandit.models.graphs import Graph, depends_on, interpreted, shape_of, substitute
+from pmbandit.models.copying import frozen
+from pmbandit.models.graphs import depends_on, interpreted, shape_of
 from pmbandit.models.likelihood import parameters_of
 
 _EXAMPLE = 'pm.Bernoulli("reward", p=rate, dims="arm")'
-
-
-@contextmanager
-def _copying() -> Iterator[None]:
-    with warnings.catch_warnings():
-        # That warns against using the user's GP objects with the copy, which they never are.
-        warnings.filterwarnings("ignore", "Detected variables likely created by GP objects")
-        yield
 
 
 def checked_copy(model: Any) -> pm.Model:
@@ -63,8 +51,7 @@ def checked_copy(model: Any) -> pm.Model:
             f"{named[0]!r} comes from pymc.dims, which is not served: write it with PyMC's own "
             "distributions, as in pm.Normal(..., dims=...)"
         )
-    with _copying():
-        copy = freeze_dims_and_data(model)
+    copy = frozen(model)
     reward = copy["reward"]
     parameters = [rv for rv in copy.free_RVs if rv is not reward]
     if not parameters:
@@ -95,26 +82,6 @@ def checked_copy(model: Any) -> pm.Model:
             'pm.Deterministic("mean_reward", rate * price, dims="arm")'
         )
     return copy
-
-
-def split(model: pm.Model) -> tuple[pm.Model, Graph]:
-    """A copy of the model without ``reward``, and reward's distribution in the copy's terms."""
-    with _copying():
-        model = freeze_dims_and_data(model)
-        starts = {rv.name: start for rv, start in model.rvs_to_initial_values.items()}
-        for name in starts:  # a model's graph cannot hold them
-            model.set_initval(model[name], None)
-        graph, known = fgraph_from_model(model)
-    for position, output in reversed(list(enumerate(graph.outputs))):
-        if depends_on(output, [known[model["reward"]]]):
-            graph.remove_output(position)
-    prior = model_from_fgraph(graph, mutate_fgraph=True)
-    for rv in prior.free_RVs:
-        prior.set_initval(rv, starts[rv.name])
-    named = {model[name]: variable for name, variable in prior.named_vars.items()}
-    reward = substitute(model["reward"], named)
-    reward.name = None
-    return prior, reward
 
 
 def check_fixed_priors(prior: pm.Model, values: dict[str, Any]) -> None:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.logprob.transforms import LogTransform
+from pymc.distributions import transforms
 from pytensor.tensor.random.basic import HalfNormalRV, MvNormalRV, NormalRV
 from scipy import sparse
 
@@ -130,7 +130,7 @@ def _standardise(prior: Prior, rv: Graph, z: Graph) -> tuple[Graph, Graph, Graph
         raise NotRecognised(f"{rv.name!r} has a {op.name} prior")
     centre, spread = parameters_of(rv)
     is_scale = isinstance(op, HalfNormalRV)
-    if transform is not None and not (is_scale and isinstance(transform, LogTransform)):
+    if transform is not None and not (is_scale and isinstance(transform, type(transforms.log))):
         raise NotRecognised(f"{rv.name!r} has the transform {transform.name!r}")
     if isinstance(op, NormalRV):
         spread = spread.astype("float64")

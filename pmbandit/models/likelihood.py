@@ -10,15 +10,16 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean as distribution_mean
-from pymc.distributions.shape_utils import change_dist_size
 from pytensor.tensor.random.basic import BernoulliRV, BinomialRV, ExponentialRV, NormalRV, PoissonRV
 from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit import families
 from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
+from pmbandit.models.copying import repeated
 from pmbandit.models.graphs import Graph, depends_on, find_link, logp, shape_of
 from pmbandit.numerics import tally
+from pmbandit.numerics.jit import Ints
 from pmbandit.numerics.links import LOGIT, PROBIT
 
 type Linked = Callable[[int, Graph, Graph, Graph], Graph]
@@ -94,19 +95,19 @@ class Likelihood:
                 'pm.Deterministic("mean_reward", ..., dims="arm")'
             ) from None
 
-    def data(self, statistics: Statistics, merge: bool = True) -> dict[str, Any]:
+    def data(self, statistics: Statistics) -> dict[str, Any]:
         """The arrays that ``terms`` takes. Floats, so that no count is cut off or wraps around."""
         if self.family.needs != "rewards":
             data = {"pulls": statistics.pulls, "total": statistics.total}
             if len(self.parameters) == 2:
                 data["squares"] = np.nan_to_num(statistics.squares)
             return data
-        rows = statistics.rewards[(statistics.rewards[:, 2] != 0) | (not merge)]
+        rows = statistics.rewards[statistics.rewards[:, 2] != 0]
         weights = rows[:, 2].copy()
-        if merge and self.family.whole and len(rows):
+        if self.family.whole and len(rows):
             rows, back = np.unique(rows[:, :2], axis=0, return_inverse=True)
             weights = np.bincount(back.ravel(), weights)
-        if merge and not len(rows):  # compiled code takes no empty arrays
+        if not len(rows):  # compiled code takes no empty arrays
             rows, weights = np.array([[0.0, 1.0]]), np.zeros(1)
         return {"pulled": rows[:, 0].astype(np.int64), "seen": rows[:, 1].copy(), "weight": weights}
 
@@ -151,22 +152,42 @@ class Likelihood:
             total = n * mean + pt.sqrt(n) * pm.Normal.dist(0, rest_given[0], size=size)
         return total.astype("float64")
 
-    def replicate(self, statistics: Statistics) -> Graph:
-        """A random graph of data like these: each arm's total, or each kept reward."""
+    def totals(self, statistics: Statistics) -> Graph:
+        """A random graph of each arm's total in data like these; before any, of one pull each."""
+        if not statistics.pulls.any():
+            return self.reward
         if self.family.needs != "rewards":
             return self._predictive(pt.as_tensor(statistics.pulls), *self.parameters, None)
-        arms = statistics.rewards[:, 0].astype(np.int64)
-        return change_dist_size(self.reward, len(arms), expand=True)[np.arange(len(arms)), arms]
+        arms, weights = statistics.rewards[:, 0].astype(np.int64), statistics.rewards[:, 2]
+        return pt.zeros(self.arms)[arms].inc(weights * self.pulls(arms))
+
+    def pulls(self, arms: Ints) -> Graph:
+        """A random graph of one reward for each entry of ``arms``."""
+        if (plain := self._plain_pulls(pt.as_tensor(arms))) is not None:
+            return plain
+        order = np.argsort(arms, kind="stable")
+        turn = np.empty_like(arms)  # how many earlier entries have the same arm
+        turn[order] = np.arange(len(arms)) - np.searchsorted(arms[order], arms[order])
+        return repeated(self.reward, int(turn.max()) + 1, self._variables)[turn, arms]
+
+    def _plain_pulls(self, arms: Graph) -> Graph | None:
+        """``pulls``, for a distribution whose parameters can be picked by arm."""
+        op = self.reward.owner.op
+        if not isinstance(op, RandomVariable) or any(op.ndims_params):
+            return None
+        given = (pt.broadcast_to(x, (self.arms,))[arms] for x in parameters_of(self.reward))
+        return op.make_node(self.reward.owner.inputs[0], None, *given).outputs[1]
+
+    def pointwise(self, arms: Graph, rewards: Graph) -> Graph:
+        """``log_density``, which under a link keeps its digits far in the tails."""
+        if self.link is None:
+            return self.log_density(arms, rewards)
+        return portable_term(self.link, self.parameters[0][arms], rewards, 1 - rewards)
 
     def log_density(self, arms: Graph, rewards: Graph) -> Graph:
         """The log density of each reward under its own arm."""
-        op = self.reward.owner.op
-        if isinstance(op, RandomVariable) and not any(op.ndims_params):
-            given = (pt.broadcast_to(x, (self.arms,))[arms] for x in parameters_of(self.reward))
-            return pm.logp(
-                op.make_node(self.reward.owner.inputs[0], None, *given).outputs[1],
-                rewards.astype(self.reward.dtype),
-            )
+        if (plain := self._plain_pulls(arms)) is not None:
+            return logp(plain, rewards.astype(self.reward.dtype), self._variables)
         every = pt.broadcast_to(rewards[:, None], (rewards.shape[0], self.arms))
         under_all = logp(self.reward, every.astype(self.reward.dtype), self._variables)
         return (under_all * 1.0)[pt.arange(arms.shape[0]), arms]

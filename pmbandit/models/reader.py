@@ -1,6 +1,7 @@
 """Reads a ``pm.Model`` once, into what backends and agents need of it."""
 
 import threading
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
@@ -18,7 +19,7 @@ from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
 from pmbandit.models import contract
 from pmbandit.models.conjugacy import ConjugateArms
-from pmbandit.models.copying import keep_custom_densities
+from pmbandit.models.copying import double_precision, keep_custom_densities, shared_data, split
 from pmbandit.models.graphs import Graph, interpreted, substitute, without_checks
 from pmbandit.models.latent import Latent, NotRecognised
 from pmbandit.models.likelihood import Likelihood, Linked, portable_term
@@ -49,10 +50,12 @@ class ReadModel:
     """
 
     @one_blas_thread()
+    @double_precision()
     def __init__(self, model: pm.Model) -> None:
         self.source = contract.checked_copy(model)
-        keep_custom_densities(self.source)
-        stripped, reward = contract.split(self.source)
+        shared = set(shared_data(model.named_vars.values())) - set(model.dim_lengths.values())
+        self._watched = [(x, x.get_value(borrow=True)) for x in shared]
+        stripped, reward = split(self.source)
         self.prior = prior = Prior(stripped)
         self.likelihood = likelihood = Likelihood(reward, prior.variables)
         self.arms: int = likelihood.arms
@@ -98,6 +101,22 @@ class ReadModel:
                     f"{self.labels[broken.argmax()]!r}: look for a missing value in its design"
                 )
 
+    def warn_if_data_changed(self) -> None:
+        """Warn, once, if a ``pm.Data`` or shared variable of the user's model has a new value."""
+        for position, (variable, then) in enumerate(watched := self._watched):
+            if (now := variable.get_value(borrow=True)) is then:  # setting replaces the array
+                continue
+            watched[position] = variable, now
+            if not variable.type.values_eq(now, then):
+                self._watched = []
+                warnings.warn(
+                    f"{repr(variable.name) if variable.name else 'a shared variable'} has changed "
+                    "since the agent read its model, and the agent keeps the old value. To pass "
+                    "the new one, for past rewards too, write agent = agent.with_model(model)",
+                    stacklevel=2,
+                )
+                return
+
     def __deepcopy__(self, memo: dict[int, Any]) -> "ReadModel":
         return self
 
@@ -109,7 +128,8 @@ class ReadModel:
         """What ``build`` returned the first time: the place for a backend's compiled code."""
         with self._lock:
             if key not in self._once:
-                self._once[key] = build()
+                with double_precision():
+                    self._once[key] = build()
             built: T = self._once[key]
             return built
 
@@ -173,7 +193,7 @@ class ReadModel:
 
     def conditioned(self, statistics: Statistics, linked: Linked = portable_term) -> pm.Model:
         """A new ``pm.Model`` with these data in place of the free ``reward``."""
-        model, reward = contract.split(self.source)
+        model, reward = split(self.source)
         with model:
             Likelihood(reward, model.free_RVs).observe(statistics, linked)
         keep_custom_densities(model)

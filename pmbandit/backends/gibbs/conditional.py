@@ -6,12 +6,11 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.model.transform.optimization import freeze_dims_and_data
 from pytensor.tensor.random.basic import MvNormalRV, NormalRV
 
 from pmbandit.errors import SamplingBudgetExceeded, UnsupportedModel
 from pmbandit.models import graphs
-from pmbandit.models.copying import keep_custom_densities
+from pmbandit.models.copying import frozen, is_single_precision
 from pmbandit.models.graphs import Graph, Layout, depends_on
 from pmbandit.models.likelihood import binomial_data, parameters_of
 from pmbandit.numerics.jit import Floats
@@ -64,8 +63,8 @@ class Conditional:
 
     def __init__(self, model: pm.Model, names: Sequence[str] | None) -> None:
         order = [rv.name for rv in model.free_RVs]  # which the frozen copy does not keep
-        self._model = model = freeze_dims_and_data(model)
-        keep_custom_densities(model)
+        self._model = model = frozen(model)
+        self._rounding = 1e-4 if is_single_precision(model) else 0.0
         probit = [parts for link, *parts in binomial_data(model) if link == PROBIT]
         if not probit:
             _refuse("this model observes no such variable")
@@ -150,7 +149,8 @@ class Conditional:
             point = one | {v.name: (1 - t) * one[v.name] + t * two[v.name] for v in values}
             line.append(function(*(point[v.name] for v in every)))
         # NaN passes, so that it is reported as such.
-        return not (np.abs(np.diff(line, 2, axis=0)) > 1e-9 * np.abs(line).max(initial=0)).any()
+        slack = (1e-9 + self._rounding) * np.abs(line).max(initial=0)
+        return not (np.abs(np.diff(line, 2, axis=0)) > slack).any()
 
     def _graphs(self, block: list[Graph]) -> list[Graph]:
         """The fields of a ``Regression``."""
@@ -217,14 +217,16 @@ class Conditional:
                 theirs.append(log_density(*(point[v.name] for v in model.value_vars)))
             if np.isfinite(theirs).all():
                 compared += 1
-                if np.ptp(np.subtract(ours, theirs)) > 1e-5 + 1e-8 * np.abs(theirs).max():
+                slack = 1e-5 + (1e-8 + self._rounding) * np.abs(theirs).max()
+                if np.ptp(np.subtract(ours, theirs)) > slack:
                     _refuse("this model's log density is not that of such a regression")
         if not compared:
             _refuse("this model's log density is not finite where it was checked")
 
     def named(self, values: Floats) -> dict[str, Floats]:
         """A vector of the block's values, by variable."""
-        return {name: x[0, ...] for name, x in self.layout.unpack(values[None]).items()}
+        parts = zip(self.layout.variables, self.layout.slices, self.layout.shapes, strict=True)
+        return {v.name: values[at].reshape(shape).astype(v.dtype) for v, at, shape in parts}
 
 
 def _jittered(point: Point, rng: np.random.Generator, spread: float) -> dict[str, Any]:

@@ -19,16 +19,6 @@ from pmbandit.analysis.slots import DECISIVE, Offers, Slates, shortfall
 from pmbandit.arms import Arms, ArmsLike
 from pmbandit.numerics.jit import Floats, Ints
 
-_COLUMNS = [
-    "estimate",
-    "se",
-    "lower",
-    "upper",
-    "effective_size",
-    "unlogged",
-    "mean_weight",
-    "slots",
-]
 _FOLDS = 5
 _MOST_CELLS = 4_000_000  # contexts times arms
 _SLACK = 1e-4  # on a sum of probabilities, which may have been rounded
@@ -191,10 +181,11 @@ def _uncovered(weights: Floats, unlogged: float, offers: Offers) -> float:
             "had a context, pass context=, and arms=table for 'uniform'; if they were slates, "
             "slots=. Otherwise check the propensities, and keep the rows that offered every arm"
         )
-    if abs(errors) > DECISIVE and abs(mean - expected) > 0.05:
+    is_far = errors > 2 and mean < 0.4 * expected
+    if is_far or (abs(errors) > DECISIVE and abs(mean - expected) > 0.05):
         warnings.warn(
-            f"{found}, so the estimates are biased: the propensities are wrong, context= is "
-            "missing, or some decisions could hardly play an arm that the policy does",
+            f"{found}, so the estimates are biased: the propensities are wrong, context= or "
+            "slots= is missing, or some decisions could hardly play the policy's arms",
             stacklevel=3,
         )
     elif unlogged >= 0.5:
@@ -202,7 +193,7 @@ def _uncovered(weights: Floats, unlogged: float, offers: Offers) -> float:
             f"{found}: {unlogged:.0%} of the policy is on arms that the log never plays",
             stacklevel=3,
         )
-    return max(1 - mean, unlogged) if errors > 3 else unlogged
+    return max(1 - mean, unlogged) if is_far or errors > 3 else unlogged
 
 
 def evaluate(
@@ -253,9 +244,9 @@ def evaluate(
     -------
     pandas.DataFrame
         The rows ``ips``, ``self_normalised``, ``doubly_robust`` and perhaps ``replay``, with the
-        ``estimate``, its ``se``, ``lower``, ``upper``, the ``effective_size``, ``unlogged``
-        (the policy's probability of arms that the log never plays), the ``mean_weight``, which
-        should be near 1, and the ``slots``.
+        ``estimate``, its ``se``, ``lower``, ``upper``, the ``effective_size``, and ``unlogged``:
+        the policy's probability of arms that the log never plays. Its ``attrs`` hold the
+        ``mean_weight``, which should be near 1, and the ``slots``.
 
     Examples
     --------
@@ -314,7 +305,7 @@ def evaluate(
 
     ends, relative = reward_range(rewards), weights / weights.mean()
     normalised = float(relative @ rewards) / len(rows)
-    support = len(rows) ** 2 / float(relative @ relative), unlogged, weights.mean(), slates.slots
+    support = len(rows) ** 2 / float(relative @ relative), unlogged
     estimate = partial(_estimate, rewards, ends, level, slates)
     found = {
         "ips": estimate(weights),
@@ -328,8 +319,10 @@ def evaluate(
     if replay and known is not None:
         rng, batch = checks.generator(seed), checks.whole("batch", batch)
         kept = replayed_rewards(policy, known, rows, slates.slots, batch, rng)
-        found["replay"] = [*_estimate(kept, ends, level, Slates()), len(kept), 0, 1, slates.slots]
-    table = pd.DataFrame(list(found.values()), pd.Index(list(found), name="estimator"), _COLUMNS)
+        found["replay"] = [*_estimate(kept, ends, level, Slates()), len(kept), 0.0]
+    columns = ["estimate", "se", "lower", "upper", "effective_size", "unlogged"]
+    table = pd.DataFrame(list(found.values()), pd.Index(list(found), name="estimator"), columns)
     table["lower"] = np.minimum(table["lower"].clip(*ends), table["estimate"])
     table["upper"] = np.maximum(table["upper"].clip(*ends), table["estimate"])
+    table.attrs.update(mean_weight=float(weights.mean()), slots=slates.slots)
     return table

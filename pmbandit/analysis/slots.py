@@ -65,9 +65,14 @@ class Offers:
         self.size = float(np.average(self._sizes(self.pools), weights=self._by(self.pools)))
         # Where an arm's propensity varies, a short log may have missed its smallest ones.
         self.variation = min(1.0, 10 * (len(log) / self.effective.sum() - 1))
-        self.may_hide_rows = self.variation == 1 and inverse.max() > len(log) / 30
         noise = math.sqrt(1 / self.effective.sum() + 3 * self.variation / len(log))
         self.excess = math.log(self.size) / noise  # over one row per decision, in standard errors
+
+    @property
+    def may_hide_rows(self) -> bool:
+        """Whether only fading arms lack rows. Slates and contexts leave the steadiest short too."""
+        errors = shortfall(self.decisions, self.squares, self.rivals.astype(float))
+        return bool(self.variation == 1 and errors[self.effective.argmax()] < 3)
 
     def _divided(self, levels: Ints) -> Ints:
         return pd.factorize(self.pools * (levels.max() + 1) + levels)[0]

@@ -76,7 +76,7 @@ def test_the_size_is_found_whatever_columns_the_arms_have(slots, pages):
     arms = pmb.factorial(headline=2, button=3)
     agent = trained(np.full(6, 0.1), arms)
     log = slate_log(agent, pd.Series(0.1, arms.index), pages, slots)
-    assert (pmb.evaluate(agent, log)["slots"] == slots).all()
+    assert pmb.evaluate(agent, log).attrs["slots"] == slots
 
 
 def test_a_slates_rows_count_as_one_visitor(log):

@@ -69,6 +69,6 @@ def test_honest_logs_with_heavy_weights_raise_no_alarm(rows, evenness):
         arms = (chances.cumsum(axis=1) < rng.random((rows, 1))).sum(axis=1)
         log = pd.DataFrame({"arm": arms, "propensity": chances[np.arange(rows), arms]})
         table = pmb.evaluate("uniform", log.assign(reward=rng.random(rows) < rates[arms]))
-        assert (table["slots"] == 1).all()
+        assert table.attrs["slots"] == 1
         hits.append(covers(table, rates[np.unique(arms)].mean()))
     assert (np.mean(hits, axis=0) > 0.95 - 3 * np.sqrt(0.95 * 0.05 / 100)).all()

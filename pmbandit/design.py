@@ -1,10 +1,13 @@
 """Design matrices: the arms' features as numbers."""
 
 from collections.abc import Hashable
+from functools import reduce
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from pmbandit import checks
 from pmbandit.arms import ArmsLike, arm_table, distinct_labels
@@ -13,7 +16,7 @@ from pmbandit.numerics.jit import Floats
 
 def as_factor(column: "pd.Series[Any]") -> "pd.Categorical[Any] | None":
     """A categorical or text column with its levels, sorted unless declared; None for numbers."""
-    missing = column.isna() | column.isin([np.inf, -np.inf])
+    missing = column.isna() | column.astype(object).isin([np.inf, -np.inf])
     if missing.any():
         arm = column.index[missing].tolist()[0]
         raise ValueError(f"the column {column.name!r} holds {column[arm]} for the arm {arm!r}")
@@ -57,13 +60,108 @@ def evaluate_formula(table: pd.DataFrame, formula: str, full_rank: bool = True) 
     if "~" in formula.strip().removeprefix("~"):
         raise ValueError(f"the formula {formula!r} must have no left-hand side")
     try:
-        return formulaic.model_matrix(
-            formula, table, context={}, na_action="raise", ensure_full_rank=full_rank
-        )
-    except formulaic.errors.FormulaicError as error:
+        return _model_matrix(table, formula, full_rank)
+    except (formulaic.errors.FormulaicError, TypeError) as error:
         raise ValueError(
             f"cannot read the formula {formula!r} over the columns {list(table.columns)}: {error}"
         ) from None
+
+
+def _model_matrix(table: pd.DataFrame, formula: Any, full_rank: bool) -> Any:
+    import formulaic
+
+    # formulaic takes most of pandas' types of text for numbers, but never plain objects.
+    plain = {
+        name: object
+        for name, dtype in table.dtypes.items()
+        if dtype.kind in "OSU" and not isinstance(dtype, pd.CategoricalDtype)
+        if not pd.api.types.is_numeric_dtype(dtype)
+    }
+    return formulaic.model_matrix(
+        formula, table.astype(plain), context={}, na_action="raise", ensure_full_rank=full_rank
+    )
+
+
+def centre_and_scale(values: Floats) -> tuple[float, float]:
+    """The mean and the standard deviation; for a constant, its value and its size or 1."""
+    if np.ptp(values) <= 1e-14 * abs(values[0]):
+        return values[0], abs(values[0]) or 1.0
+    return float(values.mean()), float(values.std())
+
+
+def term_columns(
+    table: pd.DataFrame, formula: str | None, margins: bool = False
+) -> dict[str, pd.DataFrame]:
+    """The columns of each term but the intercept: one for every level, and numbers standardised.
+
+    ``margins`` adds the terms that centring brings in, such as ``a`` for ``a:x``.
+    """
+    factors = {name: as_factor(column) for name, column in table.items()}
+    if formula is None:
+        return {
+            str(name): pd.DataFrame({str(name): _standardised(table[name].to_numpy(float), [])})
+            if factor is None
+            else pd.DataFrame(
+                factor.codes[:, None] == np.arange(len(factor.categories)),
+                columns=[f"{name}[{level}]" for level in factor.categories],
+                dtype=float,
+            )
+            for name, factor in factors.items()
+        }
+    spec = evaluate_formula(table, formula, full_rank=False).model_spec
+    blocks = _factor_columns(table, spec)
+    terms = [[factor for factor in term.factors if factor in blocks] for term in spec.terms]
+    if margins:
+        for term in terms.copy():
+            numbers = [factor for factor in term if factor not in spec.factor_contrasts]
+            for count in range(1, len(numbers) + 1):
+                terms += [[f for f in term if f not in out] for out in combinations(numbers, count)]
+    return {
+        ":".join(map(str, term)): reduce(_interact, (blocks[factor] for factor in term))
+        for term in {frozenset(term): term for term in terms if term}.values()
+    }
+
+
+def _factor_columns(table: pd.DataFrame, spec: Any) -> dict[Any, pd.DataFrame]:
+    """The columns of each of a formula's factors, which in formulaic's terms include numbers."""
+    from formulaic import Formula
+    from formulaic.parser.types import Term
+
+    sources = {
+        factor: {part for name in names for part in (name, name.root)} & set(table.columns)
+        for factor, names in spec.factor_variables.items()
+    }
+    blocks: dict[Any, pd.DataFrame] = {}
+    done: list[tuple[set[str], Floats]] = []
+    in_order = dict.fromkeys(factor for term in spec.terms for factor in term.factors)
+    for factor in sorted(in_order, key=lambda factor: len(sources.get(factor, ()))):
+        if factor.eval_method is factor.EvalMethod.LITERAL:
+            continue
+        matrix = _model_matrix(table, Formula([Term([factor])]), full_rank=False)
+        blocks[factor] = block = pd.DataFrame(matrix, dtype=float).reset_index(drop=True)
+        if factor not in spec.factor_contrasts:
+            checks.finite("the design matrix", block)
+            for name in block:
+                # A new origin adds a multiple of x to x², so x² counts only for what x leaves.
+                earlier = [values for source, values in done if set() < source <= sources[factor]]
+                block[name] = values = _standardised(block[name].to_numpy(), earlier)
+                done.append((sources[factor], values))
+    return blocks
+
+
+def _standardised(values: Floats, earlier: list[Floats]) -> Floats:
+    """With mean 0 and sd 1, and orthogonal to ``earlier`` such columns; 0 if nothing is left."""
+    centre, scale = centre_and_scale(values)
+    rest = (values - centre) / scale
+    if earlier:
+        others = np.column_stack(earlier)
+        rest -= others @ np.linalg.lstsq(others, rest)[0]
+    return rest / rest.std() if rest.std() > 1e-9 else np.zeros(len(rest))
+
+
+def _interact(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    names = [f"{a}:{b}" for b in second.columns for a in first.columns]
+    return pd.DataFrame(linalg.khatri_rao(second.to_numpy().T, first.to_numpy().T).T, columns=names)
 
 
 def _main_effects(table: pd.DataFrame, factors: dict[Hashable, Any]) -> pd.DataFrame:

@@ -32,7 +32,7 @@ def bayesian(policy, model, backend="auto", **settings):
 
 
 def probit(arms):
-    return pmb.models.probit(arms.index if isinstance(arms, pd.DataFrame) else arms)
+    return pmb.models.probit(arms.index if isinstance(arms, pd.DataFrame) else arms, sigma=1)
 
 
 BETA = pmb.models.bernoulli

@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,13 @@ def records(*arguments, text=None):
     return pd.DataFrame(json.loads(run(*arguments, "--format", "json", text=text).stdout))
 
 
+@pytest.fixture
+def standard_normal_prior(monkeypatch):
+    """The prior that the reference answers assume."""
+    monkeypatch.setattr(pmb.models, "probit", partial(pmb.models.probit, sigma=1))
+
+
+@pytest.mark.usefixtures("standard_normal_prior")
 def test_probit_agrees_with_the_reference(data, data_path):
     counts = "--rewards", "signups", "--trials", "visitors"
     path = data_path("web_signup.csv")
@@ -120,6 +128,7 @@ def test_untried_combinations_borrow_from_their_levels(model):
     assert table.loc[("2", "red"), "mean"] < table.loc[("2", "blue"), "mean"] < 0.12
 
 
+@pytest.mark.usefixtures("standard_normal_prior")
 def test_collapsed_particles_give_way_to_nuts(monkeypatch):
     def collapse(*_):
         raise pmb.SampleCollapsed("planted")

@@ -17,7 +17,7 @@ MAKERS = {
     "ucb v": pmb.UCBV,
     "beta": lambda arms: pmb.ThompsonSampling(M.bernoulli(arms)),
     "normal": lambda arms: pmb.BayesUCB(M.normal(arms, kappa=1, alpha=2, beta=1)),
-    "probit": lambda arms: pmb.ThompsonSampling(M.probit(arms)),
+    "probit": lambda arms: pmb.ThompsonSampling(M.probit(arms, sigma=1)),
     "information": lambda arms: pmb.InformationDirected(
         M.hierarchical(arms), pmb.backends.SMC(500)
     ),

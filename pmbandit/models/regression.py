@@ -4,6 +4,7 @@ Each is built from its design in a second step. A saved agent repeats only that 
 evaluating a formula runs code.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,19 +14,30 @@ from numpy.typing import ArrayLike
 
 from pmbandit import checks
 from pmbandit.arms import ArmsLike, PerArm, arm_table, per_label, positive
-from pmbandit.design import as_factor, design_matrix, evaluate_formula
+from pmbandit.design import design_matrix, term_columns
+from pmbandit.models.exchangeable import exchangeable_prior
 from pmbandit.models.recipe import new_model
 from pmbandit.numerics.jit import Floats
+
+# The default sds of the common term and of each effect. A logit spans about twice a probit's range.
+_DEFAULT_SDS = {"probit": (2.0, 0.5), "logit": (4.0, 1.0)}
 
 
 def probit(
     arms: ArmsLike,
     formula: str | None = None,
-    mu: PerArm = 0,
-    sigma: PerArm = 1,
+    mu: PerArm | None = None,
+    sigma: PerArm | None = None,
     cov: ArrayLike | None = None,
 ) -> pm.Model:
     """Rewards of 0 or 1 with rates Φ(Xθ), and a Gaussian prior on ``theta``.
+
+    By default the predictor is a common N(0, sd 2) term, plus an N(0, sd 0.5) effect for every
+    level and per standard deviation of every number. Neither the order of levels nor a number's
+    unit or origin then matters. Arms without columns are independent N(0, sd 2).
+
+    With any of ``mu``, ``sigma`` and ``cov``, or with an array for ``arms``, the prior is instead
+    on the coefficients as they are coded, with mean 0 and sd 1 unless given.
 
     Parameters
     ----------
@@ -52,11 +64,11 @@ def probit(
 def logit(
     arms: ArmsLike,
     formula: str | None = None,
-    mu: PerArm = 0,
-    sigma: PerArm = 1,
+    mu: PerArm | None = None,
+    sigma: PerArm | None = None,
     cov: ArrayLike | None = None,
 ) -> pm.Model:
-    """As ``probit``, with rates 1/(1 + exp(−Xθ)).
+    """As ``probit``, with rates 1/(1 + exp(−Xθ)) and a default prior twice as wide.
 
     Examples
     --------
@@ -67,9 +79,15 @@ def logit(
 
 
 def _regression(
-    name: str, arms: Any, formula: str | None, mu: PerArm, sigma: PerArm, cov: ArrayLike | None
+    name: str,
+    arms: Any,
+    formula: str | None,
+    mu: PerArm | None,
+    sigma: PerArm | None,
+    cov: ArrayLike | None,
 ) -> pm.Model:
-    if not isinstance(arms, pd.DataFrame) and np.ndim(arms) == 2:
+    is_array = not isinstance(arms, pd.DataFrame) and np.ndim(arms) == 2
+    if is_array:
         if formula is not None:
             raise ValueError("a formula needs a table of arms, not an array")
         matrix = checks.finite("the design matrix", arms)
@@ -81,7 +99,12 @@ def _regression(
     coefs = design.columns
     if coefs.empty:
         raise ValueError("the design matrix has no columns")
-    mu, sigma = per_label("mu", mu, coefs), positive("sigma", sigma, coefs)
+    build = partial(linear_from_design, name, table, design.to_numpy(), coefs.tolist())
+    if mu is None and sigma is None and cov is None and not is_array:
+        prior = exchangeable_prior(table, design, formula, *_DEFAULT_SDS[name])
+        return build(np.zeros(len(coefs)), *prior)
+    mu = per_label("mu", 0 if mu is None else mu, coefs)
+    sigma = positive("sigma", 1 if sigma is None else sigma, coefs)
     if cov is not None:
         if (sigma != 1).any():
             raise ValueError("give sigma or cov, not both")
@@ -89,7 +112,7 @@ def _regression(
             cov = cov.loc[coefs, coefs]
         checks.cholesky("cov", cov, len(coefs))
         cov = np.atleast_2d(checks.finite("cov", cov))
-    return linear_from_design(name, table, design.to_numpy(), coefs.tolist(), mu, sigma, cov)
+    return build(mu, sigma, cov)
 
 
 def linear_from_design(
@@ -100,11 +123,15 @@ def linear_from_design(
     mu: Floats,
     sigma: Floats,
     cov: ArrayLike | None,
+    baseline: Floats | None = None,
 ) -> pm.Model:
-    """``probit`` or ``logit``, from checked arguments."""
+    """``probit`` or ``logit``, from checked arguments. ``CoefficientPrior`` explains the last."""
     link = {"probit": pm.math.invprobit, "logit": pm.math.invlogit}[name]
-    with new_model(name, table, design=design, coefs=coefs, mu=mu, sigma=sigma, cov=cov) as model:
+    prior = {"mu": mu, "sigma": sigma, "cov": cov, "baseline": baseline}
+    with new_model(name, table, design=design, coefs=coefs, **prior) as model:
         model.add_coord("coef", coefs)
+        if baseline is not None:
+            mu = mu + pm.math.dot(baseline, pm.Normal("baseline_z", shape=baseline.shape[1]))
         if cov is None:
             theta = pm.Normal("theta", mu, sigma, dims="coef")
         else:
@@ -125,6 +152,7 @@ def hierarchical(
 
     Each level of each factor has an ``effect`` drawn from N(0, that factor's ``scale``), so no
     level is a baseline. Each arm has an effect of its own too, under the term ``"(arm)"``.
+    A numeric column is centred, and its effect is per standard deviation.
 
     Parameters
     ----------
@@ -150,7 +178,7 @@ def hierarchical(
     mu, sigma = checks.number("mu", mu), checks.number("sigma", sigma, above=0)
     effect_scale = checks.number("effect_scale", effect_scale, above=0)
     arm_scale = checks.number("arm_scale", arm_scale, above=0)
-    terms = _terms(table, formula)
+    terms = term_columns(table, formula)
     # A term that tells all arms apart already is the arms' own effect.
     own = [name for name, block in terms.items() if _separates(block.to_numpy())]
     shared = {name: block for name, block in terms.items() if name not in own}
@@ -189,23 +217,3 @@ def hierarchical_from_design(
 def _separates(block: Any) -> bool:
     used = block != 0
     return bool((block.max(axis=1) == 1).all() and used.sum() == len(block) == used.any(0).sum())
-
-
-def _terms(table: pd.DataFrame, formula: str | None) -> dict[str, pd.DataFrame]:
-    """The columns of each term, with one for every level."""
-    factors = {name: as_factor(column) for name, column in table.items()}
-    if formula is not None:
-        full = evaluate_formula(table, formula, full_rank=False)
-        slices = full.model_spec.term_slices.items()
-        design = pd.DataFrame(full, dtype=float)
-        return {str(term): design.iloc[:, where] for term, where in slices if str(term) != "1"}
-    return {
-        str(name): pd.DataFrame({str(name): table[name]}, dtype=float)
-        if factor is None
-        else pd.DataFrame(
-            factor.codes[:, None] == np.arange(len(factor.categories)),
-            columns=[f"{name}[{level}]" for level in factor.categories],
-            dtype=float,
-        )
-        for name, factor in factors.items()
-    }

@@ -10,9 +10,16 @@ from pytensor.tensor.random import basic as rvs
 from scipy import special
 
 from pmbandit.history import Statistics
-from pmbandit.models.graphs import RATIONAL, Graph, depends_on, interpreted, is_polynomial
-from pmbandit.models.latent import NotRecognised
-from pmbandit.models.likelihood import Likelihood, parameters_of
+from pmbandit.models.graphs import (
+    RATIONAL,
+    Graph,
+    depends_on,
+    interpreted,
+    is_polynomial,
+    parameters_of,
+)
+from pmbandit.models.likelihood import Likelihood
+from pmbandit.models.predictor import NotRecognised
 from pmbandit.models.prior import Prior
 from pmbandit.numerics import conjugate, tally
 from pmbandit.numerics.jit import Floats, Ints, Mask

@@ -11,8 +11,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit.errors import UnsupportedModel
 from pmbandit.models.copying import frozen
-from pmbandit.models.graphs import depends_on, interpreted, shape_of
-from pmbandit.models.likelihood import parameters_of
+from pmbandit.models.graphs import depends_on, interpreted, parameters_of, shape_of
 
 _EXAMPLE = 'pm.Bernoulli("reward", p=rate, dims="arm")'
 

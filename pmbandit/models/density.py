@@ -14,8 +14,16 @@ from pytensor.tensor.elemwise import Elemwise
 
 from pmbandit import __version__
 from pmbandit.history import Statistics
-from pmbandit.models.graphs import Graph, Layout, compiled, depends_on, substitute, without_checks
-from pmbandit.models.likelihood import Likelihood, parameters_of
+from pmbandit.models.graphs import (
+    Graph,
+    Layout,
+    compiled,
+    depends_on,
+    parameters_of,
+    substitute,
+    without_checks,
+)
+from pmbandit.models.likelihood import Likelihood
 from pmbandit.models.prior import Prior
 from pmbandit.numerics import linear
 from pmbandit.numerics.jit import Floats

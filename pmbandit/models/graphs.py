@@ -46,6 +46,11 @@ def _core(op: Any) -> Any:
     )
 
 
+def parameters_of(rv: Graph) -> list[Graph]:
+    """The parameters of a distribution, as its op holds them."""
+    return list(rv.owner.op.dist_params(rv.owner))
+
+
 def depends_on(graph: Graph, variables: Iterable[Graph]) -> bool:
     """Whether any of ``variables`` is the graph or stands in it."""
     return not set(variables).isdisjoint(ancestors([graph]))

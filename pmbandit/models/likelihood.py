@@ -17,7 +17,7 @@ from pmbandit import families
 from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
 from pmbandit.models.copying import repeated
-from pmbandit.models.graphs import Graph, depends_on, find_link, logp, shape_of
+from pmbandit.models.graphs import Graph, depends_on, find_link, logp, parameters_of, shape_of
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Ints
 from pmbandit.numerics.links import LOGIT, PROBIT
@@ -25,11 +25,6 @@ from pmbandit.numerics.links import LOGIT, PROBIT
 type Linked = Callable[[int, Graph, Graph, Graph], Graph]
 
 _TOTALS = {PROBIT: "ProbitTotals", LOGIT: "LogitTotals"}
-
-
-def parameters_of(rv: Graph) -> list[Graph]:
-    """The parameters of a distribution, as its op holds them."""
-    return list(rv.owner.op.dist_params(rv.owner))
 
 
 def _times(count: Graph, log_value: Graph) -> Graph:

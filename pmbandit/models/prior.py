@@ -12,8 +12,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit.models import contract
-from pmbandit.models.graphs import Graph, Layout, logp, shape_of, without_checks
-from pmbandit.models.likelihood import parameters_of
+from pmbandit.models.graphs import Graph, Layout, logp, parameters_of, shape_of, without_checks
 from pmbandit.numerics.jit import Floats
 
 

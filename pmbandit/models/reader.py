@@ -21,8 +21,8 @@ from pmbandit.models import contract
 from pmbandit.models.conjugacy import ConjugateArms
 from pmbandit.models.copying import double_precision, keep_custom_densities, shared_data, split
 from pmbandit.models.graphs import Graph, interpreted, substitute, without_checks
-from pmbandit.models.latent import Latent, NotRecognised
 from pmbandit.models.likelihood import Likelihood, Linked, portable_term
+from pmbandit.models.predictor import LinearPredictor, NotRecognised
 from pmbandit.models.prior import Prior
 from pmbandit.numerics import linear
 from pmbandit.numerics.jit import Floats, Ints
@@ -75,14 +75,14 @@ class ReadModel:
         self._lock = threading.RLock()
 
         self.conjugate: ConjugateArms | None = None
-        self.latent: Latent | None = None
+        self.latent: LinearPredictor | None = None
         self.why_not_conjugate = self.why_not_probit = ""
         try:
             self.conjugate = ConjugateArms(prior, likelihood)
         except NotRecognised as reason:
             self.why_not_conjugate = str(reason)
         try:
-            self.latent = Latent(prior, likelihood)
+            self.latent = LinearPredictor(prior, likelihood)
             is_probit = self.latent.link == PROBIT
             self.why_not_probit = (
                 "it learns its prior's scale" if is_probit else "its link is logit"

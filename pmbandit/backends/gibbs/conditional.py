@@ -11,8 +11,8 @@ from pytensor.tensor.random.basic import MvNormalRV, NormalRV
 from pmbandit.errors import SamplingBudgetExceeded, UnsupportedModel
 from pmbandit.models import graphs
 from pmbandit.models.copying import frozen, is_single_precision
-from pmbandit.models.graphs import Graph, Layout, depends_on
-from pmbandit.models.likelihood import binomial_data, parameters_of
+from pmbandit.models.graphs import Graph, Layout, depends_on, parameters_of
+from pmbandit.models.likelihood import binomial_data
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.links import PROBIT, binomial_rows
 

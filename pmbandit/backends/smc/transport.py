@@ -1,4 +1,4 @@
-"""Coordinates in which a ``Latent`` posterior is nearly Gaussian; see ``numerics.multilevel``."""
+"""Coordinates in which a ``LinearPredictor`` posterior is nearly Gaussian; see ``numerics.multilevel``."""
 
 import copy
 import math
@@ -10,7 +10,7 @@ from numpy.random import Generator
 from pmbandit.backends.smc.loop import collapsed
 from pmbandit.backends.smc.moves import Independence
 from pmbandit.history import Statistics
-from pmbandit.models.latent import Latent, sparse_rows
+from pmbandit.models.predictor import LinearPredictor, sparse_rows
 from pmbandit.numerics import linear, multilevel
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.random import Stream, new_streams, standard_normal
@@ -23,7 +23,7 @@ _PIECE, _WORTH_THREADS = 1280, 4_000_000  # particles; particles times design en
 class Split:
     """A design's coefficients, split into those that are one arm's own and the shared rest."""
 
-    def __init__(self, latent: Latent) -> None:
+    def __init__(self, latent: LinearPredictor) -> None:
         self.latent, self.own_group = latent, -1
         own: Ints = np.empty(0, np.int64)
         for group in range(len(latent.scale_sds)):

@@ -9,8 +9,16 @@ from pymc.distributions import transforms
 from pytensor.tensor.random.basic import HalfNormalRV, MvNormalRV, NormalRV
 from scipy import sparse
 
-from pmbandit.models.graphs import Graph, Layout, constant, depends_on, is_polynomial, substitute
-from pmbandit.models.likelihood import Likelihood, parameters_of
+from pmbandit.models.graphs import (
+    Graph,
+    Layout,
+    constant,
+    depends_on,
+    is_polynomial,
+    parameters_of,
+    substitute,
+)
+from pmbandit.models.likelihood import Likelihood
 from pmbandit.models.prior import Prior
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.linear import Rows
@@ -26,7 +34,7 @@ def sparse_rows(design: "sparse.csr_array", offset: Floats) -> Rows:
     return design.indptr.astype(np.int64), design.indices.astype(np.int64), design.data, offset
 
 
-class Latent:
+class LinearPredictor:
     """η = offset + design·θ, where each θⱼ is N(0, 1) or N(0, scale of its group).
 
     A point is θ followed by the scales, each HalfNormal(``scale_sds``). Without scales the prior

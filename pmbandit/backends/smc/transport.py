@@ -1,4 +1,4 @@
-"""Coordinates in which a ``LinearPredictor`` posterior is nearly Gaussian; see ``numerics.multilevel``."""
+"""Coordinates in which a multilevel posterior is nearly Gaussian; see ``numerics.multilevel``."""
 
 import copy
 import math

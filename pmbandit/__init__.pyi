@@ -19,8 +19,8 @@ from .agents.frequentist import EmpiricalKLUCB as EmpiricalKLUCB
 from .agents.frequentist import EpsilonGreedy as EpsilonGreedy
 from .agents.frequentist import Softmax as Softmax
 from .agents.frequentist import UCBTuned as UCBTuned
+from .agents.loading import load as load
 from .agents.profitable import Profitable as Profitable
-from .agents.saving import load as load
 from .analysis.calibration import check_calibration as check_calibration
 from .analysis.comparison import compare_backends as compare_backends
 from .analysis.offpolicy import evaluate as evaluate

@@ -126,6 +126,10 @@ class Arms:
         """The first few labels, for messages."""
         return ", ".join(map(repr, self.labels[:6])) + (", ..." if len(self) > 6 else "")
 
+    def series(self, values: Floats, name: str) -> "pd.Series[float]":
+        """One number per arm, by label."""
+        return pd.Series(values, self.index, name=name, copy=False)
+
     def positions(self, labels: Any, what: str = "arms") -> Ints:
         """The position of each label in a sequence."""
         if hasattr(labels, "ndim"):

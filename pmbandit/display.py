@@ -6,6 +6,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from html import escape
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 type Advance = Callable[[float], None]
 
@@ -25,6 +29,14 @@ def as_text(numbers: Iterable[float], form: str) -> list[str]:
 def titled_html(title: str, table: str) -> str:
     """A table for a notebook, which will not read labels between dollar signs as formulas."""
     return f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{escape(title)}</b></p>{table}</div>'
+
+
+def table_html(title: str, table: "pd.DataFrame") -> str:
+    """A summary for a notebook."""
+    body = table.to_html(
+        max_rows=30, float_format=lambda x: f"{x:,.0f}" if abs(x) >= 1000 else f"{x:.4g}"
+    )
+    return titled_html(title, body)
 
 
 @contextmanager

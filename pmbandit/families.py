@@ -51,11 +51,11 @@ GAUSSIAN = Family("gaussian", tally.GAUSSIAN)
 GAUSSIAN_UNKNOWN_SIGMA = replace(GAUSSIAN, code=tally.STUDENT, needs="squares")
 ANY = Family("real")
 
-_BY_NAME = {f.name: f for f in (BERNOULLI, POISSON, EXPONENTIAL, GAUSSIAN)} | {"normal": GAUSSIAN}
+BY_NAME = {f.name: f for f in (BERNOULLI, POISSON, EXPONENTIAL, GAUSSIAN)} | {"normal": GAUSSIAN}
 
 
 def family_named(name: str) -> Family:
     """The family that a user names."""
-    if name not in _BY_NAME:
-        raise ValueError(f"family must be one of {', '.join(map(repr, _BY_NAME))}, not {name!r}")
-    return _BY_NAME[name]
+    if name not in BY_NAME:
+        raise ValueError(f"family must be one of {', '.join(map(repr, BY_NAME))}, not {name!r}")
+    return BY_NAME[name]

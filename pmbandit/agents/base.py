@@ -1,22 +1,30 @@
-"""The interface that every agent shares."""
+"""The interface that every agent shares: labels, a lock and random numbers around a rule."""
 
 import copy
-import os
-from collections.abc import Mapping
-from typing import Any, Self, TypedDict, overload
+import threading
+from collections.abc import Callable, Mapping
+from functools import partial, wraps
+from typing import Any, Concatenate, NamedTuple, Self, TypedDict, overload
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from pmbandit import checks, families
-from pmbandit.agents.policy import Policy
+from pmbandit import __version__, checks, families, storage
+from pmbandit.agents.randomness import Randomness
+from pmbandit.agents.rules import Rule, Situation, UsersRule
+from pmbandit.agents.settings import Setting, attributes, describe_class, sort_out
 from pmbandit.agents.slates import inclusion
 from pmbandit.arms import Arms, ArmsLike, Labels
-from pmbandit.display import titled_html
-from pmbandit.history import History
+from pmbandit.display import table_html
+from pmbandit.feedback import check_rewards, checked_batch
+from pmbandit.history import Observations, Statistics
+from pmbandit.numerics import decisions
+from pmbandit.numerics.jit import Floats, Ints, Mask
 
 type Context = Mapping[str, Any] | None
+
+_PLAIN_NUMBERS = frozenset({int, float, bool, np.int64, np.float64, np.bool_})
 
 
 class Options(TypedDict, total=False):
@@ -28,7 +36,28 @@ class Options(TypedDict, total=False):
     keep_rewards: bool
 
 
-class Agent(Policy):
+class Parts(NamedTuple):
+    """What an agent is made of, for wrappers and the simulator."""
+
+    arms: Arms
+    observations: Observations
+    rule: Rule
+    random: Randomness
+
+
+def reading[A: "Agent", **P, R](
+    method: Callable[Concatenate[A, P], R],
+) -> Callable[Concatenate[A, P], R]:
+    """Run a method through ``read_with``, so that it changes no later decision."""
+
+    @wraps(method)
+    def read(self: A, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.read_with(lambda reader: method(reader, *args, **kwargs))
+
+    return read
+
+
+class Agent:
     """A policy with its history. Calls from several threads are safe.
 
     For a policy of your own, subclass this and write ``compute_probabilities`` or
@@ -60,6 +89,111 @@ class Agent(Policy):
     'b'
     """
 
+    _arms: Arms
+    _observations: Observations
+    _random: Randomness
+    _floor: float
+    _lock: threading.RLock
+    _shortcut: Callable[..., int] | None
+    """A kernel that makes one plain decision, from the table and the stream."""
+    _pool: tuple[Callable[..., bool], tuple[Any, ...]] | None
+    """A kernel that records one plain reward, and what it must know of the family."""
+
+    def __init__(
+        self,
+        arms: ArmsLike,
+        family: str | families.Family = families.ANY,
+        *,
+        seed: checks.Seed = None,
+        floor: float = 0.0,
+        discount: float = 1.0,
+        keep_rewards: bool = False,
+    ) -> None:
+        discount = checks.number("discount", discount, above=0, most=1)
+        family = families.family_named(family) if isinstance(family, str) else family
+        self._lock, self._shortcut, self._pool = threading.RLock(), None, None
+        self._arms, step_size = Arms(arms), self._step_size()
+        self._observations = Observations.empty(
+            len(self._arms), family, discount, step_size, keep_rewards
+        )
+        self.floor = floor
+        self._restart(seed)
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        in_slots = {k: v for k, v in attributes(self).items() if k not in vars(self)}
+        return vars(self) | dict.fromkeys(["_lock", "_shortcut", "_pool"]), in_slots
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+        vars(self).update(state[0], _lock=threading.RLock())
+        for name, value in state[1].items():
+            setattr(self, name, value)
+
+    # What a built-in policy writes.
+
+    def _built_in_rule(self) -> Rule:
+        return Rule()
+
+    def _step_size(self) -> float:
+        return 0.0
+
+    def _restart(self, seed: checks.Seed) -> None:
+        self._random = Randomness.start(seed, has_backend=False)
+
+    def _situation(self) -> Situation:
+        return Situation(self._observations, self._random)
+
+    def _rule(self) -> Rule:
+        """The built-in rule, unless a subclass has written its own."""
+        rule, kind = self._built_in_rule(), type(self)
+        has_indices = kind.compute_indices is not Agent.compute_indices
+        if not has_indices and kind.compute_probabilities is Agent.compute_probabilities:
+            return rule
+        hooks = self.compute_indices, self.compute_probabilities
+        return UsersRule(*hooks, getattr(rule, "draws", None), has_indices or rule.has_indices)
+
+    # What a policy of your own reads and writes.
+
+    @property
+    def statistics(self) -> Statistics:
+        """Each arm's pulls, total and centred sum of squares, as arrays."""
+        return self._observations.statistics()
+
+    @property
+    def rng(self) -> np.random.Generator:
+        """The generator for a random policy. Reading an agent does not use it up."""
+        return self._random.generator
+
+    def compute_indices(self, t: float) -> ArrayLike:
+        """Each arm's index at time t, in the order of ``arms``. The largest is played."""
+        return self._built_in_rule().indices(self._situation(), t)
+
+    def compute_probabilities(self, available: Mask) -> ArrayLike:
+        """Each arm's chance, or a weight in proportion to it. Unavailable arms' are ignored."""
+        if type(self).compute_indices is Agent.compute_indices:
+            return self._built_in_rule().chances(self._situation(), available)
+        return Rule.chances(self._rule(), self._situation(), available)
+
+    # What wrappers and the simulator call.
+
+    def current_parts(self) -> Parts:
+        """The agent's labels, observations, rule and random numbers, as they are now."""
+        return Parts(self._arms, self._observations, self._rule(), self._random)
+
+    def decide_with[R](self, decide: Callable[[Rule, Situation], R], fit: bool = False) -> R:
+        """Call a function of the rule and its situation, which may use up random numbers.
+
+        A compiled rule's situation has a posterior only with ``fit``.
+        """
+        with self._lock:
+            return decide(self._rule(), self._situation())
+
+    def read_with[R](self, read: Callable[[Self], R]) -> R:
+        """Call a function of a copy that shares all but the random numbers, which it may use up."""
+        with self._lock:
+            reader: Self = copy.copy(self)
+            reader._random = self._random.for_reading(self._observations.count)
+            return read(reader)
+
     @property
     def arms(self) -> "pd.Index[Any]":
         """The arms' labels."""
@@ -72,13 +206,16 @@ class Agent(Policy):
 
     @floor.setter
     def floor(self, value: float) -> None:
+        floor, arms = checks.number("floor", value, least=0), len(self._arms)
+        if floor * arms > 1 + 1e-12:
+            raise ValueError(f"floor must be at most 1/{arms} for {arms} arms, not {floor}")
         with self._lock:
-            self._floor = self._checked_floor(value, len(self._arms))
+            self._shortcut, self._floor = None, floor
 
     @property
     def discount(self) -> float:
         """The weight that data keep per unit of time."""
-        return self._history.discount
+        return self._observations.discount
 
     @overload
     def select(
@@ -121,24 +258,36 @@ class Agent(Policy):
         distinct
             Make each decision among the arms that the earlier ones left.
         """
-        self._lock.acquire()  # here and in update, `with` would cost a tenth of a quick round
-        try:
-            if self._shortcut and n is None and available is None and context is None:
-                return self._arms.labels[self._shortcut()]
-            mask = self._arms.mask(available, context)
-            if n is None:
-                if self._shortcut is None:
-                    self._shortcut = self._find_shortcut()
-                return self._arms.labels[self._decide(1, mask)[0]]
-            if not distinct:
-                return self._arms.array[self._decide(n, mask) if checks.whole("n", n, 0) else []]
-            left, slate = mask.copy(), []
-            for _ in range(self._slate_size(n, mask)):
-                slate.append(self._decide(1, left)[0])
-                left[slate[-1]] = False
-            return self._arms.array[slate]
-        finally:
-            self._lock.release()
+        if n is None and available is None and context is None:
+            with self._lock:
+                if shortcut := self._shortcut:
+                    return self._arms.labels[
+                        shortcut(self._observations.table, self._random.stream)
+                    ]
+        mask = self._arms.mask(available, context)
+        if n is None:
+            return self._arms.labels[self.decide_with(partial(self._decide, 1, mask))[0]]
+        if distinct:
+            slate = partial(self._slate, _slate_size(n, mask), mask)
+            return self._arms.array[self.decide_with(slate)]
+        if checks.whole("n", n, 0) == 0:
+            return self._arms.array[:0].copy()
+        return self._arms.array[self.decide_with(partial(self._decide, n, mask))]
+
+    def _decide(self, n: int, mask: Mask, rule: Rule, now: Situation) -> Ints:
+        choices = rule.choose(now, n, mask)
+        if self._floor:
+            decisions.apply_floor(choices, mask, self._floor, now.random.stream)
+        if self._shortcut is None and n == 1 and (compiled := rule.compiled()):
+            self._shortcut = compiled.shortcut(self._floor)
+        return choices
+
+    def _slate(self, n: int, mask: Mask, rule: Rule, now: Situation) -> list[int]:
+        left, slate = mask.copy(), []
+        for _ in range(n):
+            slate.append(int(self._decide(1, left, rule, now)[0]))
+            left[slate[-1]] = False
+        return slate
 
     def update(
         self,
@@ -163,14 +312,27 @@ class Agent(Policy):
             The time since the last update, by which the past is discounted first. Required under
             a discount.
         """
-        self._lock.acquire()
-        try:
-            is_plain = trials is None and squares is None and elapsed is None
-            if not (is_plain and self._history.add_one(arms, rewards)):
-                self._history.add(arms, rewards, trials, squares, elapsed)
-        finally:
-            self._lock.release()
+        with self._lock:
+            data = self._observations
+            if trials is None and squares is None and elapsed is None and (pool := self._pool):
+                try:  # The usual single reward takes a short way, and any other goes on below.
+                    if type(rewards) in _PLAIN_NUMBERS and pool[0](
+                        data.table, self._arms.position[arms], rewards, pool[1]
+                    ):
+                        return
+                except (KeyError, TypeError):
+                    pass
+            played, batch = checked_batch(
+                self._arms, data.family, data.keeps_rewards, arms, rewards, trials, squares
+            )
+            if elapsed is None and data.discount < 1:
+                raise ValueError("with a discount, pass elapsed=: the time since the last update")
+            elapsed = 0.0 if elapsed is None else checks.number("elapsed", elapsed, least=0)
+            if len(played) == 1 and self._pool is None:
+                self._pool = data.direct_pool()
+            self._observations = data.added(played, batch, elapsed)
 
+    @reading
     def probabilities(
         self,
         *,
@@ -184,18 +346,26 @@ class Agent(Policy):
         With ``n`` and ``distinct=True``, the chance of being among the ``n``.
         """
         mask = self._arms.mask(available, context)
-        with self._reading() as rng:
-            if distinct:
-                chances = inclusion(self._propensities, mask, self._slate_size(n, mask), rng)
-            else:
-                chances = self._propensities(mask)
-        return self._series(chances, "probability")
 
+        def chances(rule: Rule, now: Situation) -> Floats:
+            def among(mask: Mask) -> Floats:
+                left = 1 - self._floor * int(mask.sum())
+                return self._floor * mask + left * rule.chances(now, mask)
+
+            if distinct:
+                return inclusion(among, mask, _slate_size(n, mask), self.rng)
+            return among(mask)
+
+        return self._arms.series(self.decide_with(chances, fit=True), "probability")
+
+    @reading
     def indices(self, t: float | None = None) -> "pd.Series[float]":
         """An index policy's indices at time t, by default the number of observations."""
-        with self._reading():
-            t = float(self._history.pulls.sum()) if t is None else checks.number("t", t, least=0)
-            return self._series(self._checked_indices(t), "index")
+        t = None if t is None else checks.number("t", t, least=0)
+        values = self.decide_with(
+            lambda rule, now: rule.indices(now, now.t if t is None else t), True
+        )
+        return self._arms.series(values, "index")
 
     def summary(self) -> pd.DataFrame:
         """Each arm's pulls, total and mean reward, which is NaN without data."""
@@ -204,39 +374,78 @@ class Agent(Policy):
         mean = np.divide(total, pulls, out=np.full(len(pulls), np.nan), where=pulls > 0)
         return pd.DataFrame({"pulls": pulls, "total": total, "mean": mean}, self.arms)
 
-    def _successor(
-        self, arms: ArmsLike, family: families.Family, drop: bool, seed: checks.Seed
-    ) -> Self:
-        """A copy with its history carried over to other arms."""
-        with self._reading() as rng:
-            other, old = copy.deepcopy(self), self._history
-            history = History(Arms(arms), family, old.discount, old.step_size, old.keeps_rewards)
-            history.adopt(old, drop)
-        other._reading_rng = None
-        other._set_history(history)
-        Agent._reseed(other, checks.generator(rng if seed is None else seed))
+    def copy(self, seed: checks.Seed = None) -> Self:
+        """An agent with the same settings and history, and random numbers of its own."""
+        with self._lock:
+            other: Self = copy.deepcopy(self)
+        other._restart(seed)
         return other
 
+    def _moved(self, arms: ArmsLike, family: families.Family, drop: bool) -> Self:
+        """A copy with its history carried over to other arms. It is yet to be restarted."""
+        other: Self = copy.deepcopy(self)
+        other._arms = new = Arms(arms)
+        target, old = new.index.get_indexer(self.arms), self._observations
+        if (lost := (target < 0) & (old.pulls > 0)).any() and not drop:
+            raise ValueError(
+                f"the arm {self._arms.labels[lost.argmax()]!r} has data but is not among the new "
+                "arms; keep it and use available=, or pass drop=True to discard its history"
+            )
+        rewards = old.rewards()[target[old.rewards()[:, 0].astype(np.int64)] >= 0]
+        check_rewards(new, family, target[rewards[:, 0].astype(np.int64)], rewards[:, 1].copy())
+        other._observations, other.floor = old.moved(target, len(new), family), self._floor
+        return other
+
+    @reading
     def with_arms(self, arms: ArmsLike, *, drop: bool = False, seed: checks.Seed = None) -> Self:
         """A new agent on these arms, with the history matched by label.
 
         An arm that has data may be left out only with ``drop=True``.
         """
-        return self._successor(arms, self._history.family, drop, seed)
+        other: Self = self._moved(arms, self._observations.family, drop)
+        other._restart(self.rng if seed is None else seed)
+        return other
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: storage.PathLike) -> None:
         """Write the agent to one NetCDF file, atomically. ``pmb.load`` resumes it exactly."""
-        from pmbandit.agents.saving import save
+        self.save_with(path, dict)
 
+    def save_with(self, path: storage.PathLike, more: Callable[[], Mapping[str, Any]]) -> None:
+        """``save``, with a wrapper's own parts from the same moment."""
         with self._lock:
-            save(self, path)
+            storage.write(path, {**self.saved_parts(), **more()})
+
+    def saved_parts(self) -> dict[str, Any]:
+        """The contents of this agent's file, as the manual's page on saving describes them."""
+        built_in, own = describe_class(self)
+        names = [name for name in dir(built_in) if isinstance(getattr(built_in, name), Setting)]
+        settings = {name: getattr(self, name) for name in names}
+        if built_in is Agent and (family := self._observations.family) != families.ANY:
+            settings["family"] = family.name if family in families.BY_NAME.values() else family
+        policy = {"name": built_in.__name__, "floor": self.floor, "discount": self.discount}
+        return {
+            "written_by": f"pmbandit {__version__}",
+            "arms": self._arms.table,
+            "policy": {**policy, **own, "settings": sort_out(settings), "memory": {}},
+            "history": self._observations.saved(),
+            "random": self._random.saved(),
+        }
+
+    def restore_parts(self, contents: Mapping[str, Any]) -> None:
+        """Fill a new agent from the contents of its file."""
+        self._observations = self._observations.restored(contents["history"])
+        self._random = Randomness.restored(contents)
 
     def __repr__(self) -> str:
-        observations = f"{self._history.observations:,.0f} observations"
+        observations = f"{self._observations.count:,.0f} observations"
         return f"<{type(self).__name__}: {len(self._arms):,} arms, {observations}>"
 
     def _repr_html_(self) -> str:
-        table = self.summary().to_html(
-            max_rows=30, float_format=lambda x: f"{x:,.0f}" if abs(x) >= 1000 else f"{x:.4g}"
-        )
-        return titled_html(repr(self)[1:-1], table)
+        return table_html(repr(self)[1:-1], self.summary())
+
+
+def _slate_size(n: int | None, mask: Mask) -> int:
+    size = 1 if n is None else checks.whole("n", n, 0)
+    if size > mask.sum():
+        raise ValueError(f"cannot pick {size} distinct arms of the {mask.sum()} available")
+    return size

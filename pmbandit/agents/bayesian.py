@@ -1,7 +1,6 @@
 """What Bayesian agents add to the interface."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any, Self, Unpack
 
 import numpy as np
@@ -10,21 +9,25 @@ import pymc as pm
 import xarray as xr
 
 from pmbandit import checks
-from pmbandit.agents.base import Agent, Context, Options
-from pmbandit.agents.belief import Belief, Sample
+from pmbandit.agents import saved_model
+from pmbandit.agents.base import Agent, Context, Options, reading
+from pmbandit.agents.bayesian_rules import ImproperFirst
 from pmbandit.agents.datatree import to_datatree
+from pmbandit.agents.posterior import Posterior
+from pmbandit.agents.randomness import Randomness
+from pmbandit.agents.rules import Compiled, Rule, Situation
 from pmbandit.arms import ArmsLike, Labels, arm_table, match_arms
 from pmbandit.backends.base import Backend
+from pmbandit.backends.choice import resolve
 from pmbandit.backends.smc import SMC
+from pmbandit.errors import UnsupportedModel
+from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
 from pmbandit.models.recipe import Recipe, recipe_of
 from pmbandit.numerics import conjugate, samples, tally
-from pmbandit.numerics.jit import Floats, Ints, Mask
-from pmbandit.numerics.random import categorical
+from pmbandit.numerics.indices import CompiledRule
+from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.threads import one_blas_thread
-
-READING_DRAWS = 40_000
-"""Draws behind a reported figure, from a backend without a sample of its own."""
 
 
 class ModelOptions(Options, total=False):
@@ -74,6 +77,10 @@ class BayesianAgent(Agent):
     'b'
     """
 
+    _posterior: Posterior
+    """That of the last decision. It is brought up to date when the next one is made."""
+    _recipe: Recipe | None
+
     def __init__(
         self,
         model: pm.Model,
@@ -82,91 +89,84 @@ class BayesianAgent(Agent):
         arms: ArmsLike | None = None,
         **options: Unpack[Options],
     ) -> None:
-        read = ReadModel(model)
-        self._recipe = recipe_of(model)
+        read, self._recipe = ReadModel(model), recipe_of(model)
+        self._posterior = _unstarted(read, backend)
         super().__init__(_table(read, self._recipe, arms), read.family, **options)
-        self._belief = Belief(read, backend, self._history, self._rng)
 
-    def _reseed(self, rng: np.random.Generator) -> None:
-        super()._reseed(rng)
-        self._belief.restart(rng)
+    def _restart(self, seed: checks.Seed) -> None:
+        model, backend = self._posterior.model, self._posterior.backend
+        if backend.needs_whole_counts and self.discount < 1:
+            raise UnsupportedModel(
+                f"{backend!r} needs whole counts, so it cannot take discount={self.discount}; "
+                "use backend='smc' or 'nuts'"
+            )
+        self._random = Randomness.start(seed, has_backend=True)
+        self._posterior = Posterior.start(model, backend, self._random.for_backend)
 
-    def _improper_among(self, mask: Mask) -> Mask | None:
-        improper = self._belief.improper()
-        return improper & mask if improper is not None and (improper & mask).any() else None
+    def _kernel(self, kind: int, **settings: Any) -> Compiled | None:
+        """A compiled rule of this kind, if the posterior is in closed form."""
+        if (arms := self._posterior.closed_arms) is None:
+            return None
+        return Compiled(CompiledRule(kind, arms.family, prior=arms.prior, **settings))
 
-    def _decide(self, n: int, mask: Mask) -> Ints:
-        if self._rule() is None:  # compiled rules see to improper arms themselves
-            if (improper := self._improper_among(mask)) is not None:
-                return self._floored(categorical(self._stream, improper.astype(float), n), mask)
-            if not self._belief.fit.backend.limits_blas(self._belief.model):
-                with one_blas_thread():
-                    return super()._decide(n, mask)
-        return super()._decide(n, mask)
+    def _rule(self) -> Rule:
+        rule = super()._rule()
+        return ImproperFirst(rule) if self._posterior.model.prior.flat else rule
 
-    @contextmanager
-    def _reading(self) -> Iterator[np.random.Generator]:
-        with super()._reading() as rng, one_blas_thread():
-            yield rng
+    def _fitted(self) -> Posterior:
+        self._posterior = self._posterior.given(self._observations, self._random.for_backend)
+        return self._posterior
 
-    def _unfloored(self, mask: Mask) -> Floats:
-        improper = self._improper_among(mask)
-        return self._chances(mask) if improper is None else improper / improper.sum()
+    def _situation(self) -> Situation:
+        return Situation(self._observations, self._random, self._fitted())
 
-    @one_blas_thread()
-    def _checked_indices(self, t: float) -> Floats:
-        if (improper := self._belief.improper()) is None:
-            return super()._checked_indices(t)
-        if improper.all() or self.read_model.conjugate is None:  # there are no draws to be had
-            return np.full(len(improper), np.inf)
-        return np.where(improper, np.inf, super()._checked_indices(t))
+    def decide_with[R](self, decide: Callable[[Rule, Situation], R], fit: bool = False) -> R:
+        with self._lock:
+            rule, posterior = self._rule(), self._posterior
+            if rule.compiled() and not fit:
+                return decide(rule, super()._situation())
+            if posterior.backend.limits_blas(posterior.model):
+                return decide(rule, self._situation())
+            with one_blas_thread():
+                return decide(rule, self._situation())
 
-    def _require_proper(self, mask: Mask) -> None:
-        if (improper := self._improper_among(mask)) is not None:
-            raise self._belief.improper_error(improper)
+    def read_with[R](self, read: Callable[[Self], R]) -> R:
+        with one_blas_thread():
+            return super().read_with(read)
 
-    def _sample(self, size: int = READING_DRAWS) -> Sample:
-        return self._belief.sample(size, deciding=self._reading_rng is None)
+    def saved_parts(self) -> dict[str, Any]:
+        parts = saved_model.describe(
+            self._posterior, self._recipe, self._random, self._observations
+        )
+        return super().saved_parts() | parts
 
-    def _posteriors(self) -> tuple[int, Floats] | None:
-        """The family and each arm's posterior, where they are in closed form."""
-        arms = self._belief.arms_in_closed_form
-        return None if arms is None else (arms.family, arms.posteriors(self._belief.statistics()))
+    def restore_parts(self, contents: Mapping[str, Any]) -> None:
+        super().restore_parts(contents)
+        self._posterior = saved_model.resumed(self._posterior, contents, self._observations)
+        if self._recipe is None and (recipe := contents["model"]["recipe"]):
+            self._recipe = Recipe(**recipe)
 
-    def _prob_best(self, mask: Mask, size: int = READING_DRAWS) -> Floats:
-        if (closed := self._posteriors()) and conjugate.can_race(*closed, mask):
-            return conjugate.prob_best(*closed, mask)
-        sample = self._sample(size)
-        return samples.win_shares(sample.scores, sample.weights, mask)
-
-    def _prob_above(self, levels: Floats) -> Floats:
-        if closed := self._posteriors():
-            return conjugate.exceedance(*closed, levels)
-        sample = self._sample()
-        return np.minimum((sample.means >= levels[:, None]) @ sample.weights, 1.0)
-
-    @one_blas_thread()
+    @reading
     def sample(self, draws: int = 4000) -> tuple[Floats, Floats]:
         """Joint posterior draws of the mean rewards, of shape (draws, arms), and their weights.
 
-        They stay the same until new data. A backend that holds a sample gives all of it.
+        They stay the same until new data. A backend that holds a sample gives all of it. The draws
+        of an independent arm whose posterior is still improper are NaN.
         """
-        with self._lock:
-            if not self._in_rule:  # inside a rule, what it makes of improper arms is overridden
-                self._require_proper(self._arms.everything)
-            in_decision = self._in_rule and self._reading_rng is None
-            sample = self._belief.sample(checks.whole("draws", draws), deciding=in_decision)
-            return sample.means.T.copy(), sample.weights.copy()
+        (posterior := self._fitted()).require(~self._arms.everything)
+        sample = posterior.sample(self._random, checks.whole("draws", draws))
+        return sample.means.T.copy(), sample.weights.copy()
 
     @property
     def backend(self) -> Backend:
         """The backend in use."""
-        return self._belief.backend
+        latest = self._posterior.successor[0] if self._posterior.successor else self._posterior
+        return latest.backend.serving(latest.model, latest.state)
 
     @property
     def read_model(self) -> ReadModel:
         """The model as backends see it."""
-        return self._belief.model
+        return self._posterior.model
 
     @property
     def model(self) -> pm.Model:
@@ -174,23 +174,25 @@ class BayesianAgent(Agent):
         with self._lock:
             return self.read_model.conditioned(self.statistics)
 
+    @reading
     def diagnostics(self) -> dict[str, Any]:
         """The health of the live sample, such as its effective size and distinct particles."""
-        with self._reading():
-            _, backend, state = self._belief.current(deciding=False)
-            about = {"backend": backend.name, "approximate": backend.approximate}
-            return about | backend.diagnostics(self.read_model, state)
+        (posterior := self._fitted()).require(~self._arms.everything)
+        about = {"backend": self.backend.name, "approximate": self.backend.approximate}
+        if posterior.improper is not None:
+            return about
+        return about | posterior.backend.diagnostics(self.read_model, posterior.state)
 
+    @reading
     def prob_best(
         self, *, available: Labels | None = None, context: Context = None
     ) -> "pd.Series[float]":
         """The posterior probability that each arm has the largest mean among those available."""
         mask = self._arms.mask(available, context)
-        with self._reading():
-            self._require_proper(mask)
-            return self._series(self._prob_best(mask), "prob_best")
+        (posterior := self._fitted()).require(mask)
+        return self._arms.series(posterior.prob_best(self._random, mask), "prob_best")
 
-    @one_blas_thread()
+    @reading
     def posterior(
         self,
         draws: int = 1000,
@@ -219,29 +221,26 @@ class BayesianAgent(Agent):
             By default the draws follow from the agent's own seed and state.
         """
         draws, chains = checks.whole("draws", draws), checks.whole("chains", chains)
-        belief, model = self._belief, self.read_model
-        with self._reading() as lent:
-            self._require_proper(self._arms.everything)
-            rng = lent if seed is None else checks.generator(seed)
-            statistics = belief.statistics()
-            backend, drawn = belief.falling_back(
-                lambda b, _: (b, b.chains(model, statistics, belief.live, draws, chains, rng))
-            )
-            kept, log_base = self._history.kept(), self._history.log_base.copy()
+        model, statistics, backend = self.read_model, self.statistics, self._posterior.backend
+        if model.prior.flat:  # Otherwise the live fit is made only for a backend that asks for it.
+            self._fitted().require(self._arms.everything)
+        rng = self.rng if seed is None else checks.generator(seed)
+        drawn = backend.chains(model, statistics, lambda: self._fitted().state, draws, chains, rng)
         return to_datatree(
             model,
             statistics,
-            backend,
+            drawn.backend or backend,
             drawn,
             rng,
-            kept=kept,
-            log_base=log_base,
+            kept=self._observations.rewards(),
+            log_base=self._observations.table[tally.LOG_BASE].copy(),
             discount=self.discount,
             predictive=predictive,
             log_densities=log_densities,
             prior=prior,
         )
 
+    @reading
     def log_evidence(self) -> float:
         """The log probability of the sequence of rewards, without binomial coefficients.
 
@@ -254,19 +253,15 @@ class BayesianAgent(Agent):
             )
         if self.discount < 1:
             raise ValueError("a discounted agent has no evidence: its counts are not rewards")
-        with self._reading() as rng:
-            statistics = self.statistics
-            if model.family.code == tally.GAUSSIAN and np.isnan(statistics.squares).any():
-                raise ValueError("the evidence of Gaussian totals needs update(..., squares=)")
-            value = self.backend.log_evidence(model, statistics, self._belief.live, rng)
-            if value is None:
-                value = float(SMC(20_000).fit(model, statistics, rng)["log_evidence"])
-            return value + float(self._history.log_base.sum())
+        statistics, backend = self.statistics, self._posterior.backend
+        if model.family.code == tally.GAUSSIAN and np.isnan(statistics.squares).any():
+            raise ValueError("the evidence of Gaussian totals needs update(..., squares=)")
+        value = backend.log_evidence(model, statistics, lambda: self._fitted().state, self.rng)
+        if value is None:
+            value = float(SMC(20_000).fit(model, statistics, self.rng)["log_evidence"])
+        return value + float(self._observations.table[tally.LOG_BASE].sum())
 
-    def _losses(self, mask: Mask) -> tuple[Sample, Floats]:
-        sample = self._sample()
-        return sample, samples.leaders(sample.means, mask)[0]
-
+    @reading
     def summary(
         self, interval: float = 0.95, *, available: Labels | None = None, context: Context = None
     ) -> pd.DataFrame:
@@ -279,33 +274,34 @@ class BayesianAgent(Agent):
         outside = (1 - checks.number("interval", interval, above=0, below=1)) / 2
         mask = self._arms.mask(available, context)
         columns = ["mean", "sd", "lower", "upper", "prob_best", "expected_loss"]
-        with self._reading():
-            table, figures = super().summary(), np.full((6, len(mask)), np.nan)
-            improper = self._belief.improper()
-            if closed := self._posteriors():
-                figures[:4] = conjugate.describe(*closed, outside)
-            elif improper is None or (self.read_model.conjugate and not improper.all()):
-                sample = self._sample()
-                figures[:4] = samples.describe(sample.means, sample.weights, outside)
-            if improper is not None:
-                figures[:, improper] = np.nan
-            if improper is None or (self.read_model.conjugate and not improper[mask].any()):
-                sample, best = self._losses(mask)
-                figures[4] = self._prob_best(mask)
-                figures[5] = np.maximum(best @ sample.weights - sample.means @ sample.weights, 0)
+        table, figures, posterior = (
+            super().summary(),
+            np.full((6, len(mask)), np.nan),
+            self._fitted(),
+        )
+        if closed := posterior.closed_form:
+            figures[:4] = conjugate.describe(*closed, outside)
+        elif posterior.exists:
+            sample = posterior.sample(self._random)
+            figures[:4] = samples.describe(sample.means, sample.weights, outside)
+        if posterior.covers(mask):
+            sample = posterior.sample(self._random)
+            best = samples.leaders(sample.means, mask)[0]
+            figures[4] = posterior.prob_best(self._random, mask)
+            figures[5] = np.maximum(best @ sample.weights - sample.means @ sample.weights, 0)
         table[columns] = figures.T
         table.attrs["approximate"] = self.backend.approximate
         return table[mask]
 
+    @reading
     def expected_loss(
         self, *, available: Labels | None = None, context: Context = None
     ) -> "pd.Series[float]":
         """E[max μ − μ]: what each pull would lose if one committed to an arm now."""
-        mask = self._arms.mask(available, context)
-        with self._reading():
-            self._require_proper(mask)
-            return self.summary(available=available, context=context)["expected_loss"]
+        self._fitted().require(self._arms.mask(available, context))
+        return self.summary(available=available, context=context)["expected_loss"]
 
+    @reading
     def value_remaining(
         self, quantile: float = 0.95, *, available: Labels | None = None, context: Context = None
     ) -> float:
@@ -315,14 +311,17 @@ class BayesianAgent(Agent):
         """
         level = checks.number("quantile", quantile, above=0, below=1)
         mask = self._arms.mask(available, context)
-        with self._reading():
-            self._require_proper(mask)
-            sample, best = self._losses(mask)
-            champion = sample.means[self._prob_best(mask).argmax()]
+        (posterior := self._fitted()).require(mask)
+        sample, leader = (
+            posterior.sample(self._random),
+            posterior.prob_best(self._random, mask).argmax(),
+        )
+        best, champion = samples.leaders(sample.means, mask)[0], sample.means[leader]
         with np.errstate(all="ignore"):
             shortfall = np.where(best > champion, (best - champion) / np.abs(champion), 0.0)
         return float(np.quantile(shortfall, level, weights=sample.weights, method="inverted_cdf"))
 
+    @reading
     def with_model(
         self,
         model: pm.Model,
@@ -340,18 +339,24 @@ class BayesianAgent(Agent):
         read, recipe = ReadModel(model), recipe_of(model)
         if arms is None and recipe is None and set(read.labels) <= set(self._arms.labels):
             arms = self._arms.table.reindex(read.labels)
-        other = self._successor(_table(read, recipe, arms), read.family, drop, seed)
-        if backend is None:
-            backend = "auto" if self._belief.automatic else self.backend
-        other._recipe, other._belief = recipe, Belief(read, backend, other._history, other._rng)
+        other: Self = self._moved(_table(read, recipe, arms), read.family, drop)
+        other._recipe = recipe
+        other._posterior = _unstarted(read, self._posterior.backend if backend is None else backend)
+        other._restart(self.rng if seed is None else seed)
         return other
 
+    @reading
     def with_backend(self, backend: str | Backend, *, seed: checks.Seed = None) -> Self:
         """A new agent with the same model and history, and another backend."""
-        other = self._successor(self._arms.table, self._history.family, False, seed)
-        other._belief = Belief(self.read_model, backend, other._history, other._rng)
+        other: Self = self._moved(self._arms.table, self._observations.family, False)
+        other._posterior = _unstarted(self.read_model, backend)
+        other._restart(self.rng if seed is None else seed)
         return other
 
     def with_arms(self, arms: ArmsLike, *, drop: bool = False, seed: checks.Seed = None) -> Self:
         """Not for Bayesian agents, whose arms are their model's: use ``with_model``."""
         raise TypeError("a Bayesian agent's arms come from its model: use with_model(model)")
+
+
+def _unstarted(model: ReadModel, backend: str | Backend) -> Posterior:
+    return Posterior(model, resolve(backend), {}, Statistics.empty(model.arms))

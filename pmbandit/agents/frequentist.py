@@ -3,57 +3,34 @@
 from dataclasses import replace
 from typing import Unpack
 
-import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
-from pmbandit import checks, families
-from pmbandit.agents import compiled
+from pmbandit import families
 from pmbandit.agents.base import Agent, Options
-from pmbandit.agents.schedules import Schedule
+from pmbandit.agents.rules import Compiled
+from pmbandit.agents.schedules import Schedule, checked_schedule, with_time
+from pmbandit.agents.settings import Setting
 from pmbandit.arms import ArmsLike
 from pmbandit.numerics import indices, tally
-from pmbandit.numerics.indices import Rule
-from pmbandit.numerics.jit import Floats, Ints, Mask
+from pmbandit.numerics.indices import CompiledRule
 
 
-class _Compiled(Agent):
-    """A policy that is one compiled rule, with at most one schedule."""
+class _ValuePolicy(Agent):
+    """A policy that acts on each arm's estimated value."""
 
-    def _own_rule(self) -> Rule:
-        raise NotImplementedError
+    step_size: Setting[float | None] = Setting(optional=True, fixed=True, above=0, most=1)
 
-    def _rule(self) -> Rule | None:
-        return self._own_rule()
-
-    def _knob_now(self) -> float:
-        return self._knob(float(self._history.pulls.sum()) if self._is_scheduled() else 0.0)
-
-    def _choose(self, n: int, mask: Mask) -> Ints:
-        return compiled.choose(self, self._own_rule(), self._knob_now(), n, mask)
-
-    def _chances(self, mask: Mask) -> Floats:
-        return compiled.chances(self, self._own_rule(), self._knob_now(), mask)
-
-
-class _ValueRule(_Compiled):
-    def __init__(self, arms: ArmsLike, step_size: float | None, options: Options) -> None:
-        if step_size is not None:
-            self.step_size = checks.number("step_size", step_size, above=0, most=1)
-        super().__init__(arms, **options)
-        self._knob(0.0)
-
-    def compute_probabilities(self, available: Mask) -> ArrayLike:
-        return _Compiled._chances(self, available)
+    def _step_size(self) -> float:
+        return self.step_size or 0.0
 
     def summary(self) -> pd.DataFrame:
         """Each arm's pulls, total and mean reward, and the ``estimate`` that the rule acts on."""
         with self._lock:
-            table, by_steps = super().summary(), self._history.table[tally.ESTIMATE].copy()
+            table, by_steps = super().summary(), self._observations.table[tally.ESTIMATE].copy()
         return table.assign(estimate=by_steps if self.step_size else table["mean"].fillna(0.0))
 
 
-class EpsilonGreedy(_ValueRule):
+class EpsilonGreedy(_ValuePolicy):
     """With probability ε any arm, else the one with the best estimate.
 
     Parameters
@@ -73,6 +50,8 @@ class EpsilonGreedy(_ValueRule):
     [0.1, 0.9]
     """
 
+    epsilon: Setting[Schedule] = Setting(checked_schedule)
+
     def __init__(
         self,
         arms: ArmsLike,
@@ -80,20 +59,15 @@ class EpsilonGreedy(_ValueRule):
         step_size: float | None = None,
         **options: Unpack[Options],
     ) -> None:
-        self.epsilon = epsilon
-        super().__init__(arms, step_size, options)
+        self.epsilon, self.step_size = epsilon, step_size
+        super().__init__(arms, **options)
 
-    def _own_rule(self) -> Rule:
-        return indices.EPSILON, 0, 0.0, 1.0, self.step_size is not None, compiled.NO_PRIOR
-
-    def _is_scheduled(self) -> bool:
-        return callable(self.epsilon)
-
-    def _knob(self, t: float) -> float:
-        return _at("epsilon", self.epsilon, t + 1, 0.0, 1.0)
+    def _built_in_rule(self) -> Compiled:
+        kernel = CompiledRule(indices.EPSILON, by_steps=self.step_size is not None)
+        return Compiled(kernel, with_time("epsilon", self.epsilon, lambda t: t + 1))
 
 
-class Softmax(_ValueRule):
+class Softmax(_ValuePolicy):
     """Each arm with a chance proportional to exp(estimate / temperature).
 
     Parameters
@@ -113,6 +87,8 @@ class Softmax(_ValueRule):
     [0.1192, 0.8808]
     """
 
+    temperature: Setting[Schedule] = Setting(checked_schedule)
+
     def __init__(
         self,
         arms: ArmsLike,
@@ -120,49 +96,19 @@ class Softmax(_ValueRule):
         step_size: float | None = None,
         **options: Unpack[Options],
     ) -> None:
-        self.temperature = temperature
-        super().__init__(arms, step_size, options)
+        self.temperature, self.step_size = temperature, step_size
+        super().__init__(arms, **options)
 
-    def _own_rule(self) -> Rule:
-        return indices.SOFTMAX, 0, 0.0, 1.0, self.step_size is not None, compiled.NO_PRIOR
-
-    def _is_scheduled(self) -> bool:
-        return callable(self.temperature)
-
-    def _knob(self, t: float) -> float:
-        return _at("temperature", self.temperature, t + 1, _ABOVE_ZERO, _LARGEST)
-
-
-_ABOVE_ZERO, _LARGEST = 5e-324, float(np.finfo(float).max)
-
-
-def _at(name: str, schedule: Schedule, t: float, least: float, most: float) -> float:
-    """A setting's value at time t, checked."""
-    value = schedule(t) if callable(schedule) else schedule
-    if type(value) is float and least <= value <= most:
-        return value
-    return checks.number(
-        f"{name} at t={t:g}" if callable(schedule) else name,
-        value,
-        least=None if least else 0,
-        above=0 if least else None,
-        most=most if most < _LARGEST else None,
-    )
-
-
-class _IndexRule(_Compiled):
-    def compute_indices(self, t: float) -> ArrayLike:
-        return compiled.indices(self, self._own_rule(), t)
-
-    def _profitable(self, t: float, mask: Mask, thresholds: Floats) -> Mask:
-        return compiled.profitable(self, self._own_rule(), t, mask, thresholds)
+    def _built_in_rule(self) -> Compiled:
+        kernel = CompiledRule(indices.SOFTMAX, by_steps=self.step_size is not None)
+        return Compiled(kernel, with_time("temperature", self.temperature, lambda t: t + 1))
 
 
 def _bounded(bound: float) -> families.Family:
     return replace(families.ANY, name="bounded", low=0.0, high=bound)
 
 
-class UCB(_IndexRule):
+class UCB(Agent):
     """The index m + √(2σ² log(1/δ)/n). UCB1 is the default; σ = ½ suits rewards in [0, 1].
 
     Parameters
@@ -182,6 +128,9 @@ class UCB(_IndexRule):
     [1.2279, 0.8426]
     """
 
+    sigma: Setting[float] = Setting(above=0)
+    delta: Setting[Schedule | None] = Setting(checked_schedule, optional=True)
+
     def __init__(
         self,
         arms: ArmsLike,
@@ -189,21 +138,15 @@ class UCB(_IndexRule):
         delta: Schedule | None = None,
         **options: Unpack[Options],
     ) -> None:
-        self.sigma, self.delta = checks.number("sigma", sigma, above=0), delta
+        self.sigma, self.delta = sigma, delta
         super().__init__(arms, **options)
-        self._knob(0.0)
 
-    def _own_rule(self) -> Rule:
-        return indices.UCB, 0, 0.0, self.sigma, False, compiled.NO_PRIOR
-
-    def _is_scheduled(self) -> bool:
-        return callable(self.delta)
-
-    def _knob(self, t: float) -> float:
-        return 0.0 if self.delta is None else _at("delta", self.delta, max(t, 1), _ABOVE_ZERO, 1.0)
+    def _built_in_rule(self) -> Compiled:
+        delta = with_time("delta", self.delta or 0.0, lambda t: max(t, 1))
+        return Compiled(CompiledRule(indices.UCB, scale=self.sigma), delta)
 
 
-class UCBTuned(_IndexRule):
+class UCBTuned(Agent):
     """UCB with each arm's own variance, for rewards in [0, 1]. See ``Agent`` for the arguments.
 
     Examples
@@ -217,11 +160,11 @@ class UCBTuned(_IndexRule):
     def __init__(self, arms: ArmsLike, **options: Unpack[Options]) -> None:
         super().__init__(arms, replace(_bounded(1.0), needs="squares"), **options)
 
-    def _own_rule(self) -> Rule:
-        return indices.UCB_TUNED, 0, 0.0, 1.0, False, compiled.NO_PRIOR
+    def _built_in_rule(self) -> Compiled:
+        return Compiled(CompiledRule(indices.UCB_TUNED))
 
 
-class UCBV(_IndexRule):
+class UCBV(Agent):
     """The empirical Bernstein index, for rewards in [0, bound]. See ``Agent`` for the rest.
 
     Examples
@@ -230,15 +173,17 @@ class UCBV(_IndexRule):
     [inf, inf]
     """
 
+    bound: Setting[float] = Setting(fixed=True, above=0)
+
     def __init__(self, arms: ArmsLike, bound: float = 1, **options: Unpack[Options]) -> None:
-        self.bound = checks.number("bound", bound, above=0)
+        self.bound = bound
         super().__init__(arms, replace(_bounded(self.bound), needs="squares"), **options)
 
-    def _own_rule(self) -> Rule:
-        return indices.UCB_V, 0, 0.0, self.bound, False, compiled.NO_PRIOR
+    def _built_in_rule(self) -> Compiled:
+        return Compiled(CompiledRule(indices.UCB_V, scale=self.bound))
 
 
-class KLUCB(_IndexRule):
+class KLUCB(Agent):
     """The largest mean q with n·d(m, q) ≤ log t + c·log log t.
 
     Parameters
@@ -264,6 +209,12 @@ class KLUCB(_IndexRule):
     [0.8207, 0.7133]
     """
 
+    family: Setting[str] = Setting(lambda _, family: str(family), fixed=True)
+    c: Setting[float] = Setting(least=0)
+    plus: Setting[bool] = Setting(lambda _, plus: bool(plus))
+    sigma: Setting[float] = Setting(above=0)
+    bound: Setting[float | None] = Setting(optional=True, fixed=True, above=0)
+
     def __init__(
         self,
         arms: ArmsLike,
@@ -276,9 +227,7 @@ class KLUCB(_IndexRule):
         **options: Unpack[Options],
     ) -> None:
         rewards = families.family_named(family)
-        self.family, self.c, self.plus = family, checks.number("c", c, least=0), bool(plus)
-        self.sigma = checks.number("sigma", sigma, above=0)
-        self.bound = None if bound is None else checks.number("bound", bound, above=0)
+        self.family, self.c, self.plus, self.sigma, self.bound = family, c, plus, sigma, bound
         if self.sigma != 1 and rewards is not families.GAUSSIAN:
             raise ValueError(f"sigma is for family='gaussian', not {family!r}")
         if self.bound is not None:
@@ -287,12 +236,12 @@ class KLUCB(_IndexRule):
             rewards = replace(_bounded(self.bound), code=tally.BERNOULLI)
         super().__init__(arms, rewards, **options)
 
-    def _own_rule(self) -> Rule:
-        code, scale = self._history.family.code, self.bound or self.sigma
-        return indices.KL_UCB, code, self.c, scale, self.plus, compiled.NO_PRIOR
+    def _built_in_rule(self) -> Compiled:
+        code, scale = self._observations.family.code, self.bound or self.sigma
+        return Compiled(CompiledRule(indices.KL_UCB, code, scale, self.c, self.plus))
 
 
-class EmpiricalKLUCB(_IndexRule):
+class EmpiricalKLUCB(Agent):
     """kl-UCB over all distributions on [0, bound]. It keeps each reward. See ``Agent`` too.
 
     Examples
@@ -303,9 +252,11 @@ class EmpiricalKLUCB(_IndexRule):
     [0.8207, 0.7133]
     """
 
+    bound: Setting[float] = Setting(fixed=True, above=0)
+
     def __init__(self, arms: ArmsLike, bound: float = 1, **options: Unpack[Options]) -> None:
-        self.bound = checks.number("bound", bound, above=0)
+        self.bound = bound
         super().__init__(arms, replace(_bounded(self.bound), needs="rewards"), **options)
 
-    def _own_rule(self) -> Rule:
-        return indices.EMPIRICAL_KL, 0, 0.0, self.bound, False, compiled.NO_PRIOR
+    def _built_in_rule(self) -> Compiled:
+        return Compiled(CompiledRule(indices.EMPIRICAL_KL, scale=self.bound))

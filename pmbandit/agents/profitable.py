@@ -1,17 +1,20 @@
 """Profitable bandits: serve every arm that pays more than it costs."""
 
 import copy
-import os
+from collections.abc import Mapping
 from typing import Any, Self
 
 import pandas as pd
 from numpy.typing import NDArray
 
-from pmbandit import checks
+from pmbandit import checks, storage
 from pmbandit.agents.base import Agent, Context
+from pmbandit.agents.rules import Rule, Situation
+from pmbandit.agents.settings import describe_class
 from pmbandit.arms import Labels, PerArm, per_label
+from pmbandit.display import table_html
 from pmbandit.numerics import decisions
-from pmbandit.numerics.jit import Mask
+from pmbandit.numerics.jit import Floats, Mask
 
 
 class Profitable:
@@ -39,8 +42,12 @@ class Profitable:
     ['old']
     """
 
+    agent: Agent
+    _thresholds: Floats
+    _clock: float | None
+
     def __init__(self, agent: Agent, thresholds: PerArm, rounds: float | None = None) -> None:
-        if not isinstance(agent, Agent) or type(agent).compute_indices is Agent.compute_indices:
+        if not isinstance(agent, Agent) or not agent.current_parts().rule.has_indices:
             raise TypeError(
                 "Profitable wraps an index policy (a UCB rule, BayesUCB or ThompsonSampling), "
                 f"not {type(agent).__name__}"
@@ -55,9 +62,8 @@ class Profitable:
         return getattr(self.agent, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        agent = vars(self).get("agent")
-        passes = not name.startswith("_") and not hasattr(type(self), name) and hasattr(agent, name)
-        if passes:
+        is_own = name.startswith("_") or name == "agent" or hasattr(type(self), name)
+        if not is_own and hasattr(agent := vars(self).get("agent"), name):
             setattr(agent, name, value)
         else:
             object.__setattr__(self, name, value)
@@ -68,36 +74,39 @@ class Profitable:
     @property
     def thresholds(self) -> "pd.Series[float]":
         """What a client of each arm costs."""
-        return self.agent._series(self._thresholds.copy(), "threshold")
+        return pd.Series(self._thresholds, self.agent.arms, name="threshold", copy=True)
 
     @property
     def rounds(self) -> float:
         """The clock: the t at which the next ``select`` takes the indices."""
-        return float(self.agent._history.pulls.mean()) if self._clock is None else self._clock
-
-    def _decide(self, mask: Mask) -> Mask:
-        agent, t = self.agent, self.rounds
-        played = agent._profitable(t, mask, self._thresholds)
-        decisions.widen_to_floor(played, mask, agent.floor, agent._stream)
-        self._clock = t + 1
-        return played
+        return float(self.agent.statistics.pulls.mean()) if self._clock is None else self._clock
 
     def select(self, *, available: Labels | None = None, context: Context = None) -> NDArray[Any]:
         """The labels of the arms to serve this round, possibly none."""
-        arms = self.agent._arms
+        arms = self.agent.current_parts().arms
         mask = arms.mask(available, context)
-        with self.agent._lock:
-            return arms.array[self._decide(mask)]
+
+        def decide(rule: Rule, now: Situation) -> Mask:
+            t = self.rounds
+            played = rule.profitable(now, t, mask, self._thresholds)
+            decisions.widen_to_floor(played, mask, self.agent.floor, now.random.stream)
+            self._clock = t + 1
+            return played
+
+        return arms.array[self.agent.decide_with(decide)]
 
     def probabilities(
         self, *, available: Labels | None = None, context: Context = None
     ) -> "pd.Series[float]":
         """Each arm's chance of being played now. They need not sum to 1."""
-        agent = self.agent
-        mask = agent._arms.mask(available, context)
-        with agent._reading():
-            chances = agent._profitable_chances(self.rounds, mask, self._thresholds)
-        return agent._series(agent.floor * mask + (1 - agent.floor) * chances, "probability")
+        arms, floor = self.agent.current_parts().arms, self.agent.floor
+        mask = arms.mask(available, context)
+
+        def compute(rule: Rule, now: Situation) -> Floats:
+            return rule.profitable_chances(now, self.rounds, mask, self._thresholds)
+
+        chances = self.agent.read_with(lambda reader: reader.decide_with(compute, fit=True))
+        return arms.series(floor * mask + (1 - floor) * chances, "probability")
 
     def indices(self, t: float | None = None) -> "pd.Series[float]":
         """The wrapped agent's indices, by default at the clock's time."""
@@ -106,16 +115,19 @@ class Profitable:
 
     def summary(self, *args: Any, **kwargs: Any) -> pd.DataFrame:
         """The wrapped agent's summary, with ``threshold`` and, if Bayesian, ``prob_profitable``."""
-        agent: Any = self.agent
-        with agent._reading():
-            table: pd.DataFrame = agent.summary(*args, **kwargs).assign(threshold=self.thresholds)
-            if hasattr(agent, "_prob_above"):
-                known = table["mean"].notna()
-                table["prob_profitable"] = float("nan")
-                if known.any():
-                    above = agent._series(agent._prob_above(self._thresholds), "prob_profitable")
-                    table.loc[known, "prob_profitable"] = above
-        return table
+
+        def above(rule: Rule, now: Situation) -> Floats | None:
+            return (
+                None if now.fitted is None else now.fitted.prob_above(now.random, self._thresholds)
+            )
+
+        def read(reader: Agent) -> pd.DataFrame:
+            table = reader.summary(*args, **kwargs).assign(threshold=self.thresholds)
+            if (chances := reader.decide_with(above, fit=True)) is not None:
+                table["prob_profitable"] = pd.Series(chances, reader.arms)
+            return table
+
+        return self.agent.read_with(read)
 
     def _around(self, agent: Agent, thresholds: PerArm | None) -> Self:
         known = self.thresholds
@@ -143,14 +155,16 @@ class Profitable:
         """A wrapper around ``agent.with_arms(...)``. New arms may need ``thresholds``."""
         return self._around(self.agent.with_arms(*args, **kwargs), thresholds)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: storage.PathLike) -> None:
         """Write the agent, the thresholds and the clock to one NetCDF file."""
-        from pmbandit.agents.saving import save
+        self.agent.save_with(path, self._saved_part)
 
-        with self.agent._lock:
-            save(self, path)
+    def _saved_part(self) -> Mapping[str, Any]:
+        own = describe_class(self)[1]
+        return {"profitable": {**own, "thresholds": self._thresholds, "clock": self._clock}}
 
     def __repr__(self) -> str:
         return f"<Profitable {repr(self.agent)[1:-1]}, round {self.rounds:,.0f}>"
 
-    _repr_html_ = Agent._repr_html_
+    def _repr_html_(self) -> str:
+        return table_html(repr(self)[1:-1], self.summary())

@@ -10,6 +10,32 @@ type Schedule = float | Callable[[float], float]
 
 __all__ = ["Exponential", "Inverse", "InverseSqrt"]
 
+_LIMITS: dict[str, dict[str, float]] = {
+    "epsilon": {"least": 0, "most": 1},
+    "temperature": {"above": 0},
+    "delta": {"above": 0, "most": 1},
+}
+
+
+def _value(name: str, schedule: Callable[[float], float], t: float) -> float:
+    value = schedule(t)
+    if type(value) is float and 0 < value <= 1:  # That suits every setting, and is quick to see.
+        return value
+    return checks.number(f"{name} at t={t:g}", value, **_LIMITS[name])
+
+
+def checked_schedule(name: str, schedule: Schedule) -> Schedule:
+    """A number within the setting's limits, or a function whose first value is one."""
+    if not callable(schedule):
+        return checks.number(name, schedule, **_LIMITS[name])
+    _value(name, schedule, 1.0)
+    return schedule
+
+
+def with_time(name: str, schedule: Schedule, time: Callable[[float], float]) -> Schedule:
+    """A schedule as a checked function of the observations so far, which ``time`` turns into t."""
+    return (lambda seen: _value(name, schedule, time(seen))) if callable(schedule) else schedule
+
 
 @dataclass(frozen=True)
 class _Positive:

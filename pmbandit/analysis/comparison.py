@@ -203,7 +203,7 @@ def _named(
     """The backends by row name, with a mistyped one refused before any has run."""
     if backends is None:
         every = _named(agent, COMPARED)
-        if repr(agent.backend) not in (repr(resolve(b, agent.read_model)) for b in every.values()):
+        if repr(agent.backend) not in (repr(resolve(b)) for b in every.values()):
             every[f"{agent.backend.name} (the agent's)"] = agent.backend
         return every
     if isinstance(backends, str | Backend):
@@ -216,7 +216,7 @@ def _named(
         stem = str(getattr(choice, "name", choice) if row is None else row)
         if choice == PLAIN_GIBBS:
             choice = Gibbs(expand=False)
-        resolve(choice, agent.read_model)
+        resolve(choice)
         name, copies = stem, 1
         while name in named:
             copies += 1
@@ -229,7 +229,7 @@ def _named(
 
 def _refuse_long_gibbs(agent: BayesianAgent, choice: Choice, draws: int, chains: int) -> None:
     """Gibbs alone costs more with more data, and would hold up the other rows for minutes."""
-    if isinstance(backend := resolve(choice, agent.read_model), Gibbs):
+    if isinstance(backend := resolve(choice), Gibbs):
         agent.with_backend(backend, seed=0)  # a model that it cannot serve is the better reason
         latents = agent.statistics.pulls.sum() * chains * (backend.burn_in + draws)
         if latents > _MOST_LATENTS:

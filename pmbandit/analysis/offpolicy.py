@@ -266,7 +266,7 @@ def evaluate(
     slates = offers.slates(None if slots is None else checks.whole("slots", slots))
     known = Arms(rows.labels if arms is None else arms) if is_uniform else None
     if isinstance(policy, Agent):
-        known = policy._arms  # No public member has the arms' columns.
+        known = policy.current_parts().arms
     if known is not None and slots is None:
         offers.check_context(known.table, slates)
 

@@ -9,12 +9,11 @@ from pmbandit.backends.gibbs import Gibbs
 from pmbandit.backends.nuts import NUTS
 from pmbandit.backends.smc import SMC
 from pmbandit.backends.sun import SUN
-from pmbandit.models.reader import ReadModel
 
 BUILT_IN: dict[str, type[Backend]] = {b.name: b for b in (Conjugate, SMC, SUN, Gibbs, NUTS, EP)}
 
 
-def resolve(backend: str | Backend, model: ReadModel) -> Backend:
+def resolve(backend: str | Backend) -> Backend:
     """The backend that a name or an object stands for. ``auto`` never picks an approximation."""
     if isinstance(backend, Backend):
         return backend
@@ -24,4 +23,4 @@ def resolve(backend: str | Backend, model: ReadModel) -> Backend:
         )
     if checks.one_of("backend", backend, ("auto", *BUILT_IN)) != "auto":
         return BUILT_IN[backend]()
-    return Auto().serving(model, {})
+    return Auto()

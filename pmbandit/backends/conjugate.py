@@ -8,7 +8,6 @@ from pmbandit.history import Statistics
 from pmbandit.models.conjugacy import ConjugateArms
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
-from pmbandit.numerics.random import new_streams
 
 
 def _arms(model: ReadModel) -> ConjugateArms:
@@ -42,7 +41,7 @@ class Conjugate(Backend):
         return statistics._asdict()
 
     def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
-        return _arms(model).draw(saved_statistics(state), n, new_streams(rng))
+        return _arms(model).draw(saved_statistics(state), n, rng)
 
     def closed_form(self, model: ReadModel) -> bool:
         return not model.has_own_mean

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pmbandit.agents.bayesian import BayesianAgent
 
 _MANY_ARMS = 1_000
+_NUMBERS_IN_SAMPLE = 4_000_000  # particles times arms
 
 
 def combinations(levels: pd.DataFrame) -> int:
@@ -49,7 +50,9 @@ def informed_agent(
         click.echo(wait, err=True)
     table = arms[sorted(arms.columns, key=name_key)]
     model = getattr(pmb.models, request.model)(table, *(request.prior or ()))
-    agent: BayesianAgent = pmb.ThompsonSampling(model, seed=request.seed, floor=floor)
+    # A posterior that is fitted only once can afford more particles than a live agent keeps.
+    backend = pmb.backends.Auto(min(max(_NUMBERS_IN_SAMPLE // len(arms), 2_000), 40_000))
+    agent = pmb.ThompsonSampling(model, backend, seed=request.seed, floor=floor)
     totals = results.totals
     labels = arms.index[join_levels(arms).get_indexer(join_levels(results.levels))]
     agent.update(

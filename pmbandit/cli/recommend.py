@@ -65,9 +65,7 @@ def recommend(
     if not 0 <= floor <= 1 / len(arms):
         raise click.UsageError(f"--floor must be from 0 to 1/{len(arms)} (the arms), not {floor:g}")
 
-    from pmbandit.analysis.sharpen import sharpened
-
-    agent = sharpened(fitting.informed_agent(request, results, arms, floor), request.seed)
+    agent = fitting.informed_agent(request, results, arms, floor)
 
     summary = (agent if threshold is None else pmb.Profitable(agent, threshold)).summary()
     figures = summary.drop(columns="threshold", errors="ignore")

@@ -23,7 +23,7 @@ from pmbandit.models.predictor import NotRecognised
 from pmbandit.models.prior import Prior
 from pmbandit.numerics import conjugate, tally
 from pmbandit.numerics.jit import Floats, Ints, Mask
-from pmbandit.numerics.random import Stream
+from pmbandit.numerics.random import new_streams
 
 _KINDS = ("rate", "real", "positive", "inverse")
 # By op: its usual transform, and from its parameters the kind of prior with its two numbers.
@@ -100,9 +100,10 @@ class ConjugateArms:
         """The arms whose posterior is not yet a distribution."""
         return np.asarray((self.posteriors(statistics)[:2] <= 0).any(axis=0))
 
-    def draw(self, statistics: Statistics, n: int, stream: Stream) -> Floats:
+    def draw(self, statistics: Statistics, n: int, rng: np.random.Generator) -> Floats:
         """Independent draws of the parameters, one per row."""
-        means, variances = conjugate.draws(self.family, self.posteriors(statistics), n, stream)
+        posteriors = self.posteriors(statistics)
+        means, variances = conjugate.draws(self.family, posteriors, n, new_streams(rng))
         points = np.empty((self._size, n))
         at, power = self._mean
         points[at] = means if power == 1 else 1 / means
@@ -119,7 +120,7 @@ class ConjugateArms:
         if self.family == tally.BERNOULLI:
             return float((special.betaln(p, q) - special.betaln(p0, q0)).sum())
         value = np.zeros(len(n))
-        if self.family >= tally.GAUSSIAN:
+        if self.family in (tally.GAUSSIAN, tally.STUDENT):
             mu, kappa = self.prior[:2]
             value = 0.5 * (np.log(kappa / (kappa + n)) - n * np.log(2 * np.pi))
             q, q0 = q * (kappa + n), q0 * kappa

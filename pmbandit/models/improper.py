@@ -9,14 +9,20 @@ from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Mask
 
 
-def improper_arms(model: ReadModel, seen: Statistics) -> Mask:
-    """Outside the conjugate models this cannot be known, so the usual causes are looked for."""
-    if model.conjugate is not None:
-        return model.conjugate.improper(seen)
+def improper_arms(model: ReadModel, seen: Statistics) -> Mask | None:
+    """The arms whose posterior is not yet a distribution, or None if there are none."""
+    if not model.prior.flat:
+        return None
+    found = _uninformed(model, seen) if model.conjugate is None else model.conjugate.improper(seen)
+    return found if found.any() else None
+
+
+def _uninformed(model: ReadModel, seen: Statistics) -> Mask:
+    """Outside the conjugate models only the usual causes can be looked for."""
     needed = np.array(
         [
             seen.pulls,
-            seen.total if model.family.code <= tally.POISSON else seen.pulls,
+            seen.total if model.family.code in (tally.BERNOULLI, tally.POISSON) else seen.pulls,
             seen.failures if model.family.code == tally.BERNOULLI else seen.pulls,
         ]
     )

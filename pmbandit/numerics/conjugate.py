@@ -96,7 +96,7 @@ def _draw_in_logs(family: int, post: Posterior, stream: Stream) -> tuple[float, 
         odds = _in_order(log_size - _log_gamma_draw(stream, q))
         return odds / (1.0 + odds), 0.0
     log_ratio = math.log(q) - log_size
-    if family <= EXPONENTIAL:
+    if family in (POISSON, EXPONENTIAL):
         return _in_order(-log_ratio if family == POISSON else log_ratio), 0.0
     z = random.normal(stream)
     return r + math.copysign(_in_order(0.5 * log_ratio + math.log(abs(z))), z), _in_order(log_ratio)
@@ -122,11 +122,11 @@ def draw(family: int, post: Posterior, stream: Stream) -> tuple[float, float]:
 
 @kernel
 def draws(family: int, posts: Floats, n: int, stream: Stream) -> Floats:
-    """``n`` of each arm's ``draw``, in an array of shape (2, arms, n)."""
-    out = np.empty((2, posts.shape[1], n))
+    """``n`` of each arm's ``draw``, in an array of shape (2, arms, n). Improper arms get NaN."""
+    out = np.full((2, posts.shape[1], n), math.nan)
     for arm in range(posts.shape[1]):
         post = posts[0, arm], posts[1, arm], posts[2, arm]
-        for i in range(n):
+        for i in range(n if is_proper(post) else 0):
             out[0, arm, i], out[1, arm, i] = draw(family, post, stream)
     return out
 
@@ -151,12 +151,12 @@ def moments(family: int, post: Posterior) -> tuple[float, float]:
 def tail(family: int, post: Posterior, x: float, upper: bool) -> float:
     """P(μ ≥ x) if ``upper``, else P(μ ≤ x)."""
     p, q, r = post
-    if family <= EXPONENTIAL and x <= 0:
+    if family in (BERNOULLI, POISSON, EXPONENTIAL) and x <= 0:
         return 1.0 if upper else 0.0
     if family == BERNOULLI:
         x = min(x, 1.0)
         return float(special.betainc(q, p, 1.0 - x, 0) if upper else special.betainc(p, q, x, 0))
-    if family <= EXPONENTIAL:
+    if family in (POISSON, EXPONENTIAL):
         y = q * x if family == POISSON else q / x
         beyond = upper == (family == POISSON)
         return float(special.gammaincc(p, y, 0) if beyond else special.gammainc(p, y, 0))
@@ -174,7 +174,7 @@ def quantile(family: int, post: Posterior, chance: float, upper: bool) -> float:
         if upper:
             return float(special.betainccinv(p, q, chance, 0))
         return float(special.betaincinv(p, q, chance, 0))
-    if family <= EXPONENTIAL:
+    if family in (POISSON, EXPONENTIAL):
         beyond = upper == (family == POISSON)
         y = special.gammainccinv(p, chance, 0) if beyond else special.gammaincinv(p, chance, 0)
         return float(y / q if family == POISSON else q / y)
@@ -188,12 +188,13 @@ def quantile(family: int, post: Posterior, chance: float, upper: bool) -> float:
 @kernel
 def describe(family: int, posts: Floats, outside: float) -> Floats:
     """Rows of mean, sd, and the quantiles that leave ``outside`` below and above."""
-    out = np.empty((4, posts.shape[1]))
+    out = np.full((4, posts.shape[1]), math.nan)
     for arm in range(posts.shape[1]):
         post = posts[0, arm], posts[1, arm], posts[2, arm]
-        out[0, arm], out[1, arm] = moments(family, post)
-        out[2, arm] = quantile(family, post, outside, False)
-        out[3, arm] = quantile(family, post, outside, True)
+        if is_proper(post):
+            out[0, arm], out[1, arm] = moments(family, post)
+            out[2, arm] = quantile(family, post, outside, False)
+            out[3, arm] = quantile(family, post, outside, True)
     return out
 
 

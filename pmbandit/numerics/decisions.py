@@ -4,24 +4,24 @@ import math
 from collections.abc import Callable
 from functools import cache
 
+import numba
 import numpy as np
 
 from pmbandit.numerics import random, vectors
 from pmbandit.numerics.indices import (
-    BAYES_UCB,
     EPSILON,
-    KL_UCB,
     SOFTMAX,
     THOMPSON,
-    Rule,
+    CompiledRule,
     allowance,
     draw_means,
     fill_indices,
+    needs_solving,
     reaches,
 )
 from pmbandit.numerics.jit import Floats, Ints, Mask, direct, inline, kernel
 from pmbandit.numerics.random import Stream
-from pmbandit.numerics.tally import COUNT, ESTIMATE, TOTAL
+from pmbandit.numerics.tally import COUNT, ESTIMATE, TOTAL, Kept
 
 
 @inline
@@ -45,27 +45,34 @@ def share_lead(values: Floats, mask: Mask) -> None:
 
 @inline
 def fill_chances(
-    rule: Rule, knob: float, table: Floats, log: Floats, mask: Mask, stream: Stream, out: Floats
+    rule: CompiledRule,
+    scheduled: float,
+    table: Floats,
+    kept: Kept,
+    mask: Mask,
+    stream: Stream,
+    out: Floats,
 ) -> None:
-    """Each arm's chance under any rule but Thompson's. A value rule's ``plus`` means by steps."""
-    kind = rule[0]
-    if kind > SOFTMAX:
-        fill_indices(rule, knob, vectors.total(table[COUNT]), table, log, mask, stream, out, True)
+    """Each arm's chance under any rule but Thompson's."""
+    if rule.kind not in (EPSILON, SOFTMAX):
+        fill_indices(
+            rule, scheduled, vectors.total(table[COUNT]), table, kept, mask, stream, out, True
+        )
         share_lead(out, mask)
         return
     best, available = -math.inf, 0
     for a in range(out.size):
-        by_steps = rule[4] or table[COUNT, a] == 0
+        by_steps = rule.by_steps or table[COUNT, a] == 0
         out[a] = table[ESTIMATE, a] if by_steps else table[TOTAL, a] / table[COUNT, a]
         if mask[a]:
             best, available = max(best, out[a]), available + 1
-    if kind == EPSILON:
+    if rule.kind == EPSILON:
         share_lead(out, mask)
         for a in range(out.size):
-            out[a] = (1.0 - knob) * out[a] + knob / available if mask[a] else 0.0
+            out[a] = (1.0 - scheduled) * out[a] + scheduled / available if mask[a] else 0.0
         return
     for a in range(out.size):
-        out[a] = math.exp((out[a] - best) / knob) if mask[a] else 0.0
+        out[a] = math.exp((out[a] - best) / scheduled) if mask[a] else 0.0
     total = vectors.total(out)
     for a in range(out.size):
         out[a] /= total
@@ -112,7 +119,7 @@ def share_draws(n: int, draws: int, stream: Stream) -> Ints:
 
 @inline
 def _fill_winners(
-    rule: Rule, table: Floats, mask: Mask, stream: Stream, work: Floats, out: Ints
+    rule: CompiledRule, table: Floats, mask: Mask, stream: Stream, work: Floats, out: Ints
 ) -> None:
     for i in range(out.size):
         draw_means(rule, table, mask, stream, work)
@@ -121,9 +128,9 @@ def _fill_winners(
 
 @kernel
 def _fill_shared(
-    rule: Rule, table: Floats, mask: Mask, stream: Stream, work: Floats, out: Ints
+    rule: CompiledRule, table: Floats, mask: Mask, stream: Stream, work: Floats, out: Ints
 ) -> None:
-    slots = share_draws(out.size, int(rule[2]), stream)
+    slots = share_draws(out.size, rule.draws, stream)
     winners = np.empty(slots.max() + 1, np.int64)
     _fill_winners(rule, table, mask, stream, work, winners)
     for i in range(out.size):
@@ -132,20 +139,20 @@ def _fill_shared(
 
 @inline
 def fill_choices(
-    rule: Rule,
-    knob: float,
+    rule: CompiledRule,
+    scheduled: float,
     table: Floats,
-    log: Floats,
+    kept: Kept,
     mask: Mask,
     stream: Stream,
     work: Floats,
     out: Ints,
 ) -> None:
     """Fill ``out`` with decisions. ``work`` has room for one number per arm."""
-    if rule[0] != THOMPSON:
-        fill_chances(rule, knob, table, log, mask, stream, work)
+    if rule.kind != THOMPSON:
+        fill_chances(rule, scheduled, table, kept, mask, stream, work)
         random.fill_categorical(stream, work, out)
-    elif rule[2] > 0 and out.size > 1:
+    elif rule.draws > 0 and out.size > 1:
         _fill_shared(rule, table, mask, stream, work, out)
     else:
         _fill_winners(rule, table, mask, stream, work, out)
@@ -153,37 +160,34 @@ def fill_choices(
 
 @kernel
 def choose(
-    rule: Rule, knob: float, table: Floats, log: Floats, mask: Mask, stream: Stream, out: Ints
+    rule: CompiledRule,
+    scheduled: float,
+    table: Floats,
+    kept: Kept,
+    mask: Mask,
+    stream: Stream,
+    out: Ints,
 ) -> None:
     """``fill_choices`` for a live agent."""
-    fill_choices(rule, knob, table, log, mask, stream, np.empty(mask.size), out)
+    fill_choices(rule, scheduled, table, kept, mask, stream, np.empty(mask.size), out)
 
 
 @kernel
 def _choose_one(
-    kind: int,
-    family: int,
-    c: float,
-    scale: float,
-    plus: bool,
-    prior: Floats,
-    knob: float,
-    floor: float,
-    table: Floats,
-    stream: Stream,
+    rule: CompiledRule, scheduled: float, floor: float, table: Floats, stream: Stream
 ) -> int:
-    """One decision among all arms, for a rule without a log. Few arguments keep the call cheap."""
     mask, out = np.ones(table.shape[1], np.bool_), np.empty(1, np.int64)
-    rule = kind, family, c, scale, plus, prior
-    fill_choices(rule, knob, table, table[:0], mask, stream, np.empty(mask.size), out)
+    kept = Kept(out[:0], table[0, :0], table[0, :0], out[:0], out[:0], out[:0])
+    fill_choices(rule, scheduled, table, kept, mask, stream, np.empty(mask.size), out)
     apply_floor(out, mask, floor, stream)
     return int(out[0])
 
 
 @cache
 def direct_choose_one() -> Callable[..., int]:
-    """``_choose_one`` for Python's loop over single decisions."""
-    return direct(_choose_one, "(i8, i8, f8, f8, b1, f8[:, ::1], f8, f8, f8[:, ::1], u8[::1])")
+    """One decision among all arms, for a rule that needs no kept rewards, in a cheap call."""
+    arguments = CompiledRule(THOMPSON), 0.0, 0.0, np.empty((0, 0)), np.empty(0, np.uint64)
+    return direct(_choose_one, tuple(map(numba.typeof, arguments)))
 
 
 @inline
@@ -196,11 +200,11 @@ def widen_to_floor(played: Mask, mask: Mask, floor: float, stream: Stream) -> No
 
 @inline
 def fill_profitable(
-    rule: Rule,
-    knob: float,
+    rule: CompiledRule,
+    scheduled: float,
     t: float,
     table: Floats,
-    log: Floats,
+    kept: Kept,
     mask: Mask,
     thresholds: Floats,
     stream: Stream,
@@ -211,16 +215,16 @@ def fill_profitable(
 
     ``distances`` is NaN for an arm whose data changed since the last call, and else left alone.
     """
-    if rule[4]:  # kl-UCB+ sets an arm's observations against all observations, not rounds
+    if rule.plus:  # kl-UCB+ sets an arm's observations against all observations, not rounds
         t = vectors.total(table[COUNT])
-    solved = KL_UCB <= rule[0] <= BAYES_UCB
+    solved = needs_solving(rule)
     if not solved:
-        fill_indices(rule, knob, t, table, log, mask, stream, distances, False)
-    doubt = allowance(rule, knob, t) if solved else 0.0
+        fill_indices(rule, scheduled, t, table, kept, mask, stream, distances, False)
+    budget = allowance(rule, scheduled, t) if solved else 0.0
     for a in range(out.size):
         if not mask[a] or table[COUNT, a] == 0:
             out[a] = mask[a]
         elif solved:
-            out[a] = reaches(rule, doubt, t, table, log, a, thresholds[a], distances)
+            out[a] = reaches(rule, budget, t, table, kept, a, thresholds[a], distances)
         else:
             out[a] = distances[a] >= thresholds[a]

@@ -3,16 +3,7 @@
 import math
 
 from pmbandit.numerics.jit import Floats, inline, kernel
-from pmbandit.numerics.tally import (
-    BERNOULLI,
-    COUNT,
-    EXPONENTIAL,
-    LAST,
-    POISSON,
-    PREVIOUS,
-    VALUE,
-    WEIGHT,
-)
+from pmbandit.numerics.tally import BERNOULLI, COUNT, EXPONENTIAL, POISSON, Kept
 
 
 @inline
@@ -73,27 +64,25 @@ def upper_mean(family: int, m: float, radius: float) -> float:
 
 @kernel
 def _log_gaps(
-    table: Floats, log: Floats, arm: int, top: float, with_logs: bool
+    table: Floats, kept: Kept, arm: int, top: float, with_logs: bool
 ) -> tuple[float, float, float]:
     """The means of log g, 1/g and 1/g² over an arm's kept rewards, where g = top − reward."""
     logs = inverses = squares = 0.0
-    i = int(table[LAST, arm])
-    while i > 0:
-        weight, gap = log[i, WEIGHT], top - log[i, VALUE]
+    i = kept.last[arm]
+    while i >= 0:
+        weight, gap = kept.weights[i], top - kept.values[i]
         if weight > 0:
             inverse = 1.0 / gap
             logs += weight * math.log(gap) if with_logs else 0.0
             inverses += weight * inverse
             squares += weight * inverse * inverse
-        i = int(log[i, PREVIOUS])
+        i = kept.previous[i]
     n = table[COUNT, arm]
     return logs / n, inverses / n, squares / n
 
 
 @kernel
-def empirical_upper_mean(
-    table: Floats, log: Floats, arm: int, bound: float, radius: float
-) -> float:
+def empirical_upper_mean(table: Floats, kept: Kept, arm: int, bound: float, radius: float) -> float:
     """The largest mean on [0, bound] within ``radius`` of an arm's empirical distribution.
 
     By duality it is the minimum over ν ≥ bound of ν − exp(E log(ν − X) − radius). The minimum
@@ -102,7 +91,7 @@ def empirical_upper_mean(
     """
     top = bound * (1.0 + 1e-14)
     for _ in range(200):
-        logs, inverses, squares = _log_gaps(table, log, arm, top, True)
+        logs, inverses, squares = _log_gaps(table, kept, arm, top, True)
         excess = logs + math.log(inverses) - radius
         if not excess > 1e-7 * radius:
             break
@@ -111,7 +100,7 @@ def empirical_upper_mean(
 
 
 @kernel
-def empirical_divergence(table: Floats, log: Floats, arm: int, bound: float, mean: float) -> float:
+def empirical_divergence(table: Floats, kept: Kept, arm: int, bound: float, mean: float) -> float:
     """The least divergence from an arm's rewards to a distribution with this larger mean.
 
     It is the maximum over ν ≥ bound of E log((ν − X)/(ν − mean)), which lies where the harmonic
@@ -121,9 +110,9 @@ def empirical_divergence(table: Floats, log: Floats, arm: int, bound: float, mea
         return math.inf
     top = bound * (1.0 + 1e-14)
     for _ in range(200):
-        _, inverses, squares = _log_gaps(table, log, arm, top, False)
+        _, inverses, squares = _log_gaps(table, kept, arm, top, False)
         step = (top - mean - 1.0 / inverses) / (squares / (inverses * inverses) - 1.0)
         if not step > 1e-6 * (top - bound):
             break
         top += step
-    return _log_gaps(table, log, arm, top, True)[0] - math.log(top - mean)
+    return _log_gaps(table, kept, arm, top, True)[0] - math.log(top - mean)

@@ -1,11 +1,12 @@
-"""The index of each compiled policy, and the test of whether it reaches a level.
+"""The index of each compiled rule, and the test of whether it reaches a level.
 
-A rule is the tuple (kind, family, c, scale, plus, prior). ``scale`` is the rewards' sigma or
-bound, and ``prior`` is a conjugate prior. ``THOMPSON`` keeps its number of shared draws in ``c``.
-``knob`` is the present value of the rule's schedule: ε, the temperature, or δ (0 for 1/t).
+``scheduled`` is the present value of a rule's schedule: ε, the temperature, or δ (0 for 1/t).
 """
 
 import math
+from typing import NamedTuple
+
+import numpy as np
 
 from pmbandit.numerics import conjugate
 from pmbandit.numerics.divergence import (
@@ -16,11 +17,33 @@ from pmbandit.numerics.divergence import (
 )
 from pmbandit.numerics.jit import Floats, Mask, inline, kernel
 from pmbandit.numerics.random import Stream
-from pmbandit.numerics.tally import COUNT, SQUARES, TOTAL
+from pmbandit.numerics.tally import COUNT, OTHER, SQUARES, TOTAL, Kept
 
 EPSILON, SOFTMAX, UCB, UCB_TUNED, UCB_V, KL_UCB, EMPIRICAL_KL, BAYES_UCB, THOMPSON = range(9)
 
-type Rule = tuple[int, int, float, float, bool, Floats]
+
+class CompiledRule(NamedTuple):
+    """The settings of a rule that kernels can follow. Each kind reads only its own fields."""
+
+    kind: int
+    family: int = OTHER
+    scale: float = 1.0
+    """The unit of the rewards, which is their sigma or their bound."""
+    c: float = 0.0
+    """The weight of log log t in the exploration."""
+    plus: bool = False
+    """Whether log(t/n) stands for log t, as in kl-UCB+."""
+    by_steps: bool = False
+    """Whether estimates move by a constant step, in place of being means."""
+    draws: int = 0
+    """The number of draws that the decisions of one call share, or 0 for a draw each."""
+    prior: Floats = np.empty((0, 0))
+
+
+@inline
+def needs_solving(rule: CompiledRule) -> bool:
+    """Whether the rule's index is a root or a quantile, which ``reaches`` can do without."""
+    return rule.kind in (KL_UCB, EMPIRICAL_KL, BAYES_UCB)
 
 
 @inline
@@ -31,28 +54,28 @@ def exploration(t: float, c: float) -> float:
 
 
 @inline
-def allowance(rule: Rule, knob: float, t: float) -> float:
-    """How much doubt a rule grants every arm at time t, in nats."""
-    kind, c = rule[0], rule[2]
-    if kind == UCB and knob > 0:
-        return -math.log(knob)
+def allowance(rule: CompiledRule, scheduled: float, t: float) -> float:
+    """The exploration budget that a rule grants every arm at time t, in nats."""
+    kind, c = rule.kind, rule.c
+    if kind == UCB and scheduled > 0:
+        return -math.log(scheduled)
     return max(exploration(t, c), math.log(2.0)) if kind == BAYES_UCB else exploration(t, c)
 
 
 @inline
-def _for_arm(rule: Rule, doubt: float, t: float, n: float) -> float:
+def _for_arm(rule: CompiledRule, budget: float, t: float, n: float) -> float:
     """kl-UCB+ puts log(t/n) for log t."""
-    if rule[4]:
-        return doubt - exploration(t, 0.0) + exploration(t / n, 0.0)
-    return doubt
+    if rule.plus:
+        return budget - exploration(t, 0.0) + exploration(t / n, 0.0)
+    return budget
 
 
 @inline
-def _bound(kind: int, scale: float, doubt: float, n: float, total: float, squares: float) -> float:
+def _bound(kind: int, scale: float, budget: float, n: float, total: float, squares: float) -> float:
     if n == 0:
         return math.inf
     share = 1.0 / n
-    mean, radius, variance = total * share, doubt * share, squares * share
+    mean, radius, variance = total * share, budget * share, squares * share
     if kind == UCB:
         return mean + scale * math.sqrt(2.0 * radius)
     if kind == UCB_TUNED:
@@ -61,27 +84,29 @@ def _bound(kind: int, scale: float, doubt: float, n: float, total: float, square
 
 
 @kernel
-def _solve(rule: Rule, doubt: float, t: float, table: Floats, log: Floats, arm: int) -> float:
+def _solve(
+    rule: CompiledRule, budget: float, t: float, table: Floats, kept: Kept, arm: int
+) -> float:
     """The indices that need a root or a quantile."""
-    kind, family, _, scale, _, prior = rule
+    kind, family, scale, prior = rule.kind, rule.family, rule.scale, rule.prior
     if kind == BAYES_UCB:
         post = conjugate.posterior(family, prior, table, arm)
         if not conjugate.is_proper(post):
             return math.inf
-        return conjugate.quantile(family, post, math.exp(-doubt), True)
+        return conjugate.quantile(family, post, math.exp(-budget), True)
     n = table[COUNT, arm]
     if n == 0:
         return math.inf
-    mean, radius = float(table[TOTAL, arm] / n), _for_arm(rule, doubt, t, n) / n
+    mean, radius = float(table[TOTAL, arm] / n), _for_arm(rule, budget, t, n) / n
     if kind == KL_UCB or radius == 0:
         return scale * upper_mean(family, mean / scale, radius)
-    return empirical_upper_mean(table, log, arm, scale, radius)
+    return empirical_upper_mean(table, kept, arm, scale, radius)
 
 
 @inline
-def _distance(rule: Rule, table: Floats, log: Floats, arm: int, level: float) -> float:
-    """The doubt at which an arm's index would reach ``level``. It needs no root."""
-    kind, family, _, scale, _, prior = rule
+def _distance(rule: CompiledRule, table: Floats, kept: Kept, arm: int, level: float) -> float:
+    """The budget at which an arm's index would reach ``level``. It needs no root."""
+    kind, family, scale, prior = rule.kind, rule.family, rule.scale, rule.prior
     if kind == BAYES_UCB:
         post = conjugate.posterior(family, prior, table, arm)
         if not conjugate.is_proper(post):
@@ -95,12 +120,12 @@ def _distance(rule: Rule, table: Floats, log: Floats, arm: int, level: float) ->
         return 0.0
     if kind == KL_UCB:
         return n * divergence(family, table[TOTAL, arm] / n / scale, level / scale)
-    return n * empirical_divergence(table, log, arm, scale, level)
+    return n * empirical_divergence(table, kept, arm, scale, level)
 
 
 @inline
 def _distance_at_most(bound: float, n: float, total: float, squares: float, level: float) -> float:
-    """A bound on the empirical ``_distance`` from two moments, which saves a pass over the log."""
+    """A bound on the empirical ``_distance`` from two moments, to save a pass over the rewards."""
     gap = level - total / n
     if not 0 < level < bound or gap <= 0:
         return math.inf
@@ -113,31 +138,32 @@ def _distance_at_most(bound: float, n: float, total: float, squares: float, leve
 
 @inline
 def reaches(
-    rule: Rule,
-    doubt: float,
+    rule: CompiledRule,
+    budget: float,
     t: float,
     table: Floats,
-    log: Floats,
+    kept: Kept,
     arm: int,
     level: float,
     distances: Floats,
 ) -> bool:
     """Whether a solved index is at least ``level``. ``distances`` caches; NaN is unknown."""
     n = table[COUNT, arm]
-    granted = _for_arm(rule, doubt, t, n) * (1.0 + 1e-9) + 1e-12
+    granted = _for_arm(rule, budget, t, n) * (1.0 + 1e-9) + 1e-12
     if math.isnan(distances[arm]):
-        if rule[0] == EMPIRICAL_KL and (
-            _distance_at_most(rule[3], n, table[TOTAL, arm], table[SQUARES, arm], level) <= granted
+        if rule.kind == EMPIRICAL_KL and (
+            _distance_at_most(rule.scale, n, table[TOTAL, arm], table[SQUARES, arm], level)
+            <= granted
         ):
             return True
-        distances[arm] = _distance(rule, table, log, arm, level)
+        distances[arm] = _distance(rule, table, kept, arm, level)
     return bool(distances[arm] <= granted)
 
 
 @inline
-def draw_means(rule: Rule, table: Floats, mask: Mask, stream: Stream, out: Floats) -> None:
+def draw_means(rule: CompiledRule, table: Floats, mask: Mask, stream: Stream, out: Floats) -> None:
     """Thompson's indices: a posterior draw of each arm in ``mask``."""
-    family, prior = rule[1], rule[5]
+    family, prior = rule.family, rule.prior
     for arm in range(out.size):
         post = conjugate.posterior(family, prior, table, arm)
         if not mask[arm]:
@@ -150,11 +176,11 @@ def draw_means(rule: Rule, table: Floats, mask: Mask, stream: Stream, out: Float
 
 @inline
 def fill_indices(
-    rule: Rule,
-    knob: float,
+    rule: CompiledRule,
+    scheduled: float,
     t: float,
     table: Floats,
-    log: Floats,
+    kept: Kept,
     mask: Mask,
     stream: Stream,
     out: Floats,
@@ -164,26 +190,26 @@ def fill_indices(
 
     With ``leaders_only``, an arm that cannot have the largest index may get −∞ too.
     """
-    kind, scale = rule[0], rule[3]
+    kind, scale = rule.kind, rule.scale
     if kind == THOMPSON:
         draw_means(rule, table, mask, stream, out)
         return
-    doubt = allowance(rule, knob, t)
-    if kind <= UCB_V:
+    budget = allowance(rule, scheduled, t)
+    if not needs_solving(rule):
         for a in range(out.size):
-            index = _bound(kind, scale, doubt, table[COUNT, a], table[TOTAL, a], table[SQUARES, a])
+            index = _bound(kind, scale, budget, table[COUNT, a], table[TOTAL, a], table[SQUARES, a])
             out[a] = index if mask[a] else -math.inf
         return
-    _fill_solved(rule, doubt, t, table, log, mask, out, leaders_only)
+    _fill_solved(rule, budget, t, table, kept, mask, out, leaders_only)
 
 
 @kernel
 def _fill_solved(
-    rule: Rule,
-    doubt: float,
+    rule: CompiledRule,
+    budget: float,
     t: float,
     table: Floats,
-    log: Floats,
+    kept: Kept,
     mask: Mask,
     out: Floats,
     leaders_only: bool,
@@ -193,15 +219,15 @@ def _fill_solved(
         out[a] = math.nan if mask[a] else -math.inf
         if mask[a] and (first < 0 or table[COUNT, a] > table[COUNT, first]):
             first = a
-    best = out[first] = _solve(rule, doubt, t, table, log, first)
+    best = out[first] = _solve(rule, budget, t, table, kept, first)
     leader = first
     for a in range(out.size):
         if not mask[a] or a == first:
             continue
         if _are_alike(rule, table, a, leader):
             out[a] = best
-        elif not leaders_only or reaches(rule, doubt, t, table, log, a, min(best, 1e300), out):
-            out[a] = _solve(rule, doubt, t, table, log, a)
+        elif not leaders_only or reaches(rule, budget, t, table, kept, a, min(best, 1e300), out):
+            out[a] = _solve(rule, budget, t, table, kept, a)
             if out[a] > best:
                 best, leader = out[a], a
         else:
@@ -209,10 +235,10 @@ def _fill_solved(
 
 
 @inline
-def _are_alike(rule: Rule, table: Floats, a: int, b: int) -> bool:
-    if rule[0] == BAYES_UCB:
-        family, prior = rule[1], rule[5]
+def _are_alike(rule: CompiledRule, table: Floats, a: int, b: int) -> bool:
+    if rule.kind == BAYES_UCB:
+        family, prior = rule.family, rule.prior
         post = conjugate.posterior(family, prior, table, a)
         return post == conjugate.posterior(family, prior, table, b)
     same = table[COUNT, a] == table[COUNT, b] and table[TOTAL, a] == table[TOTAL, b]
-    return rule[0] == KL_UCB and bool(same)
+    return rule.kind == KL_UCB and bool(same)

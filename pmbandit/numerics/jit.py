@@ -85,6 +85,6 @@ def reduction[F: Callable[..., Any]](function: F) -> F:
     return _compile(function, {"contract", "reassoc", "nsz"})
 
 
-def direct(function: Any, types: str) -> Callable[..., Any]:
+def direct(function: Any, types: Any) -> Callable[..., Any]:
     """A kernel without Numba's look at the arguments' types, a third of a small call's cost."""
     return cast(Callable[..., Any], function.compile(types))

@@ -1,12 +1,9 @@
-"""The table of per-arm statistics, and the log of kept rewards.
-
-A table has one column per arm and the rows named below. A log has one row per kept reward, each
-pointing to its arm's previous one; row 0 holds only the number of rows in use, and ends each chain.
-"""
+"""The table of statistics, with a column per row of data, and the rewards that are kept singly."""
 
 import math
 from collections.abc import Callable
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,119 +12,145 @@ from pmbandit.numerics.jit import Floats, Ints, direct, inline, kernel
 # Likelihoods. STUDENT is the Gaussian with unknown sigma, whose mean has a Student-t posterior.
 BERNOULLI, POISSON, EXPONENTIAL, GAUSSIAN, STUDENT, OTHER = range(6)
 
-COUNT, TOTAL, SQUARES, ESTIMATE, LAST = range(5)
-ARM, VALUE, WEIGHT, PREVIOUS = range(4)
+# The table's rows. ESTIMATE is the mean by constant steps, SEEN is the count without any discount,
+# and LOG_BASE is the term of the log likelihood that holds no parameter.
+COUNT, TOTAL, SQUARES, ESTIMATE, SEEN, LOG_BASE = range(6)
 
 
-def new_table(arms: int) -> Floats:
+class Kept(NamedTuple):
+    """Single rewards in the order of their arrival. A record without ``last`` keeps nothing."""
+
+    columns: Ints
+    values: Floats
+    weights: Floats
+    previous: Ints
+    """For each reward, the position of the one before it in its column, or −1."""
+    last: Ints
+    """For each column, the position of its latest reward, or −1."""
+    size: Ints
+    """The number of rewards, in an array so that a kernel can change it."""
+
+
+def new_table(columns: int) -> Floats:
     """A table without data."""
-    return np.zeros((5, arms))
+    return np.zeros((6, columns))
 
 
-def new_log(keep: bool) -> Floats:
-    """A log without rewards. One without any row keeps nothing."""
-    log = np.zeros((int(keep), 4))
-    log[:, 0] = 1
-    return log
+def new_kept(columns: int) -> Kept:
+    """A record without rewards."""
+    ints, floats = np.empty(0, np.int64), np.empty(0)
+    return Kept(ints, floats, floats, ints, np.full(columns, -1), np.zeros(1, np.int64))
 
 
-@kernel
-def with_room(log: Floats, rewards: int) -> Floats:
-    """The log, or a larger copy, with room for that many more rewards."""
-    if len(log) == 0 or log[0, 0] + rewards <= len(log):
-        return log
-    larger = np.zeros((max(2 * len(log), int(log[0, 0]) + rewards), 4))
-    for i in range(int(log[0, 0])):
-        for j in range(4):
-            larger[i, j] = log[i, j]
-    return larger
+def with_room(kept: Kept, more: int) -> Kept:
+    """A record to which ``more`` rewards can be added without changing what ``kept`` holds."""
+    if not kept.last.size:
+        return kept
+    arrays, needed = kept[:4], int(kept.size[0]) + more
+    if needed > kept.values.size:
+        arrays = tuple(np.resize(x, max(2 * x.size, needed)) for x in arrays)  # type: ignore[assignment]
+    return Kept(*arrays, kept.last.copy(), kept.size.copy())
 
 
 @inline
-def keep(log: Floats, table: Floats, arm: int, value: float, weight: float) -> None:
+def keep(kept: Kept, column: int, value: float, weight: float) -> None:
     """Append a reward that was seen ``weight`` times."""
-    if len(log) > 0:
-        i = int(log[0, 0])
-        log[i, ARM], log[i, VALUE], log[i, WEIGHT] = arm, value, weight
-        log[i, PREVIOUS], table[LAST, arm] = table[LAST, arm], i
-        log[0, 0] = i + 1
+    if kept.last.size:
+        i = kept.size[0]
+        kept.columns[i], kept.values[i], kept.weights[i] = column, value, weight
+        kept.previous[i], kept.last[column], kept.size[0] = kept.last[column], i, i + 1
 
 
 @kernel
-def keep_all(log: Floats, table: Floats, rows: Floats) -> None:
-    """Append rows of (arm, reward, weight)."""
-    for row in rows:
-        keep(log, table, int(row[ARM]), row[VALUE], row[WEIGHT])
+def keep_all(kept: Kept, rewards: Floats) -> None:
+    """Append rows of (column, reward, weight)."""
+    for row in rewards:
+        keep(kept, int(row[0]), row[1], row[2])
 
 
 @inline
-def pool(table: Floats, arm: int, n: float, total: float, squares: float, step: float) -> None:
-    """Merge ``n`` rewards into an arm's column. ``step`` is the constant step size, or 0."""
-    before = table[COUNT, arm]
+def pool(table: Floats, column: int, n: float, total: float, squares: float, step: float) -> None:
+    """Merge ``n`` rewards into a column. ``step`` is the constant step size, or 0."""
+    before = table[COUNT, column]
     if before > 0:
-        gap = total / n - table[TOTAL, arm] / before
+        gap = total / n - table[TOTAL, column] / before
         squares += gap * gap * n * before / (before + n)
-    table[COUNT, arm] = before + n
-    table[TOTAL, arm] += total
-    table[SQUARES, arm] += squares
+    table[COUNT, column] = before + n
+    table[SEEN, column] += n
+    table[TOTAL, column] += total
+    table[SQUARES, column] += squares
     if step > 0:
         share = step if n == 1 else 1.0 - math.pow(1.0 - step, n)
-        table[ESTIMATE, arm] += share * (total / n - table[ESTIMATE, arm])
-
-
-@cache
-def direct_pool() -> Callable[..., None]:
-    """``pool`` for Python's loop over single rewards."""
-    return direct(pool, "(f8[:, ::1], i8, f8, f8, f8, f8)")
+        table[ESTIMATE, column] += share * (total / n - table[ESTIMATE, column])
 
 
 @inline
-def record_one(table: Floats, log: Floats, arm: int, reward: float, step: float) -> None:
-    """Record one reward."""
-    pool(table, arm, 1.0, reward, 0.0, step)
-    keep(log, table, arm, reward, 1.0)
-
-
-@kernel
-def record(table: Floats, log: Floats, arms: Ints, rewards: Floats, step: float) -> None:
-    """Record rewards, one per entry."""
-    for i in range(arms.size):
-        record_one(table, log, arms[i], rewards[i], step)
-
-
-@kernel
-def record_totals(
-    table: Floats, log: Floats, arms: Ints, n: Floats, totals: Floats, squares: Floats, step: float
-) -> None:
-    """Record totals. A total of several trials enters the log as zeros and ones."""
-    for i in range(arms.size):
-        if n[i] == 1:
-            record_one(table, log, arms[i], totals[i], step)
-        elif n[i] > 0:
-            pool(table, arms[i], n[i], totals[i], squares[i], step)
-            keep(log, table, arms[i], 1.0, totals[i])
-            keep(log, table, arms[i], 0.0, n[i] - totals[i])
-
-
-@kernel
-def fade(table: Floats, log: Floats, factor: float) -> None:
-    """Multiply the weight of all past data by ``factor``."""
-    for row in (COUNT, TOTAL, SQUARES):
-        for arm in range(table.shape[1]):
-            table[row, arm] *= factor
-    for arm in range(table.shape[1]):
-        if table[COUNT, arm] < 1e-200:  # before the ratio of total to count loses its digits
-            table[COUNT, arm] = table[TOTAL, arm] = table[SQUARES, arm] = 0.0
-    if len(log) > 0:
-        for i in range(1, int(log[0, 0])):
-            log[i, WEIGHT] *= factor
+def is_inside(x: float, low: float, high: float, whole: bool) -> bool:
+    """Whether a value lies in a family's support."""
+    return low <= x <= high and (not whole or x == np.floor(x))
 
 
 @kernel
 def first_outside(values: Floats, low: float, high: float, whole: bool) -> int:
     """The position of the first value outside a family's support, or −1."""
     for i in range(values.size):
-        x = values[i]
-        if not low <= x <= high or (whole and x != np.floor(x)):
+        if not is_inside(values[i], low, high, whole):
             return i
     return -1
+
+
+@inline
+def log_base(family: int, n: float, total: float) -> float:
+    """The term without parameters of a total's log likelihood, beyond what a family's own has."""
+    return total * math.log(n) - math.lgamma(total + 1.0) if family == POISSON else 0.0
+
+
+@inline
+def _pool_if_inside(
+    table: Floats, column: int, reward: float, rules: tuple[int, float, float, bool, float]
+) -> bool:
+    family, low, high, whole, step = rules
+    if not is_inside(reward, low, high, whole):
+        return False
+    pool(table, column, 1.0, reward, 0.0, step)
+    table[LOG_BASE, column] += log_base(family, 1.0, reward)
+    return True
+
+
+@cache
+def direct_pool() -> Callable[..., bool]:
+    """Check and merge one reward in a single call, which no interrupt can cut in two."""
+    return direct(_pool_if_inside, "(f8[:, ::1], i8, f8, Tuple((i8, f8, f8, b1, f8)))")
+
+
+@kernel
+def record(
+    table: Floats, kept: Kept, columns: Ints, batch: Floats, family: int, step: float
+) -> None:
+    """Merge a batch, whose first rows are those of a table, or whose only row is the rewards.
+
+    A total of several trials is kept as zeros and ones.
+    """
+    for i, column in enumerate(columns):
+        n, total = (1.0, batch[0, i]) if len(batch) == 1 else (batch[COUNT, i], batch[TOTAL, i])
+        if n == 1:
+            pool(table, column, n, total, 0.0, step)
+            keep(kept, column, total, 1.0)
+        elif n > 0:
+            pool(table, column, n, total, batch[SQUARES, i], step)
+            keep(kept, column, 1.0, total)
+            keep(kept, column, 0.0, n - total)
+        if n > 0:
+            table[LOG_BASE, column] += log_base(family, n, total)
+
+
+@kernel
+def fade(table: Floats, kept: Kept, factor: float) -> None:
+    """Multiply the weight of all past data by ``factor``."""
+    for column in range(table.shape[1]):
+        # A count is set to 0 before the ratio of its total to it loses its digits.
+        is_gone = table[COUNT, column] * factor < 1e-200
+        for row in (COUNT, TOTAL, SQUARES):
+            table[row, column] = 0.0 if is_gone else table[row, column] * factor
+    for i in range(kept.size[0]):
+        kept.weights[i] *= factor

@@ -1,10 +1,11 @@
 """Plays some runs of one agent: in a kernel where it has a compiled rule, else call by call."""
 
+import copy
 import math
 import time
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import cloudpickle
 import numpy as np
@@ -14,7 +15,7 @@ from pmbandit.agents.base import Agent
 from pmbandit.agents.profitable import Profitable
 from pmbandit.arms import match_arms, per_label
 from pmbandit.numerics import episodes, indices, tally
-from pmbandit.numerics.episodes import World
+from pmbandit.numerics.episodes import Learner, World
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.random import Stream
 from pmbandit.numerics.threads import one_blas_thread
@@ -51,7 +52,7 @@ class Player:
         self.recorded, self.batch = recorded, batch
         self.inner = inner = agent.agent if isinstance(agent, Profitable) else agent
         self.order = match_arms(arms, inner.arms, "the first agent", repr(name))
-        family, rewards = inner._history.family, environment.rewards
+        family, rewards = inner.current_parts().observations.family, environment.rewards
         if not family.covers(rewards):
             hint = "; Environment(cap=...) bounds them" if family.high < rewards.high else ""
             raise ValueError(
@@ -64,29 +65,33 @@ class Player:
                 raise ValueError(
                     f"{name!r} plays a set of arms per round: use clients=, not batch="
                 )
-            self.own_thresholds = self.thresholds = agent._thresholds
+            self.own_thresholds = self.thresholds = agent.thresholds.to_numpy(copy=True)
             if environment.thresholds is not None:
                 self.thresholds = per_label("thresholds", environment.thresholds, arms)[self.order]
         elif environment.thresholds is not None:
             raise ValueError(f"the environment has thresholds: wrap {name!r} in pmb.Profitable")
         environment.draw_clients(arms, 1, 0)
-        self.knobs = self._knobs()
+        self.learner = self._learner()
 
-    def _knobs(self) -> Floats | None:
-        """The schedule's value in each round, or None if the agent cannot run in a kernel."""
-        inner, clients = self.inner, self.environment.clients
-        built_in = all(type(x).__module__.startswith("pmbandit.") for x in (self.agent, inner))
-        if not built_in or inner._rule() is None:
+    def _learner(self) -> Learner | None:
+        """The agent as a kernel plays it, or None if it must be played call by call."""
+        agent, inner, clients = self.agent, self.inner, self.environment.clients
+        _, data, rule, _ = inner.current_parts()
+        built_in = all(type(x).__module__.startswith("pmbandit.") for x in (agent, inner))
+        if not built_in or (compiled := rule.compiled()) is None:
             return None
-        if not inner._is_scheduled():
-            return np.array([inner._knob(0.0)])
-        if isinstance(self.agent, Profitable):
-            start, stride = self.agent.rounds, 1
-        elif isinstance(clients, int) and inner.discount == 1:
-            start, stride = float(inner._history.pulls.sum()), clients * self.batch
+        start, stride = agent.rounds if isinstance(agent, Profitable) else 0.0, 1
+        if not callable(schedule := compiled.schedule):
+            values = [schedule]
+        elif isinstance(agent, Profitable) or (isinstance(clients, int) and inner.discount == 1):
+            if not isinstance(agent, Profitable):
+                start, stride = float(data.pulls.sum()), cast(int, clients) * self.batch
+            values = [schedule(start + i * stride) for i in range(self.recorded[-1])]
         else:
             return None
-        return np.array([inner._knob(start + i * stride) for i in range(self.recorded[-1])])
+        kept = data.kept if compiled.kernel.kind == indices.EMPIRICAL_KL else tally.new_kept(0)
+        settings = inner.floor, data.discount, data.step_size, self.own_thresholds, start
+        return Learner(compiled.kernel, np.array(values), *settings, data.table.copy(), kept)
 
     def __reduce__(self) -> tuple[Callable[[bytes], "Player"], tuple[bytes]]:
         """Models and lambdas need cloudpickle, and a worker should read a model only once."""
@@ -111,68 +116,42 @@ class Player:
                 seed = int(runs.keys[i, _CLIENTS])
                 drawn = environment.draw_clients(self.arms, int(self.recorded[-1]), seed)
                 clients = np.ascontiguousarray(drawn[:, order])
-            rewards = environment.family.code, environment.cap, means[i], sigmas[i]
-            world = *rewards, values[i], self.thresholds, clients
-            if self.knobs is None:
-                agent = self.agent.copy(int(runs.keys[i, _AGENT]))
-                self._step(agent, decisions[i], world, streams[i], regret[i], pulls[i])
+            value, levels = values[i], self.thresholds
+            if len(levels):
+                costs = np.maximum(levels - value, 0.0), np.maximum(value - levels, 0.0)
             else:
-                self._compiled(self.knobs, decisions[i], world, streams[i], regret[i], pulls[i])
+                costs = value.max() - value, _NONE
+            rewards = environment.family.code, environment.cap, means[i], sigmas[i]
+            world = World(*rewards, *costs, clients, streams[i])
+            if self.learner is None:
+                agent = self.agent.copy(int(runs.keys[i, _AGENT]))
+                self._step(agent, world, decisions[i], regret[i], pulls[i])
+            else:
+                learner = self._with_own_data(self.learner, clients)
+                episodes.run(
+                    learner, world, decisions[i], self.batch, self.recorded, regret[i], pulls[i]
+                )
         return regret, pulls[:, np.argsort(order)], time.perf_counter() - started
 
-    def _compiled(
-        self,
-        knobs: Floats,
-        stream: Stream,
-        world: World,
-        streams: Stream,
-        regret: Floats,
-        pulls: Ints,
-    ) -> None:
-        inner, history, rule = self.inner, self.inner._history, self.inner._rule()
-        assert rule is not None
-        log = tally.new_log(False)
-        if rule[0] == indices.EMPIRICAL_KL:
-            served = (
-                world[-1].sum(axis=1)
-                if len(self.thresholds)
-                else self.batch * world[-1].max(axis=1)
+    def _with_own_data(self, learner: Learner, clients: Ints) -> Learner:
+        """A copy whose data a run may use up."""
+        kept = learner.kept
+        if kept.last.size:
+            most = clients.sum(axis=1) if len(self.thresholds) else self.batch * clients.max(axis=1)
+            kept = tally.with_room(
+                copy.deepcopy(kept), math.ceil(most.mean() * self.recorded[-1]) + 1
             )
-            log = tally.with_room(
-                history.log.copy(), math.ceil(served.mean() * self.recorded[-1]) + 1
-            )
-        clock = self.agent.rounds if isinstance(self.agent, Profitable) else 0.0
-        settings = inner.floor, history.discount, history.step_size, clock
-        episodes.run(
-            rule,
-            knobs,
-            settings,
-            self.own_thresholds,
-            history.table.copy(),
-            log,
-            stream,
-            world,
-            streams,
-            self.batch,
-            self.recorded,
-            regret,
-            pulls,
-        )
+        return learner._replace(table=learner.table.copy(), kept=kept)
 
     def _step(
-        self,
-        agent: Agent | Profitable,
-        stream: Stream,
-        world: World,
-        streams: Stream,
-        regret: Floats,
-        pulls: Ints,
+        self, agent: Agent | Profitable, world: World, stream: Stream, regret: Floats, pulls: Ints
     ) -> None:
         is_set = isinstance(agent, Profitable)
         inner = agent.agent if isinstance(agent, Profitable) else agent
-        inner._stream, known = stream, inner._arms
-        room = (len(known) if is_set else self.batch) * int(world[-1].max())
-        arms, rewards, prices = np.empty(room, np.int64), np.empty(room), episodes.costs(world)
+        known, _, _, random = inner.current_parts()
+        random.stream = stream
+        room = (len(known) if is_set else self.batch) * int(world.clients.max())
+        arms, rewards = np.empty(room, np.int64), np.empty(room)
         timing: dict[str, Any] = {"elapsed": 1} if inner.discount < 1 else {}
         total, slot, one = 0.0, 0, np.empty(1, np.int64)
         for round_ in range(self.recorded[-1]):
@@ -183,9 +162,7 @@ class Player:
                 played = known.positions(chosen)
             else:
                 played, one[0] = one, known.position[agent.select()]
-            n, lost = episodes.serve(
-                world, prices, round_, played, len(played), streams, arms, rewards
-            )
+            n, lost = episodes.serve(world, round_, played, len(played), arms, rewards)
             if n == 1:
                 agent.update(known.labels[arms[0]], float(rewards[0]), **timing)
                 pulls[arms[0]] += 1

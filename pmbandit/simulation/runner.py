@@ -110,14 +110,14 @@ def simulate(
 
 def _slices(player: Player, runs: int, least: int = 1) -> list[slice]:
     work = int(player.recorded[-1]) * player.batch * len(player.arms)
-    size = max(1, least, 0 if player.knobs is None else _WORK_PER_TASK // work)
+    size = max(1, least, 0 if player.learner is None else _WORK_PER_TASK // work)
     return [slice(start, start + size) for start in range(0, runs, size)]
 
 
 def _here(players: list[Player], drawn: Runs) -> Iterator[tuple[Task, Outcome]]:
     for policy, player in enumerate(players):
         slices = _slices(player, len(drawn.keys))
-        each = map if player.knobs is None else parallel_each
+        each = map if player.learner is None else parallel_each
         outcomes = each(player.play, (drawn.part(rows) for rows in slices))
         yield from zip(((policy, rows) for rows in slices), outcomes, strict=True)
 

@@ -1,17 +1,21 @@
 """The model and the backend of a Bayesian agent, in a file."""
 
+import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import pymc as pm
 
 from pmbandit import models, storage
-from pmbandit.agents.bayesian import BayesianAgent
 from pmbandit.agents.fingerprint import compare, fingerprint
-from pmbandit.agents.saving import settings_of
-from pmbandit.backends import BUILT_IN, Backend
+from pmbandit.agents.posterior import Posterior
+from pmbandit.agents.randomness import Randomness
+from pmbandit.agents.settings import attributes
+from pmbandit.backends import BUILT_IN, Auto, Backend
 from pmbandit.encoding import can_store
+from pmbandit.history import Observations
 from pmbandit.models.recipe import Recipe
 from pmbandit.models.regression import hierarchical_from_design, linear_from_design
 
@@ -31,29 +35,35 @@ _BUILDERS: dict[str, Callable[..., pm.Model]] = {
 
 
 def _describe_backend(backend: Backend) -> dict[str, Any]:
-    kind = type(backend)
-    is_own = BUILT_IN.get(backend.name) is not kind
-    settings = {k: v for k, v in settings_of(backend, kind).items() if can_store(v)}
-    return {"name": backend.name, "class": kind.__name__ if is_own else None, "settings": settings}
+    """A backend's settings are its attributes that are named after its class's arguments."""
+    kind, held = type(backend), attributes(backend)
+    names = [name for name in inspect.signature(kind).parameters if name in held]
+    return {
+        "name": backend.name,
+        "class": None if BUILT_IN.get(backend.name) is kind else kind.__name__,
+        "settings": {name: held[name] for name in names if can_store(held[name])},
+    }
 
 
-def describe(agent: BayesianAgent) -> dict[str, Any]:
+def describe(
+    posterior: Posterior, recipe: Recipe | None, random: Randomness, observations: Observations
+) -> dict[str, Any]:
     """The parts ``model`` and ``backend`` of a file."""
-    belief, model = agent._belief, agent.read_model
+    model, is_current = posterior.model, posterior.version == observations.version
     return {
         "model": {
-            "recipe": None if agent._recipe is None else agent._recipe._asdict(),
+            "recipe": None if recipe is None else recipe._asdict(),
             "variables": list(model.source.named_vars),
             "fingerprint": model.once("fingerprint", lambda: fingerprint(model)),
         },
         "backend": {
-            **_describe_backend(belief.fit.backend),
-            "automatic": belief.automatic,
-            "generator": belief.rng,
-            "sample_seed": belief.sample_seed,
-            "fitted_at": belief.fit.version,
+            **_describe_backend(posterior.backend.serving(model, posterior.state)),
+            "automatic": isinstance(posterior.backend, Auto),
+            "generator": random.for_backend,
+            "sample_seed": random.sample_seed,
+            "fitted_at": observations.batches if is_current else -1,
             "state_version": STATE_VERSION,
-            "state": dict(belief.fit.state),
+            "state": dict(posterior.state),
         },
     }
 
@@ -73,6 +83,8 @@ def ready_made(saved: Mapping[str, Any]) -> pm.Model:
 def backend_for(saved: Mapping[str, Any], given: Any) -> Backend:
     """The saved backend. One that the user passes must be of its class and settings."""
     if given is None or (saved["class"] is None and given in (saved["name"], "auto")):
+        if saved["automatic"]:
+            return Auto(**{k: v for k, v in saved["settings"].items() if k == "particles"})
         return BUILT_IN[saved["name"]](**saved["settings"])
     if not isinstance(given, Backend):
         raise TypeError(f"backend must be the saved backend's object, not {given!r}")
@@ -84,11 +96,11 @@ def backend_for(saved: Mapping[str, Any], given: Any) -> Backend:
             f"the agent was saved with the backend {kind} and the settings {saved['settings']}, "
             f"not with {given!r}; to change it, load the agent and call with_backend"
         )
-    return given
+    return backend_for(saved, None) if saved["automatic"] else given
 
 
-def check_model(model: pm.Model, contents: Mapping[str, Any], is_passed: bool) -> bool:
-    """Refuse another model than the saved one. Returns whether the saved state fits it."""
+def check_model(model: pm.Model, contents: Mapping[str, Any], is_passed: bool) -> None:
+    """Refuse another model than the saved one, and drop a saved state that does not fit it."""
     labels, saved = contents["arms"].index.tolist(), contents["model"]["fingerprint"]
     difference, same_points = compare(models.ReadModel(model), labels, saved)
     if difference and is_passed:
@@ -101,15 +113,16 @@ def check_model(model: pm.Model, contents: Mapping[str, Any], is_passed: bool) -
             f"the saved model is not the ready-made one that it began as, for {difference}: "
             "build the changed model again and pass it as load(path, model=...)"
         )
-    return same_points
+    backend = contents["backend"]
+    if not (same_points and (backend["class"] or backend["state_version"] == STATE_VERSION)):
+        backend["state"] = None
 
 
-def restore(agent: BayesianAgent, contents: Mapping[str, Any], same_points: bool) -> None:
-    """Put the backend's state into a new agent, or leave it to be fitted anew."""
-    belief, saved = agent._belief, contents["backend"]
-    belief.automatic = saved["automatic"]
-    belief.rng, belief.sample_seed = saved["generator"], saved["sample_seed"]
-    if same_points and (saved["class"] or saved["state_version"] == STATE_VERSION):
-        belief.fit = belief.fit._replace(version=saved["fitted_at"], state=saved["state"])
-    if agent._recipe is None and (recipe := contents["model"]["recipe"]):
-        agent._recipe = Recipe(**recipe)
+def resumed(new: Posterior, contents: Mapping[str, Any], observations: Observations) -> Posterior:
+    """A new agent's posterior with the saved state, if ``check_model`` has left that."""
+    saved = contents["backend"]
+    if saved["state"] is None:
+        return new
+    posterior = replace(new, state=saved["state"])
+    is_current = saved["fitted_at"] == contents["history"]["updates"]
+    return posterior.given(observations, None) if is_current else posterior

@@ -1,0 +1,195 @@
+"""The rules that decide from a posterior."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from pmbandit.agents.rules import Compiled, Rule, Situation, sharing
+from pmbandit.numerics import decisions, indices, samples
+from pmbandit.numerics.jit import Floats, Ints, Mask
+from pmbandit.numerics.random import categorical, new_streams
+
+_DECIDING_DRAWS = 2000
+_PULLS_AT_PAR = 14  # With so many left, a unit of √v is worth one of regret. Set by simulation.
+
+
+@dataclass(slots=True)
+class Thompson(Rule):
+    """The best arm of a posterior draw. ``kernel`` makes the draws of a closed form."""
+
+    draws: int | None
+    kernel: Compiled | None
+    has_indices = True
+
+    def compiled(self) -> Compiled | None:
+        return self.kernel
+
+    def indices(self, now: Situation, t: float) -> Floats:
+        if self.kernel:
+            return self.kernel.indices(now, t)
+        return now.posterior.model.means(now.posterior.draw(1, now.random)[:, 0])
+
+    def choose(self, now: Situation, n: int, mask: Mask) -> Ints:
+        if self.kernel:
+            return self.kernel.choose(now, n, mask)
+        return sharing(self.draws, now, n, partial(_winners, now, mask))
+
+    def profitable(self, now: Situation, t: float, mask: Mask, thresholds: Floats) -> Mask:
+        if self.kernel:
+            return self.kernel.profitable(now, t, mask, thresholds)
+        return Rule.profitable(self, now, t, mask, thresholds)
+
+    def _never_zero(self, now: Situation, chances: Floats, mask: Mask) -> Floats:
+        """Fresh draws can pick an arm that the estimate has not seen win."""
+        if self.kernel:
+            return np.where(mask, chances.clip(1e-15), 0.0)
+        sample = now.posterior.sample(now.random)
+        share = 0.0 if sample.is_exact else 1 / (len(sample.weights) + 1)
+        return (1 - share) * chances + share * mask / int(mask.sum())
+
+    def chances(self, now: Situation, mask: Mask) -> Floats:
+        return self._never_zero(now, now.posterior.prob_best(now.random, mask), mask)
+
+    def profitable_chances(
+        self, now: Situation, t: float, mask: Mask, thresholds: Floats
+    ) -> Floats:
+        above = now.posterior.prob_above(now.random, thresholds)
+        sure = (now.observations.pulls == 0) | np.isnan(above)
+        if sure.all():
+            return mask.astype(float)
+        return np.where(sure, mask, self._never_zero(now, above * mask, mask))
+
+
+def _winners(now: Situation, mask: Mask, n: int) -> Ints:
+    if n > 2000 and n > (most := now.posterior.most_draws(n)):
+        parts = [min(most, n - start) for start in range(0, n, most)]
+        return np.concatenate([_winners(now, mask, part) for part in parts])
+    return samples.winners(now.posterior.draw(n, now.random), mask, now.random.stream)
+
+
+@dataclass(slots=True)
+class Quantile(Rule):
+    """Bayes-UCB from draws."""
+
+    c: float
+    has_indices = True
+
+    def _scores(self, now: Situation, t: float) -> Floats:
+        sample = now.posterior.sample(now.random, 2 * _DECIDING_DRAWS)
+        order = sample.derived("order", lambda: np.argsort(sample.scores, axis=1))
+        tail = min(0.5, math.exp(-indices.exploration(t, self.c)))
+        return samples.upper_quantiles(sample.scores, order, sample.weights, tail)
+
+    def indices(self, now: Situation, t: float) -> Floats:
+        return now.posterior.model.means(self._scores(now, t))
+
+    def chances(self, now: Situation, mask: Mask) -> Floats:
+        chances = self._scores(now, now.t)  # Means would round to ties in the tails of a link.
+        decisions.share_lead(chances, mask)
+        return chances
+
+
+@dataclass(slots=True)
+class LeastRatio(Rule):
+    """Information-directed sampling, for feedback in batches of ``batch``."""
+
+    horizon: int | None
+    batch: float
+
+    def chances(self, now: Situation, mask: Mask) -> Floats:
+        sample = now.posterior.sample(now.random, _DECIDING_DRAWS)
+        worth = self.batch**-0.5  # of one pull in a batch
+        spread = 1 - worth
+        by_draw = sample.derived("by draw", lambda: np.ascontiguousarray(sample.means.T))
+
+        def find_best() -> Ints:
+            return samples.winners(sample.scores, mask, new_streams(np.random.default_rng(0)))
+
+        best = sample.derived("best", find_best) if mask.all() else find_best()
+        regret, gain = samples.regret_and_information(by_draw, best, sample.weights)
+        if self.horizon is None:
+            chances = samples.least_ratio(regret, gain, mask)
+        else:
+            left = max(self.horizon - now.observations.count, 0.0)
+            chances = math.cbrt(worth * left / _PULLS_AT_PAR) * np.sqrt(gain) - regret
+            decisions.share_lead(chances, mask)
+            spread *= math.sqrt(left / self.horizon)
+        if spread > 0:
+            matching = samples.win_shares(sample.scores, sample.weights, mask)
+            chances = (1 - spread) * chances + spread * matching
+        return chances
+
+
+@dataclass(slots=True)
+class LeaderOrChallenger(Rule):
+    """Top-two sampling."""
+
+    beta: float
+
+    def chances(self, now: Situation, mask: Mask) -> Floats:
+        prob_best = partial(now.posterior.prob_best, now.random, size=_DECIDING_DRAWS)
+        best = prob_best(mask)
+        if mask.sum() == 1:
+            return best
+        leader = int(best.argmax())
+        others, rest = mask.copy(), best.copy()
+        others[leader], rest[leader] = False, 0.0
+        # Where no other arm is seen to win, the challenger is a draw's runner-up.
+        challenger = rest / rest.sum() if rest.sum() > 1e-12 else prob_best(others)
+        odds = rest / (1 - rest)
+        second: Floats = best[leader] * challenger + best * (odds.sum() - odds)
+        return self.beta * best + (1 - self.beta) * second
+
+
+@dataclass(slots=True)
+class ImproperFirst(Rule):
+    """Plays the arms whose posterior is improper, and follows ``rule`` once there are none."""
+
+    rule: Rule
+
+    @property
+    def has_indices(self) -> bool:  # type: ignore[override]
+        return self.rule.has_indices
+
+    def compiled(self) -> Compiled | None:
+        return self.rule.compiled()  # Kernels see to improper arms themselves.
+
+    def _first(self, now: Situation, mask: Mask) -> Floats | None:
+        improper = now.posterior.improper
+        if improper is None or not (first := improper & mask).any():
+            now.posterior.require(mask)
+            return None
+        return first / int(first.sum())
+
+    def indices(self, now: Situation, t: float) -> Floats:
+        if not now.posterior.exists:
+            return np.full(len(now.observations.pulls), np.inf)
+        values, improper = self.rule.indices(now, t), now.posterior.improper
+        return values if improper is None else np.where(improper, np.inf, values)
+
+    def chances(self, now: Situation, mask: Mask) -> Floats:
+        first = self._first(now, mask)
+        return self.rule.chances(now, mask) if first is None else first
+
+    def choose(self, now: Situation, n: int, mask: Mask) -> Ints:
+        if self.compiled() or (first := self._first(now, mask)) is None:
+            return self.rule.choose(now, n, mask)
+        return categorical(now.random.stream, first, n)
+
+    def profitable(self, now: Situation, t: float, mask: Mask, thresholds: Floats) -> Mask:
+        if compiled := self.compiled():
+            return compiled.profitable(now, t, mask, thresholds)
+        return Rule.profitable(self, now, t, mask, thresholds)
+
+    def profitable_chances(
+        self, now: Situation, t: float, mask: Mask, thresholds: Floats
+    ) -> Floats:
+        if not now.posterior.exists:
+            return mask.astype(float)
+        chances, improper = (
+            self.rule.profitable_chances(now, t, mask, thresholds),
+            now.posterior.improper,
+        )
+        return chances if improper is None else np.where(improper, mask, chances)

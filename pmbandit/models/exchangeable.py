@@ -98,7 +98,7 @@ def _from_loadings(loadings: "sparse.csc_array") -> CoefficientPrior:
     would fill the Cholesky factor, and with it the design that the samplers see. In a wide model
     such effects therefore stay variables, given which the coefficients are independent.
     """
-    entered = (loadings != 0).astype(int)
+    entered = loadings.astype(bool).astype(int)
     is_single = entered.sum(axis=0) == 1
     # Only coefficients with an effect of their own keep a proper prior when another is taken out.
     lacks_own = entered @ is_single == 0

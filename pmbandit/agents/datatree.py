@@ -7,6 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 import xarray as xr
 from numpy.random import Generator
+from scipy import sparse
 
 from pmbandit import __version__
 from pmbandit.backends.base import Backend, Chains
@@ -15,7 +16,7 @@ from pmbandit.history import Statistics
 from pmbandit.models.copying import double_precision
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics import tally
-from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.jit import Floats, Ints
 
 _MOST_NUMBERS = 10**8  # draws times pulls, in one group: 800 MB
 
@@ -42,21 +43,17 @@ def to_datatree(
     """
     shape, points = chains.points.shape[:2], chains.points.reshape(-1, model.size)
     rows, why_by_arm = _known_rewards(model, statistics, kept), ""
+    arms, pulls = rows[:, 0].astype(np.int64), statistics.pulls.sum()
     if discount < 1:
         why_by_arm = "discounted rewards are not observations that can be left out"
-    elif rows is None:
+    elif pulls and not len(rows):
         why_by_arm = "only totals were kept; pass each reward to an agent with keep_rewards=True"
-    elif (predictive or log_densities) and len(points) * rows[:, 2].sum() > _MOST_NUMBERS:
-        why_by_arm = (
-            f"{rows[:, 2].sum():,.0f} pulls times {len(points):,} draws are more than "
-            f"{_MOST_NUMBERS:,} numbers; ask for fewer draws"
-        )
-    by_pull = log_densities or model.family.needs == "rewards"
-    pulls = None
-    if by_pull and rows is not None and len(rows) and not why_by_arm:
-        pulls = np.repeat(np.arange(len(rows)), rows[:, 2].astype(np.int64))
-        arms, rewards = rows[pulls, 0].astype(np.int64), rows[pulls, 1]
-    dim = "arm" if pulls is None else "pull"
+    elif (predictive or log_densities) and len(points) * pulls > _MOST_NUMBERS:
+        why_by_arm = f"{pulls:,.0f} pulls × {len(points):,} draws are too many; ask for fewer draws"
+    if by_pull := pulls and not why_by_arm and (log_densities or model.family.needs == "rewards"):
+        each = np.repeat(np.arange(len(rows)), rows[:, 2].astype(np.int64))
+        arms, rows = arms[each], np.column_stack([rows[each, :2], np.ones(len(each))])
+    dim, seen = ("pull", rows[:, 1]) if by_pull else ("arm", statistics.total)
 
     dims = {**model.prior.model.named_vars_to_dims, "mean_reward": ("arm",), "reward": (dim,)}
     coords = {name: list(values) for name, values in model.prior.model.coords.items() if values}
@@ -71,7 +68,8 @@ def to_datatree(
 
     def dataset(variables: dict[str, Any]) -> xr.Dataset:
         data = xr.Dataset(variables, attrs=attributes)
-        return data.assign_coords({d: coords.get(str(d), range(n)) for d, n in data.sizes.items()})
+        labels = {(d, len(x)): x for d, x in coords.items()}  # the model may have its own "pull"
+        return data.assign_coords({d: labels.get((d, n), range(n)) for d, n in data.sizes.items()})
 
     def by_draw(variables: dict[str, Floats], shape: tuple[int, ...] = shape) -> xr.Dataset:
         labelled = {}
@@ -94,23 +92,23 @@ def to_datatree(
     groups = {
         "posterior": parameters(chains),
         "sample_stats": stats.assign_coords(chain=range(shape[0]), draw=range(shape[1])),
-        "observed_data": dataset({"reward": (dim, statistics.total if pulls is None else rewards)}),
+        "observed_data": dataset({"reward": (dim, seen)}),
         "constant_data": dataset({"pulls": ("arm", statistics.pulls)}),
     }
-    if pulls is not None:
+    if by_pull:
         groups["constant_data"]["pulled_arm"] = "pull", groups["constant_data"]["arm"].values[arms]
     if predictive:
-        likelihood = model.likelihood
-        graph = likelihood.totals(statistics) if pulls is None else likelihood.pulls(arms)
-        groups["posterior_predictive"] = by_draw({"reward": model.simulate(graph, points, rng)})
+        graph = model.likelihood.pulls(arms) if by_pull else model.likelihood.totals(statistics)
+        groups["posterior_predictive"] = by_draw({"reward": model.draw_rewards(points, rng, graph)})
     if log_densities:
         values = model.value_rows(points)
-        if rows is not None and len(rows):
-            terms = _log_likelihood(model, values, rows, pulls)
+        if len(rows):
+            columns = np.arange(len(rows)) if by_pull else arms
+            terms = _log_likelihood(model, values, rows, columns, len(seen))
         else:
             data = {k: pt.as_tensor(x) for k, x in model.likelihood.data(statistics).items()}
             (terms,) = model.prior.layout.function([model.likelihood.terms(data)])(values)
-            terms = terms + (log_base if discount == 1 else np.zeros(model.arms))
+            terms = terms + (log_base if discount == 1 else 0)
         groups["log_likelihood"] = by_draw({"reward": terms})
         factors = model.prior.log_factors()
         of_prior = model.prior.layout.function(list(factors.values()))(values)
@@ -127,36 +125,27 @@ def to_datatree(
     return xr.DataTree.from_dict(groups)
 
 
-def _known_rewards(model: ReadModel, statistics: Statistics, kept: Floats) -> Floats | None:
+def _known_rewards(model: ReadModel, statistics: Statistics, kept: Floats) -> Floats:
     """Rows of (arm position, reward, weight), if they were kept or the totals determine them."""
-    arms, (pulls, total, squares) = np.arange(model.arms), statistics[:3]
-    if len(kept):
-        rows = kept
-    elif model.family.code == tally.BERNOULLI:
+    rows, arms, (pulls, total, squares) = kept, np.arange(model.arms), statistics[:3]
+    if not len(kept) and model.family.code == tally.BERNOULLI:
         counts = np.column_stack([total, statistics.failures]).ravel()
         rows = np.column_stack([arms.repeat(2), np.tile([1, 0], model.arms), counts])
-    elif not squares.any():  # all rewards of an arm are equal
+    elif not len(kept) and not squares.any():  # all rewards of an arm are equal
         rows = np.column_stack([arms, total / np.where(pulls > 0, pulls, 1), pulls])
-    else:
-        return None
     return rows[rows[:, 2] > 0]
 
 
-def _log_likelihood(model: ReadModel, values: Floats, rows: Floats, pulls: Any) -> Floats:
-    """The log likelihood of the rows at the positions ``pulls``, or else of all rows by arm."""
+def _log_likelihood(model: ReadModel, values: Floats, rows: Floats, to: Ints, width: int) -> Floats:
+    """At each draw, the rows' weighted log densities, summed into the columns ``to``."""
     distinct, which = np.unique(rows[:, :2], axis=0, return_inverse=True)
-    arms, weights = distinct[:, 0].astype(np.int64), np.bincount(which.ravel(), rows[:, 2])
-    terms = model.likelihood.pointwise(pt.as_tensor(arms), pt.as_tensor(distinct[:, 1]))
-    function = model.prior.layout.function([terms])
-    columns = None if pulls is None else which.ravel()[pulls]
-    out = np.empty((len(values), model.arms if pulls is None else len(pulls)))
-    step = max(1, 2**21 // max(len(arms) * model.arms, out.shape[1]))  # bounds the temporaries
+    weights = sparse.csr_array((rows[:, 2], (which.ravel(), to)), (len(distinct), width))
+    arms, rewards = pt.as_tensor(distinct[:, 0].astype(np.int64)), pt.as_tensor(distinct[:, 1])
+    function = model.prior.layout.function([model.likelihood.pointwise(arms, rewards)])
+    out = np.empty((len(values), width))
+    step = max(1, 2**21 // max(len(distinct) * model.arms, width))  # bounds the temporaries
     for start in range(0, len(values), step):
-        (part,) = function(values[start : start + step])
-        if columns is None:
-            out[start : start + step] = [np.bincount(arms, weights * x, model.arms) for x in part]
-        else:
-            out[start : start + step] = part[:, columns]
+        out[start : start + step] = function(values[start : start + step])[0] @ weights
     return out
 
 

@@ -4,10 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 
 from pmbandit.models.copying import double_precision, is_single_precision
-from pmbandit.models.graphs import without_checks
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.links import inverse_link
@@ -24,20 +22,15 @@ def _measure(
     prior, likelihood = model.prior, model.likelihood
     rows = prior.layout.pack(values[name] for name in model.names)
     points, free = model.from_value_rows(rows), prior.unconstrain(rows)
-    log_prior = prior.free.function([without_checks(prior.model.logp(jacobian=False))])
     if likelihood.parameters:
         by_arm = prior.layout.function(likelihood.parameters)(rows)
         if likelihood.link is not None:
             by_arm = [inverse_link(likelihood.link, np.ascontiguousarray(by_arm[0]))]
     else:
-        arms = pt.as_tensor(np.arange(model.arms))
-        graphs = (
-            likelihood.log_density(arms, pt.as_tensor(np.full(model.arms, r))) for r in rewards
-        )
-        densities = prior.model.replace_rvs_by_values(list(graphs))
-        by_arm = prior.free.function([without_checks(graph) for graph in densities])(free)
+        arms = np.arange(model.arms)
+        by_arm = [model.reward_density(free, arms, np.full(model.arms, r))[0] for r in rewards]
     return {
-        "log_prior": log_prior(free)[0],
+        "log_prior": prior.log_density(free)[0],
         "likelihood": np.stack(by_arm),
         "mean_reward": model.means(model.scores(points)),
         "points": points,

@@ -2,16 +2,13 @@
 
 from typing import Any
 
-import numpy as np
 import pymc as pm
-from pymc.logprob.utils import ParameterValueError
-from pymc.pytensorf import rvs_in_graph
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit.errors import UnsupportedModel
 from pmbandit.models.copying import frozen
-from pmbandit.models.graphs import depends_on, interpreted, parameters_of, shape_of
+from pmbandit.models.graphs import depends_on, parameters_of, shape_of
 
 _EXAMPLE = 'pm.Bernoulli("reward", p=rate, dims="arm")'
 
@@ -81,17 +78,3 @@ def checked_copy(model: Any) -> pm.Model:
             'pm.Deterministic("mean_reward", rate * price, dims="arm")'
         )
     return copy
-
-
-def check_fixed_priors(prior: pm.Model, values: dict[str, Any]) -> None:
-    """Refuse a prior whose fixed parameters are invalid, such as a standard deviation of 0."""
-    for rv in prior.free_RVs:
-        if rvs_in_graph(rv.owner.inputs):
-            continue
-        try:
-            log_density = interpreted([], pm.logp(rv, values[rv.name][0]))()
-            fault = "a NaN" if np.isnan(log_density).any() else None
-        except ParameterValueError as error:
-            fault = f"an invalid parameter: it needs {str(error).splitlines()[0]}"
-        if fault:
-            raise ValueError(f"the prior of {rv.name!r} has {fault}")

@@ -12,21 +12,13 @@ from pytensor.gradient import grad_undefined
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor.elemwise import Elemwise
 
-from pmbandit import __version__
 from pmbandit.history import Statistics
-from pmbandit.models.graphs import (
-    Graph,
-    Layout,
-    compiled,
-    depends_on,
-    parameters_of,
-    substitute,
-    without_checks,
-)
+from pmbandit.models import graphs
+from pmbandit.models.graphs import Graph, Layout, compiled, substitute, without_checks
 from pmbandit.models.likelihood import Likelihood
 from pmbandit.models.prior import Prior
 from pmbandit.numerics import linear
-from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.jit import Floats, kernel_key
 from pmbandit.numerics.links import binomial_terms
 
 _LOCATION_SCALE = frozenset({"normal", "t", "laplace", "cauchy", "logistic"})
@@ -41,12 +33,6 @@ class BinomialTerm(ps.ScalarOp):  # type: ignore[misc]
     def __init__(self, link: int, order: int) -> None:
         self.link, self.order = link, order
         self.name = f"binomial_term_{link}_{order}"
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, BinomialTerm) and self.name == other.name
-
-    def __hash__(self) -> int:
-        return hash(self.name)
 
     def impl(self, eta: float, successes: float, failures: float) -> float:
         return binomial_terms(self.link, float(eta), float(successes), float(failures))[self.order]
@@ -65,7 +51,7 @@ def _funcify(op: BinomialTerm, node: Any, **_: Any) -> tuple[Any, str]:
     def term(eta: float, successes: float, failures: float) -> float:
         return binomial_terms(link, eta, successes, failures)[order]
 
-    return numba_njit(term), f"pmbandit_{__version__.replace('.', '_')}_{op.name}"
+    return numba_njit(term), f"{kernel_key(binomial_terms)}_{op.name}"
 
 
 def kernel_term(link: int, eta: Graph, successes: Graph, failures: Graph) -> Graph:
@@ -81,9 +67,9 @@ class Compiled:
     """
 
     def __init__(
-        self, graphs: list[Graph], layout: Layout, data: dict[str, Graph], likelihood: Likelihood
+        self, terms: list[Graph], layout: Layout, data: dict[str, Graph], likelihood: Likelihood
     ) -> None:
-        matrix, self._parts = layout.vectorize([rewrite_pregrad(without_checks(x)) for x in graphs])
+        matrix, self._parts = layout.vectorize([rewrite_pregrad(without_checks(x)) for x in terms])
         self._inputs, self._likelihood = [matrix, *data.values()], likelihood
 
     @cached_property
@@ -123,7 +109,7 @@ class Compiled:
 
 
 class Chart(NamedTuple):
-    """The unnormalised log posterior in other coordinates, and the maps there and back."""
+    """A parametrisation: the unnormalised log posterior in it, and the maps there and back."""
 
     log_posterior: Compiled
     enter: Callable[[Floats], Floats]
@@ -138,11 +124,8 @@ class Density:
     """
 
     def __init__(self, prior: Prior, likelihood: Likelihood) -> None:
-        empty, model, free = (
-            likelihood.data(Statistics.empty(likelihood.arms)),
-            prior.model,
-            prior.free,
-        )
+        model, free = prior.model, prior.free
+        empty = likelihood.data(Statistics.empty(likelihood.arms))
         length = likelihood.arms if likelihood.parameters else None
         data = {k: pt.tensor(k, shape=(length,), dtype=v.dtype) for k, v in empty.items()}
         linked = likelihood.link is not None
@@ -158,8 +141,8 @@ class Density:
         standard, log_det = {}, pt.zeros(())
         for rv, value in zip(prior.variables, free.variables, strict=True):
             if rv.owner.op.name in _LOCATION_SCALE and model.rvs_to_transforms[rv] is None:
-                *_, location, scale = parameters_of(rv)
-                if depends_on(scale, prior.variables):
+                *_, location, scale = graphs.parameters_of(rv)
+                if graphs.depends_on(scale, prior.variables):
                     location, scale = model.replace_rvs_by_values([location, scale])
                     standard[value] = (value - location) / scale
                     scale = substitute(scale, centred)

@@ -20,8 +20,6 @@ from pytensor.graph.replace import clone_replace, vectorize_graph
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import Elemwise
 
 from pmbandit.errors import UnsupportedModel
 from pmbandit.numerics.jit import Floats
@@ -37,13 +35,8 @@ RATIONAL = frozenset({"TrueDiv", "Reciprocal", "Sqrt", "Pow"})
 
 
 def _core(op: Any) -> Any:
-    return (
-        op.scalar_op
-        if isinstance(op, Elemwise)
-        else op.core_op
-        if isinstance(op, Blockwise)
-        else op
-    )
+    """The op that an ``Elemwise`` or a ``Blockwise`` repeats, or else the op itself."""
+    return getattr(op, "scalar_op", getattr(op, "core_op", op))
 
 
 def parameters_of(rv: Graph) -> list[Graph]:
@@ -86,12 +79,8 @@ def shape_of(variable: Graph) -> tuple[int, ...]:
     return tuple(map(int, constant_fold(tuple(variable.shape)) if None in known else known))
 
 
-def interpreted(inputs: Sequence[Graph], outputs: Any) -> Callable[..., Any]:
-    """A function that runs on NumPy, op by op: ready at once, and with no compiler."""
-    return _function(inputs, outputs, Mode("py", None))
-
-
-def _function(inputs: Sequence[Graph], outputs: Any, mode: Any) -> Callable[..., Any]:
+def compiled(inputs: Sequence[Graph], outputs: Any, mode: Any = "NUMBA") -> Callable[..., Any]:
+    """A function that threads may share, by default compiled with Numba."""
     function = pytensor.function(inputs, outputs, mode=mode, on_unused_input="ignore")
     lock = threading.Lock()  # a PyTensor function keeps its arguments in itself
 
@@ -102,9 +91,9 @@ def _function(inputs: Sequence[Graph], outputs: Any, mode: Any) -> Callable[...,
     return call
 
 
-def compiled(inputs: Sequence[Graph], outputs: Any) -> Callable[..., Any]:
-    """A function compiled with Numba."""
-    return _function(inputs, outputs, "NUMBA")
+def interpreted(inputs: Sequence[Graph], outputs: Any) -> Callable[..., Any]:
+    """A function that runs on NumPy, op by op: ready at once, and with no compiler."""
+    return compiled(inputs, outputs, Mode("py", None))
 
 
 def constant(graph: Graph) -> Floats:
@@ -150,6 +139,11 @@ class Layout:
         parts = zip(self.names, self.slices, self.shapes, strict=True)
         return {name: matrix[:, where].reshape(-1, *shape) for name, where, shape in parts}
 
+    def named(self, vector: Floats) -> dict[str, Any]:
+        """One vector as a PyMC point: by name, and in each variable's own precision."""
+        parts = zip(self.variables, self.slices, self.shapes, strict=True)
+        return {v.name: vector[at].reshape(shape).astype(v.dtype) for v, at, shape in parts}
+
     def vectorize(self, graphs: Sequence[Graph]) -> tuple[Graph, list[Graph]]:
         """A matrix input, and the graphs with a leading axis over its rows."""
         matrix = pt.tensor("points", shape=(None, self.size), dtype="float64")
@@ -171,10 +165,10 @@ class Layout:
             for graph, out in zip(graphs, vectorize_graph(graphs, batches), strict=True)
         ]
 
-    def function(self, graphs: Sequence[Graph]) -> Callable[[Floats], list[Floats]]:
-        """The graphs as an interpreted function of a matrix."""
+    def function(self, graphs: Sequence[Graph], *inputs: Graph) -> Callable[..., list[Floats]]:
+        """The graphs as an interpreted function of a matrix, and of any further inputs."""
         matrix, outputs = self.vectorize(graphs)
-        return interpreted([matrix], outputs)
+        return interpreted([matrix, *inputs], outputs)
 
 
 def substitute(graph: Graph, replacements: Mapping[Graph, Graph]) -> Graph:
@@ -214,13 +208,13 @@ def find_link(p: Graph, variables: Iterable[Graph]) -> tuple[int, Graph] | None:
         return None
     node = nodes[-1]
     (inner,), (outer,) = node.inputs, node.outputs
-    hole = outer.type()
+    hole = outer.type()  # stands for the squashed value, to see what is done with it
     around = substitute(p, {outer: hole})
     if depends_on(around, variables) or not is_polynomial(around, [hole]):
         return None
 
     def straightened(x: Graph) -> Graph:
-        """Where ``outer`` is a·F(y) + b, put a·y + b."""
+        """p with F(y) replaced by y, where F is Φ or σ. If p is F(η), that leaves η."""
         y = np.sqrt(2.0) * x
         op = type(_core(node.op))
         return substitute(around, {hole: {ps.Erf: 2 * y - 1, ps.Erfc: -2 * y, ps.Sigmoid: x}[op]})

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.moments.means import mean as distribution_mean
@@ -24,6 +25,7 @@ from pmbandit.numerics.links import LOGIT, PROBIT
 
 type Linked = Callable[[int, Graph, Graph, Graph], Graph]
 
+_INVERSE_LINKS = {PROBIT: pm.math.invprobit, LOGIT: pm.math.invlogit}
 _TOTALS = {PROBIT: "ProbitTotals", LOGIT: "LogitTotals"}
 
 
@@ -133,18 +135,16 @@ class Likelihood:
 
     def _predictive(self, n: Graph, mean: Graph, *rest: Graph) -> Graph:
         """The distribution of each arm's total."""
-        *rest_given, size = rest
+        *sigma, size = rest
         if self.family.code == tally.BERNOULLI:
-            squash = {None: lambda p: p, PROBIT: pm.math.invprobit, LOGIT: pm.math.invlogit}
-            total = pm.Binomial.dist(
-                pt.round(n).astype("int64"), squash[self.link](mean), size=size
-            )
+            p = mean if self.link is None else _INVERSE_LINKS[self.link](mean)
+            total = pm.Binomial.dist(pt.round(n).astype("int64"), p, size=size)
         elif self.family.code == tally.POISSON:
             total = pm.Poisson.dist(n * mean, size=size)
         elif self.family.code == tally.EXPONENTIAL:
             total = pm.Gamma.dist(pt.maximum(n, 1e-300), 1 / mean, size=size)
         else:
-            total = n * mean + pt.sqrt(n) * pm.Normal.dist(0, rest_given[0], size=size)
+            total = n * mean + pt.sqrt(n) * pm.Normal.dist(0, sigma[0], size=size)
         return total.astype("float64")
 
     def totals(self, statistics: Statistics) -> Graph:
@@ -160,9 +160,7 @@ class Likelihood:
         """A random graph of one reward for each entry of ``arms``."""
         if (plain := self._plain_pulls(pt.as_tensor(arms))) is not None:
             return plain
-        order = np.argsort(arms, kind="stable")
-        turn = np.empty_like(arms)  # how many earlier entries have the same arm
-        turn[order] = np.arange(len(arms)) - np.searchsorted(arms[order], arms[order])
+        turn = pd.Series(arms).groupby(arms).cumcount().to_numpy()  # numbers each arm's pulls
         return repeated(self.reward, int(turn.max()) + 1, self._variables)[turn, arms]
 
     def _plain_pulls(self, arms: Graph) -> Graph | None:

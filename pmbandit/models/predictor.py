@@ -1,23 +1,16 @@
-"""Recognises a probit or logit model whose predictor is linear in Gaussian variables."""
+"""Reads a predictor that is linear in Gaussian variables, for the backends and ``AlbertChib``."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import transforms
-from pytensor.tensor.random.basic import HalfNormalRV, MvNormalRV, NormalRV
 from scipy import sparse
 
-from pmbandit.models.graphs import (
-    Graph,
-    Layout,
-    constant,
-    depends_on,
-    is_polynomial,
-    parameters_of,
-    substitute,
-)
+from pmbandit.models import graphs
+from pmbandit.models.graphs import Graph, Layout, depends_on, parameters_of, substitute
 from pmbandit.models.likelihood import Likelihood
 from pmbandit.models.prior import Prior
 from pmbandit.numerics.jit import Floats, Ints
@@ -34,6 +27,52 @@ def sparse_rows(design: "sparse.csr_array", offset: Floats) -> Rows:
     return design.indptr.astype(np.int64), design.indices.astype(np.int64), design.data, offset
 
 
+def gaussian_parameters(model: pm.Model, rv: Graph) -> tuple[Graph, Graph]:
+    """The mean of a Gaussian variable, and its sd or, if it is multivariate, its covariance."""
+    if not isinstance(rv.owner.op, pm.Normal | pm.MvNormal):
+        raise NotRecognised(f"{rv.name!r} has a {rv.owner.op.name} prior")
+    if (transform := model.rvs_to_transforms[rv]) is not None:
+        raise NotRecognised(f"{rv.name!r} has the transform {transform.name!r}")
+    mean, spread = parameters_of(rv)
+    return mean, spread.astype("float64")
+
+
+class LinearForm:
+    """A vector η as offset + design @ x, for the variables x of a layout, given some others."""
+
+    def __init__(self, eta: Graph, layout: Layout, given: Sequence[Graph]) -> None:
+        self.refusal = NotRecognised(f"its predictor is not linear in {', '.join(layout.names)}")
+        if not graphs.is_polynomial(eta, layout.variables):
+            raise self.refusal
+        self._size, (self._matrix, (self._at_rows,)) = layout.size, layout.vectorize([eta])
+        self._predict = graphs.interpreted([self._matrix, *given], self._at_rows)
+
+    def graphs(self) -> tuple[Graph, Graph]:
+        """The offset and a dense design, as graphs of the given variables."""
+        rows = substitute(self._at_rows, {self._matrix: pt.eye(self._size + 1, self._size, -1)})
+        return rows[0], (rows[1:] - rows[0]).T
+
+    def read(self, *given: Floats) -> tuple[Floats, "sparse.csr_array"]:
+        """The offset and the design, read off unit vectors a few at a time to bound the memory."""
+        size, blocks = self._size, []
+        offset = self._predict(np.zeros((1, size)), *given)[0].copy()
+        for start in range(0, size, 512):
+            block = self._predict(np.eye(min(512, size - start), size, start), *given) - offset
+            block[np.abs(block) <= 1e-13 * np.abs(offset)] = 0
+            blocks.append(sparse.csr_array(block.T))
+        return offset, sparse.csr_array(sparse.hstack(blocks))
+
+    def confirm(
+        self, offset: Floats, design: "sparse.csr_array", *given: Floats, rounding: float = 0
+    ) -> None:
+        """Refuse a polynomial that differs from this form at random points. A NaN passes."""
+        x = np.random.default_rng(0).normal(size=(4, self._size))
+        ours = (design @ x.T).T
+        slack = (1e-9 + rounding) * (np.abs(ours).max(initial=0) + np.abs(offset))
+        if (np.abs(self._predict(x, *given) - offset - ours) > slack).any():
+            raise self.refusal
+
+
 class LinearPredictor:
     """η = offset + design·θ, where each θⱼ is N(0, 1) or N(0, scale of its group).
 
@@ -42,73 +81,57 @@ class LinearPredictor:
     """
 
     def __init__(self, prior: Prior, likelihood: Likelihood) -> None:
+        model = prior.model
         if likelihood.link is None:
             raise NotRecognised("its reward is not Bernoulli with p = invprobit(...)")
-        for kind, found in (
-            ("Potential", prior.model.potentials),
-            ("observed variable", prior.model.observed_RVs),
-        ):
-            if found:
-                raise NotRecognised(f"it has the {kind} {found[0].name!r}")
+        if others := [*model.potentials, *model.observed_RVs]:
+            kind = "Potential" if model.potentials else "observed variable"
+            raise NotRecognised(f"it has the {kind} {others[0].name!r}")
         self.link, self._prior = likelihood.link, prior
-        layout = prior.layout
-        self._standard = Layout([rv.type(name=rv.name) for rv in layout.variables], layout.shapes)
-        self._values: dict[Graph, Graph] = {}
-        sds = np.zeros(layout.size)
-        inverses, log_det = [], pt.zeros(())
-        parts = zip(layout.variables, self._standard.variables, layout.slices, strict=True)
-        for (rv, z, where), shape in zip(parts, layout.shapes, strict=True):
-            value, inverse, stretch, sd = _standardise(prior, rv, z)
-            self._values[rv] = substitute(value, self._values)
-            inverses.append(inverse)
-            log_det += pt.broadcast_to(pt.log(stretch), shape).sum()
-            sds[where] = np.broadcast_to(sd, shape).ravel()
-        self._order = np.argsort(sds > 0, kind="stable")
-        self.scale_sds: Floats = sds[sds > 0]
-        self._inverses = layout.function([*inverses, log_det])
 
-        eta = substitute(likelihood.parameters[0], self._values)
-        if not is_polynomial(eta, self._standard.variables):
-            raise NotRecognised("its predictor is not linear in its Gaussian variables")
-        self._read_design(self._standard.function([eta]))
+        # Each Gaussian variable is written in terms of a standard normal z. A scale is its own z.
+        shapes = dict(zip(prior.variables, prior.layout.shapes, strict=True))
+        z = {rv: rv.type(name=rv.name) for rv in shapes}
+        self._values: dict[Graph, Graph] = {}
+        inverses, sds, log_det = {}, {}, pt.zeros(())
+        for rv, shape in shapes.items():
+            if isinstance(rv.owner.op, pm.HalfNormal):
+                sds[rv] = np.broadcast_to(_scale_sd(prior, rv), shape).ravel()
+                self._values[rv], inverses[rv] = z[rv], rv
+            else:
+                value, inverses[rv], stretch = _standardise(prior, rv, z[rv])
+                self._values[rv] = substitute(value, self._values)
+                log_det += pt.broadcast_to(pt.log(stretch), shape).sum()
+        if not (gaussians := [rv for rv in shapes if rv not in sds]):
+            raise NotRecognised("it has no Gaussian variable")
+        coefficients, scales, self._standard = (
+            Layout([z[rv] for rv in rvs], [shapes[rv] for rv in rvs])
+            for rvs in (gaussians, list(sds), [*gaussians, *sds])
+        )
+        self.scale_sds: Floats = np.concatenate([np.empty(0), *sds.values()])
+        self._inverses = prior.layout.function([*map(inverses.get, [*gaussians, *sds]), log_det])
+        self._read_design(substitute(likelihood.parameters[0], self._values), coefficients, scales)
         *standard, log_dets = self._inverses(prior.probes)
-        squares = (layout.pack(standard) / np.where(sds > 0, sds, 1)) ** 2
+        z_sds = np.r_[np.ones(coefficients.size), self.scale_sds]
+        squares = (self._standard.pack(standard) / z_sds) ** 2
         if not prior.agrees(-0.5 * squares.sum(axis=1) - log_dets):
             raise NotRecognised("its log density is not that of its Gaussian variables")
 
-    def _read_design(self, function: Callable[[Floats], list[Floats]]) -> None:
-        """Read the predictor off unit vectors, then confirm it at random points."""
-        groups = len(self.scale_sds)
-        size = len(self._order) - groups
-
-        def predict(z: Floats, scales: Floats) -> Floats:
-            rows = np.hstack([z, np.broadcast_to(scales, (len(z), groups))])
-            return function(rows[:, np.argsort(self._order)])[0]
-
-        def columns(scales: Floats) -> "sparse.csr_array":
-            blocks = []
-            for start in range(0, size, 512):
-                block = predict(np.eye(min(512, size - start), size, start), scales) - self.offset
-                block[np.abs(block) <= 1e-13 * np.abs(self.offset)] = 0
-                blocks.append(sparse.csr_array(block.T))
-            return sparse.csr_array(sparse.hstack(blocks))
-
-        if size == 0:
-            raise NotRecognised("it has no Gaussian variable")
-        self.offset: Floats = predict(np.zeros((1, size)), np.ones(groups))[0].copy()
-        self.design = columns(np.ones(groups))
-        self.group: Ints = np.full(size, -1)
+    def _read_design(self, eta: Graph, coefficients: Layout, scales: Layout) -> None:
+        """A coefficient's group shows in how its column grows when the scales are 2, 3, 4..."""
+        form, groups = LinearForm(eta, coefficients, scales.variables), scales.size
+        if not graphs.is_polynomial(eta, scales.variables):
+            raise form.refusal
+        self.offset, self.design = form.read(*scales.named(np.ones(groups)).values())
+        self.group: Ints = np.full(coefficients.size, -1)
         if groups:
-            plain = abs(self.design).sum(axis=0)
-            marked = abs(columns(np.arange(2, groups + 2, dtype=np.float64))).sum(axis=0)
-            ratio = np.divide(marked, plain, out=np.ones(size), where=plain > 0)
+            marked = form.read(*scales.named(np.arange(2.0, groups + 2)).values())[1]
+            plain, marked = abs(self.design).sum(axis=0), abs(marked).sum(axis=0)
+            ratio = np.divide(marked, plain, out=np.ones(len(plain)), where=plain > 0)
             self.group = np.clip(np.rint(ratio) - 2, -1, groups - 1).astype(np.int64)
-        rng = np.random.default_rng(0)
-        z, scales = rng.normal(size=(4, size)), rng.uniform(0.5, 2, size=(4, groups))
-        ours = (self.design @ (z * self._sds(scales)).T).T
-        slack = 1e-9 * (np.abs(ours).max() + np.abs(self.offset))
-        if not (np.abs(predict(z, scales) - self.offset - ours) <= slack).all():
-            raise NotRecognised("its predictor is not linear in its Gaussian variables")
+        at = np.random.default_rng(0).uniform(0.5, 2, size=(1, groups))
+        scaled = sparse.csr_array(self.design * self._sds(at))
+        form.confirm(self.offset, scaled, *scales.named(at[0]).values())
         self.rows = sparse_rows(self.design, self.offset)
 
     def _sds(self, scales: Floats) -> Floats:
@@ -122,34 +145,36 @@ class LinearPredictor:
         """Points as rows of the model's own parameters."""
         theta, scales = np.hsplit(points, [len(self.group)])
         rows = np.hstack([theta / self._sds(scales), scales])
-        return self._prior.layout.pack(self._to_values(rows[:, np.argsort(self._order)]))
+        return self._prior.layout.pack(self._to_values(rows))
 
     def points(self, values: Floats) -> Floats:
         """The inverse of ``values``."""
-        rows = self._prior.layout.pack(self._inverses(values)[:-1])[:, self._order]
+        rows = self._standard.pack(self._inverses(values)[:-1])
         rows[:, : len(self.group)] *= self._sds(rows[:, len(self.group) :])
         return rows
 
 
-def _standardise(prior: Prior, rv: Graph, z: Graph) -> tuple[Graph, Graph, Graph, Floats | float]:
-    """rv given z, z given rv, the stretch between them, and for a scale its HalfNormal sd."""
-    op, transform = rv.owner.op, prior.model.rvs_to_transforms[rv]
-    if not isinstance(op, NormalRV | MvNormalRV | HalfNormalRV):
-        raise NotRecognised(f"{rv.name!r} has a {op.name} prior")
-    centre, spread = parameters_of(rv)
-    is_scale = isinstance(op, HalfNormalRV)
-    if transform is not None and not (is_scale and isinstance(transform, type(transforms.log))):
-        raise NotRecognised(f"{rv.name!r} has the transform {transform.name!r}")
-    if isinstance(op, NormalRV):
-        spread = spread.astype("float64")
-        return centre + spread * z, (rv - centre) / spread, spread, 0.0
+def _fixed(prior: Prior, rv: Graph, spread: Graph) -> Floats:
     if depends_on(spread, prior.variables):
         raise NotRecognised(f"the spread of {rv.name!r} has a prior of its own")
-    if is_scale:
-        return z, rv, pt.ones(()), constant(spread)
-    cov = constant(spread)
+    return graphs.constant(spread)
+
+
+def _scale_sd(prior: Prior, rv: Graph) -> Floats:
+    transform = prior.model.rvs_to_transforms[rv]
+    if not isinstance(transform, type(transforms.log) | None):
+        raise NotRecognised(f"{rv.name!r} has the transform {transform.name!r}")
+    return _fixed(prior, rv, parameters_of(rv)[1])
+
+
+def _standardise(prior: Prior, rv: Graph, z: Graph) -> tuple[Graph, Graph, Graph]:
+    """A Gaussian ``rv`` given z, z given ``rv``, and the diagonal of the first map's Jacobian."""
+    mean, spread = gaussian_parameters(prior.model, rv)
+    if isinstance(rv.owner.op, pm.Normal):
+        return mean + spread * z, (rv - mean) / spread, spread
+    cov = _fixed(prior, rv, spread)
     if cov.size != cov.shape[-1] ** 2:
         raise NotRecognised(f"{rv.name!r} has several covariance matrices")
     root = np.linalg.cholesky(cov.reshape(cov.shape[-2:]))
-    inverse = pt.dot(rv - centre, np.linalg.inv(root).T)
-    return centre + pt.dot(z, root.T), inverse, pt.as_tensor(np.diag(root).copy()), 0.0
+    inverse = pt.dot(rv - mean, np.linalg.inv(root).T)
+    return mean + pt.dot(z, root.T), inverse, pt.as_tensor(np.diag(root).copy())

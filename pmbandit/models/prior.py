@@ -7,11 +7,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.random import Generator
+from pymc.logprob.utils import ParameterValueError
+from pymc.pytensorf import rvs_in_graph
 from pytensor.compile.mode import Mode
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
-from pmbandit.models import contract
+from pmbandit.models import graphs
 from pmbandit.models.graphs import Graph, Layout, logp, parameters_of, shape_of, without_checks
 from pmbandit.numerics.jit import Floats
 
@@ -20,7 +22,7 @@ class Prior:
     """A model without its ``reward``.
 
     ``probes`` are a few fixed random values of the parameters, one per row, and
-    ``log_at_probes`` the model's own log density there. What is recognised is held against them.
+    ``log_at_probes`` the model's own log density there. A recognised structure must reproduce it.
     """
 
     def __init__(self, model: pm.Model) -> None:
@@ -47,10 +49,25 @@ class Prior:
         self._constrain = self.free.function(model.replace_rvs_by_values(self.variables))
         spots = np.random.default_rng(0).normal(size=(6, self.free.size))
         self.probes = self.constrain(spots)
-        log_density = without_checks(model.logp(jacobian=False))
-        (self.log_at_probes,) = self.free.function([log_density])(spots)
+        self.log_density = self.free.function([without_checks(model.logp(jacobian=False))])
+        """Of rows of unconstrained values, but without the Jacobian of the transforms."""
+        (self.log_at_probes,) = self.log_density(spots)
         if not np.isfinite(self.log_at_probes).any():
-            contract.check_fixed_priors(model, self.layout.unpack(self.probes))
+            self._check_fixed_parameters()
+
+    def _check_fixed_parameters(self) -> None:
+        """Refuse a prior whose fixed parameters are invalid, such as a standard deviation of 0."""
+        values = self.layout.named(self.probes[0])
+        for rv in self.variables:
+            if rvs_in_graph(rv.owner.inputs):
+                continue
+            try:
+                log_density = pm.logp(rv, values[rv.name])
+                fault = "a NaN" if np.isnan(graphs.constant(log_density)).any() else None
+            except ParameterValueError as error:
+                fault = f"an invalid parameter: it needs {str(error).splitlines()[0]}"
+            if fault:
+                raise ValueError(f"the prior of {rv.name!r} has {fault}")
 
     def agrees(self, log_density: Floats) -> bool:
         """Whether a log density at the probes is the model's, up to a constant."""

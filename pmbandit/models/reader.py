@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -20,7 +20,8 @@ from pmbandit.history import Statistics
 from pmbandit.models import contract
 from pmbandit.models.conjugacy import ConjugateArms
 from pmbandit.models.copying import double_precision, keep_custom_densities, shared_data, split
-from pmbandit.models.graphs import Graph, interpreted, substitute, without_checks
+from pmbandit.models.density import Density
+from pmbandit.models.graphs import Graph, substitute, without_checks
 from pmbandit.models.likelihood import Likelihood, Linked, portable_term
 from pmbandit.models.predictor import LinearPredictor, NotRecognised
 from pmbandit.models.prior import Prior
@@ -28,9 +29,6 @@ from pmbandit.numerics import linear
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.links import PROBIT, inverse_link
 from pmbandit.numerics.threads import one_blas_thread
-
-if TYPE_CHECKING:
-    from pmbandit.models.density import Density
 
 
 class ReadModel:
@@ -83,14 +81,13 @@ class ReadModel:
             self.why_not_conjugate = str(reason)
         try:
             self.latent = LinearPredictor(prior, likelihood)
-            is_probit = self.latent.link == PROBIT
-            self.why_not_probit = (
-                "it learns its prior's scale" if is_probit else "its link is logit"
-            )
+            is_logit = self.latent.link != PROBIT
+            self.why_not_probit = "its link is logit" if is_logit else "it learns its prior's scale"
         except NotRecognised as reason:
             self.why_not_probit = str(reason)
 
     def _check_probes(self) -> None:
+        """Refuse an arm whose mean is not finite at any of the prior's probes."""
         scores, *parameters = self._score(self.prior.probes)
         if not self.has_own_mean and not parameters:
             return  # a mean may be undefined at some values, as Pareto's is
@@ -134,10 +131,8 @@ class ReadModel:
             return built
 
     @property
-    def density(self) -> "Density":
+    def density(self) -> Density:
         """The model's own compiled log density, on unconstrained values."""
-        from pmbandit.models.density import Density
-
         return self.once("density", lambda: Density(self.prior, self.likelihood))
 
     def value_rows(self, points: Floats) -> Floats:
@@ -199,12 +194,9 @@ class ReadModel:
         keep_custom_densities(model)
         return model
 
-    def draw_rewards(self, points: Floats, rng: Generator) -> Floats:
-        """One reward of each arm at each point, of shape (points, arms)."""
-        return self.simulate(self.likelihood.reward, points, rng)
-
-    def simulate(self, graph: Graph, points: Floats, rng: Generator) -> Floats:
-        """One draw of a random graph of the parameters at each point."""
+    def draw_rewards(self, points: Floats, rng: Generator, graph: Graph = None) -> Floats:
+        """At each point one reward of each arm, or one draw of another random ``graph``."""
+        graph = self.likelihood.reward if graph is None else graph
         symbols = {rv: rv.type() for rv in self.prior.variables}
         draw = pm.compile(
             list(symbols.values()),
@@ -217,32 +209,32 @@ class ReadModel:
         return np.array([draw(*row) for row in rows], dtype=np.float64)
 
     @cached_property
-    def _reward_density(self) -> Callable[..., list[Floats]]:
+    def reward_density(self) -> Callable[..., list[Floats]]:
+        """Of rows of unconstrained values, arms and rewards: each reward's log density."""
         arms, rewards = pt.lvector(), pt.dvector()
-        (graph,) = self.prior.model.replace_rvs_by_values(
-            [self.likelihood.log_density(arms, rewards)]
-        )
-        matrix, outputs = self.prior.free.vectorize([without_checks(graph)])
-        return interpreted([matrix, arms, rewards], outputs)
+        graph = self.likelihood.log_density(arms, rewards)
+        (graph,) = self.prior.model.replace_rvs_by_values([graph])
+        return self.prior.free.function([without_checks(graph)], arms, rewards)
 
     def _first_impossible(self, arms: Ints, rewards: Floats) -> int:
-        """A support may move with the parameters, so a reward must fail at values far apart."""
+        """The position of the first reward that no value of the parameters explains, or −1.
+
+        A support may move with the parameters, so values far apart are tried.
+        """
         rows = self.once("spread", self._spread_out)
         for start in range(0, len(arms), 4096):
             part = slice(start, start + 4096)
-            possible = np.isfinite(self._reward_density(rows, arms[part], rewards[part])[0])
+            possible = np.isfinite(self.reward_density(rows, arms[part], rewards[part])[0])
             if not possible.any(axis=0).all():
                 return start + int(possible.any(axis=0).argmin())
         return -1
 
     def _spread_out(self) -> Floats:
-        shifts = np.array([0.0, -1, 1, -4, 4, -16, 16])
-        rows = [np.outer(shifts, np.ones(self.prior.free.size))]
-        if not self.prior.flat:
-            rows.append(
-                self.prior.unconstrain(self.prior.forward_draws(8, np.random.default_rng(0)))
-            )
-        return np.vstack(rows)
+        rows = np.outer([0.0, -1, 1, -4, 4, -16, 16], np.ones(self.prior.free.size))
+        if self.prior.flat:
+            return rows
+        drawn = self.prior.forward_draws(8, np.random.default_rng(0))
+        return np.vstack([rows, self.prior.unconstrain(drawn)])
 
 
 def _read_again(packed: bytes) -> ReadModel:

@@ -5,6 +5,8 @@ import pytensor.sparse  # noqa: F401
 from pytensor.graph.op import Op
 
 from pmbandit.models import copying, density, graphs
+from pmbandit.numerics.jit import kernel_key
+from pmbandit.numerics.links import binomial_terms
 
 
 def subclass_names(cls):
@@ -33,3 +35,11 @@ def test_a_custom_distribution_is_held_in_the_registries_that_travel():
         support_point=lambda rv, size, mu: mu,
     ).owner.op
     assert all(type(op) in known.registry for known in copying._REGISTRIES)
+
+
+def test_the_likelihood_op_is_cached_under_its_kernels_key():
+    ops = [density.BinomialTerm(link, order) for link in (0, 1) for order in (0, 1)]
+    assert len({*ops, density.BinomialTerm(0, 0)}) == 4
+    keys = {density._funcify(op, None)[1] for op in ops}
+    assert len(keys) == 4
+    assert all(key.startswith(kernel_key(binomial_terms)) for key in keys)

@@ -1,18 +1,19 @@
 """Reads a block of Gaussian variables as a probit regression, given the rest of a model."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.tensor.random.basic import MvNormalRV, NormalRV
 
 from pmbandit.errors import SamplingBudgetExceeded, UnsupportedModel
 from pmbandit.models import graphs
 from pmbandit.models.copying import frozen, is_single_precision
-from pmbandit.models.graphs import Graph, Layout, depends_on, parameters_of
+from pmbandit.models.graphs import Graph, Layout, depends_on
 from pmbandit.models.likelihood import binomial_data
+from pmbandit.models.predictor import LinearForm, NotRecognised, gaussian_parameters
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.links import PROBIT, binomial_rows
 
@@ -69,7 +70,12 @@ class Conditional:
         if not probit:
             _refuse("this model observes no such variable")
         # In terms of value variables, a graph ends where it meets another random variable.
-        self._data = [model.replace_rvs_by_values(parts) for parts in probit]
+        by_row = [pt.broadcast_arrays(*model.replace_rvs_by_values(parts)) for parts in probit]
+        self._eta, *self._counts = (
+            pt.concatenate([part.ravel().astype("float64") for part in parts])
+            for parts in zip(*by_row, strict=True)
+        )
+        self._trials = model.replace_rvs_by_values([trials for *_, trials in probit])
         served = {successes for _, successes, _ in probit}
         others = [rv for rv in model.basic_RVs if model.rvs_to_values[rv] not in served]
         self._parents = {rv: model.replace_rvs_by_values(rv.owner.inputs) for rv in others}
@@ -78,12 +84,11 @@ class Conditional:
         block = [model[name] for name in names or order]
         if names is None:
             block = self._largest_block(block)
-        if reason := self._obstacle(block):
-            _refuse(reason)
-
-        variables = [model.rvs_to_values[rv] for rv in block]
-        self.layout = Layout(variables, [self._start[v.name].shape for v in variables])
-        outputs = self._graphs(block)
+        try:
+            self.layout, form = self._read(block)
+        except NotRecognised as reason:
+            _refuse(str(reason))
+        outputs = self._graphs(block, form)
         given = [v for v in model.value_vars if any(depends_on(out, [v]) for out in outputs)]
         self.given: list[str] = [v.name for v in given]
         """The other variables that the conditional depends on."""
@@ -102,76 +107,53 @@ class Conditional:
         return found
 
     def _largest_block(self, rvs: list[Graph]) -> list[Graph]:
-        """Long variables get the first say, then late ones: both mark coefficients, not scales."""
-        entering = [rv for rv in rvs if self._enters(rv)]
+        """Tries long variables first, then late ones, since coefficients tend to be both."""
+        values = self._model.rvs_to_values
+        entering = [rv for rv in rvs if depends_on(self._eta, [values[rv]])]
         if not entering:
             _refuse("no free variable enters the predictor")
-        entering.sort(key=lambda rv: self._start[self._model.rvs_to_values[rv].name].size)
+        entering.sort(key=lambda rv: self._start[values[rv].name].size)
         block: list[Graph] = []
         for rv in reversed(entering):
-            if not self._obstacle([*block, rv]):
+            with suppress(NotRecognised):
+                self._read([*block, rv])
                 block.append(rv)
         return [rv for rv in rvs if rv in block] or entering[-1:]
 
-    def _enters(self, rv: Graph) -> bool:
-        return any(depends_on(eta, [self._model.rvs_to_values[rv]]) for eta, _, _ in self._data)
-
-    def _obstacle(self, block: list[Graph]) -> str | None:
-        """Why these variables are not the coefficients of a probit regression, if they are not."""
+    def _read(self, block: list[Graph]) -> tuple[Layout, LinearForm]:
+        """These variables as the coefficients of a probit regression, or ``NotRecognised``."""
         model = self._model
         for rv in block:
-            op = rv.owner.op
-            if not isinstance(op, NormalRV | MvNormalRV):
-                return f"{rv.name!r} has a {op.name} prior"
-            if isinstance(op, MvNormalRV) and rv.ndim > 1:
-                return f"{rv.name!r} is a batch of multivariate normals"
-            if (transform := model.rvs_to_transforms[rv]) is not None:
-                return f"{rv.name!r} has the transform {transform.name!r}"
+            gaussian_parameters(model, rv)
+            if isinstance(rv.owner.op, pm.MvNormal) and rv.ndim > 1:
+                raise NotRecognised(f"{rv.name!r} is a batch of multivariate normals")
         values = [model.rvs_to_values[rv] for rv in block]
         for child, parents in self._parents.items():
             if any(depends_on(x, values) for x in parents):
                 kind = "Potential" if child in model.potentials else "variable"
-                return f"the {kind} {child.name!r} depends on them too"
-        for eta, _, trials in self._data:
-            if depends_on(trials, values) or not self._is_linear(eta, values):
-                return f"the predictor is not linear in {', '.join(rv.name for rv in block)}"
-        return None
+                raise NotRecognised(f"the {kind} {child.name!r} depends on them too")
+        layout = Layout(values, [self._start[v.name].shape for v in values])
+        others = [v for v in model.value_vars if v not in values]
+        form = LinearForm(self._eta, layout, others)
+        if any(depends_on(trials, values) for trials in self._trials):
+            raise form.refusal
+        point = _jittered(self._start, np.random.default_rng(0), 0.3)
+        given = [point[v.name] for v in others]
+        form.confirm(*form.read(*given), *given, rounding=self._rounding)
+        return layout, form
 
-    def _is_linear(self, eta: Graph, values: list[Graph]) -> bool:
-        """A polynomial is linear if it is so along one random line."""
-        if not graphs.is_polynomial(eta, values):
-            return False
-        rng, every = np.random.default_rng(0), self._model.value_vars
-        function = graphs.interpreted(every, eta)
-        one, two = (_jittered(self._start, rng, 0.3) for _ in range(2))
-        line = []
-        for t in (0.0, 1.0, 2.0):
-            point = one | {v.name: (1 - t) * one[v.name] + t * two[v.name] for v in values}
-            line.append(function(*(point[v.name] for v in every)))
-        # NaN passes, so that it is reported as such.
-        slack = (1e-9 + self._rounding) * np.abs(line).max(initial=0)
-        return not (np.abs(np.diff(line, 2, axis=0)) > slack).any()
-
-    def _graphs(self, block: list[Graph]) -> list[Graph]:
+    def _graphs(self, block: list[Graph], form: LinearForm) -> list[Graph]:
         """The fields of a ``Regression``."""
         model, layout = self._model, self.layout
-        by_row = [pt.broadcast_arrays(*parts) for parts in self._data]
-        eta, successes, trials = (
-            pt.concatenate([part.ravel().astype("float64") for part in parts])
-            for parts in zip(*by_row, strict=True)
-        )
         # Broadcasting asks η for its shape, so the counts mention the block too.
-        zeros = {v: pt.as_tensor(np.zeros_like(self._start[v.name])) for v in layout.variables}
-        at_zero, successes, trials = (graphs.substitute(x, zeros) for x in (eta, successes, trials))
-        matrix, (at_rows,) = layout.vectorize([eta])
-        slopes = (graphs.substitute(at_rows, {matrix: pt.eye(layout.size)}) - at_zero).T
-
+        start = {v: pt.as_tensor(self._start[v.name]) for v in layout.variables}
+        successes, trials = (graphs.substitute(x, start) for x in self._counts)
+        offset, slopes = form.graphs()
         means, roots = [], []
         for rv, shape in zip(block, layout.shapes, strict=True):
-            mean, spread = model.replace_rvs_by_values(parameters_of(rv))
+            mean, spread = model.replace_rvs_by_values(gaussian_parameters(model, rv))
             means.append(pt.broadcast_to(mean, shape).ravel())
-            is_joint = isinstance(rv.owner.op, MvNormalRV)
-            spread = spread.astype("float64")
+            is_joint = isinstance(rv.owner.op, pm.MvNormal)
             roots.append(
                 pt.linalg.cholesky(spread) if is_joint else pt.broadcast_to(spread, shape).ravel()
             )
@@ -182,7 +164,7 @@ class Conditional:
         else:
             root = pt.linalg.block_diag(*(pt.diag(r) if r.ndim == 1 else r for r in roots))
             design = slopes @ root
-        return [design, at_zero + slopes @ mean, successes, trials - successes, mean, root]
+        return [design, offset + slopes @ mean, successes, trials - successes, mean, root]
 
     def _confirm(self) -> None:
         """Check the counts, and that the model's own log density changes as ours does."""
@@ -212,7 +194,7 @@ class Conditional:
             ours, theirs = [], []
             for direction in rng.normal(size=(3, self.layout.size)):
                 z = centre + direction / max(1.0, np.abs(found.design @ direction).max(initial=0))
-                point |= self.named(found.values(z))
+                point |= self.layout.named(found.values(z))
                 ours.append(found.log_density(z))
                 theirs.append(log_density(*(point[v.name] for v in model.value_vars)))
             if np.isfinite(theirs).all():
@@ -223,16 +205,8 @@ class Conditional:
         if not compared:
             _refuse("this model's log density is not finite where it was checked")
 
-    def named(self, values: Floats) -> dict[str, Floats]:
-        """A vector of the block's values, by variable."""
-        parts = zip(self.layout.variables, self.layout.slices, self.layout.shapes, strict=True)
-        return {v.name: values[at].reshape(shape).astype(v.dtype) for v, at, shape in parts}
-
 
 def _jittered(point: Point, rng: np.random.Generator, spread: float) -> dict[str, Any]:
-    return {
-        name: np.asarray(x + spread * rng.normal(size=x.shape), x.dtype)
-        if x.dtype.kind == "f"
-        else x
-        for name, x in point.items()
-    }
+    """The point with noise added to its continuous variables."""
+    noise = {k: spread * rng.normal(size=x.shape) for k, x in point.items() if x.dtype.kind == "f"}
+    return {name: np.asarray(x + noise.get(name, 0), x.dtype) for name, x in point.items()}

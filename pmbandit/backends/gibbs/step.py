@@ -118,7 +118,7 @@ class AlbertChib(BlockedStep):  # type: ignore[misc]
         if not self.is_settled:
             inside, self.is_settled = settle(stream, sampler.rows, [inside])[0], True
         z = span.complete(stream, sampler.step(stream, inside, self.expand), len(values))
-        return point | conditional.named(regression.values(z)), [{}]
+        return point | conditional.layout.named(regression.values(z)), [{}]
 
     def __getstate__(self) -> dict[str, Any]:
         """Compiled functions do not travel, so another process reads the model for itself."""

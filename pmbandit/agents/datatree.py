@@ -1,6 +1,6 @@
 """Draws as the ``xarray.DataTree`` that ``pm.sample`` returns."""
 
-import warnings
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,11 @@ from numpy.random import Generator
 from scipy import sparse
 
 from pmbandit import __version__
+from pmbandit.backends.auto import Auto
 from pmbandit.backends.base import Backend, Chains
-from pmbandit.backends.choice import resolve
 from pmbandit.history import Statistics
 from pmbandit.models.copying import double_precision
-from pmbandit.models.reader import ReadModel
+from pmbandit.models.reader import ReadModel, warn
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Ints
 
@@ -119,9 +119,13 @@ def to_datatree(
                 f"or az.compare: {why_by_arm}"
             )
             groups["log_likelihood"].attrs["warning"] = note
-            warnings.warn(note, stacklevel=5)
-    if prior:
-        groups["prior"] = parameters(_prior_chains(model, *shape, rng))
+            warn(note)
+    if prior:  # It is the posterior of no data, as pm.draw would ignore potentials and transforms.
+        if flat := model.prior.flat:
+            raise ValueError(f"prior=True needs a proper prior, which {flat[0]!r} does not have")
+        nothing, auto = Statistics.empty(model.arms), Auto()
+        live = partial(auto.fit, model, nothing, rng)
+        groups["prior"] = parameters(auto.chains(model, nothing, live, shape[1], shape[0], rng))
     return xr.DataTree.from_dict(groups)
 
 
@@ -147,15 +151,3 @@ def _log_likelihood(model: ReadModel, values: Floats, rows: Floats, to: Ints, wi
     for start in range(0, len(values), step):
         out[start : start + step] = function(values[start : start + step])[0] @ weights
     return out
-
-
-def _prior_chains(model: ReadModel, chains: int, draws: int, rng: Generator) -> Chains:
-    """The posterior of no data, since ``pm.draw`` would ignore potentials and transforms."""
-    if model.prior.flat:
-        raise ValueError(
-            f"prior=True needs a proper prior, and that of {model.prior.flat[0]!r} is improper"
-        )
-    backend, nothing = resolve("auto", model), Statistics.empty(model.arms)
-    return backend.chains(
-        model, nothing, lambda: backend.fit(model, nothing, rng), draws, chains, rng
-    )

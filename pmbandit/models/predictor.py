@@ -125,8 +125,8 @@ class LinearPredictor:
         self.offset, self.design = form.read(*scales.named(np.ones(groups)).values())
         self.group: Ints = np.full(coefficients.size, -1)
         if groups:
-            marked = form.read(*scales.named(np.arange(2.0, groups + 2)).values())[1]
-            plain, marked = abs(self.design).sum(axis=0), abs(marked).sum(axis=0)
+            grown = form.read(*scales.named(np.arange(2.0, groups + 2)).values())[1]
+            plain, marked = abs(self.design).sum(axis=0), abs(grown).sum(axis=0)
             ratio = np.divide(marked, plain, out=np.ones(len(plain)), where=plain > 0)
             self.group = np.clip(np.rint(ratio) - 2, -1, groups - 1).astype(np.int64)
         at = np.random.default_rng(0).uniform(0.5, 2, size=(1, groups))

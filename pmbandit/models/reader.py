@@ -1,10 +1,13 @@
 """Reads a ``pm.Model`` once, into what backends and agents need of it."""
 
+import contextlib
+import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -29,6 +32,12 @@ from pmbandit.numerics import linear
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.links import PROBIT, inverse_link
 from pmbandit.numerics.threads import one_blas_thread
+
+
+def warn(message: str) -> None:
+    """Warn at the user's own line, past the package and its decorators from ``contextlib``."""
+    ours = f"{Path(__file__).parents[1]}{os.sep}", contextlib.__file__.removesuffix(".py")
+    warnings.warn(message, skip_file_prefixes=ours)
 
 
 class ReadModel:
@@ -106,11 +115,10 @@ class ReadModel:
             watched[position] = variable, now
             if not variable.type.values_eq(now, then):
                 self._watched = []
-                warnings.warn(
+                warn(
                     f"{repr(variable.name) if variable.name else 'a shared variable'} has changed "
                     "since the agent read its model, and the agent keeps the old value. To pass "
-                    "the new one, for past rewards too, write agent = agent.with_model(model)",
-                    stacklevel=2,
+                    "the new one, for past rewards too, write agent = agent.with_model(model)"
                 )
                 return
 

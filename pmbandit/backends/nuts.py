@@ -27,7 +27,7 @@ _STATS = {  # from PyMC's name to nutpie's
     "acceptance_rate": "mean_tree_accept",
 }
 _FAR_DATA = "see that the prior allows values near the data, and that the model is differentiable"
-_CAUTIOUS = (0.95, 0.99)
+_CAUTIOUS, _THINNING = (0.95, 0.99), 25
 WORST_R_HAT, _MOST_DIVERGENT = 1.05, 0.001
 _PILOT_CHAINS, _PILOT_DRAWS, _WORST_PILOT_R_HAT = 16, 100, 1.5
 
@@ -208,18 +208,25 @@ class NUTS(SampleBackend):
         for target in [first, *(x for x in _CAUTIOUS if x > first)]:
             tune = self.tune if target == self.target_accept else 2 * self.tune
             settings = {"tune": tune, "target_accept": target}
-            if starts is None and can_hide_modes(model):
+            if can_hide_modes(model) and (starts is None or between_modes > _WORST_PILOT_R_HAT):
                 starts, between_modes = compiled.search(statistics, rng, **settings)
             sample = compiled.sample(
                 statistics, starts, rng, draws=draws, chains=chains, **settings
             )
+            # Paths that all end at a hard constraint need more draws; smaller steps make it worse.
+            if hits_walls := sample.stats["diverging"].mean() > 0.9:
+                size = {"draws": _THINNING * draws, "chains": chains}
+                points, stats, _ = compiled.sample(statistics, starts, rng, **size, **settings)
+                sample = Chains(
+                    points[:, ::_THINNING], {k: stats[k][:, ::_THINNING] for k in stats}
+                )
             r_hat = _r_hat(sample.points)
             if between_modes > _WORST_PILOT_R_HAT:  # the long chains may agree by chance
                 r_hat = max(r_hat, between_modes)
             divergent = sample.stats["diverging"].mean()
             figures = {"target_accept": target, "divergent": divergent, "r_hat": r_hat}
             report = {name: np.array(value) for name, value in figures.items()}
-            if not fault_of(report):
+            if hits_walls or not fault_of(report):
                 break
         return sample, report
 

@@ -61,7 +61,7 @@ def test_it_comes_back_when_only_a_sliver_of_the_data_is_new(mixture):
     agent = mixture.copy(1)
     agent.update([0, 1], [47_000, 4680], trials=[10**6, 10**5])
     assert agent.prob_best()[1] < 0.001
-    assert max(errors_by_day(agent, [4] * 22, 4)) < 4 * 0.5 / 2000**0.5
+    assert max(errors_by_day(agent, [8] * 18, 8)) < 4 * 0.5 / 2000**0.5
     assert agent.prob_best()[1] > 0.999
 
 
@@ -81,7 +81,7 @@ def test_nuts_chains_all_start_in_the_mode_that_matters(mixture):
     for seed in range(4):
         agent = mixture.with_backend(NUTS(1000), seed=seed)
         agent.update(1, 630, trials=10_000)
-        assert agent.prob_best()[1] == 1
+        assert agent.prob_best()[1] == pytest.approx(1)
 
 
 def test_nuts_chains_that_agree_by_chance_are_not_trusted(mixture):

@@ -301,23 +301,23 @@ def test_a_funnel_warns_once_under_nuts():
 
 
 @pytest.mark.parametrize("model", [pmb.models.logit, pmb.models.hierarchical])
-def test_a_leap_lands_where_tempering_does(model, monkeypatch):
+def test_an_importance_start_lands_where_tempering_does(model, monkeypatch):
     agent = pmb.ThompsonSampling(model(pmb.factorial(a=2, b=3)), SMC(10_000), seed=1)
     agent.update(agent.arms[:5], [200, 2100, 950, 3000, 1000], trials=10_000)
     with monkeypatch.context() as patch:
         patch.setattr("pmbandit.backends.smc.backend.advance", None)
-        leapt, evidence = agent.summary(), agent.log_evidence()
-    monkeypatch.setattr("pmbandit.backends.smc.targets.leap", lambda *_: None)
+        direct, evidence = agent.summary(), agent.log_evidence()
+    monkeypatch.setattr("pmbandit.backends.smc.importance_start._sample", lambda *_: None)
     tempered = agent.copy(2)
     assert tempered.log_evidence() == pytest.approx(evidence, abs=0.2)
-    gap = tempered.summary()[["mean", "sd"]] - leapt[["mean", "sd"]]
-    assert (gap.abs().max(axis=1) < 4 * leapt["sd"] * (2 / 5000) ** 0.5).all()
+    gap = tempered.summary()[["mean", "sd"]] - direct[["mean", "sd"]]
+    assert (gap.abs().max(axis=1) < 4 * direct["sd"] * (2 / 5000) ** 0.5).all()
 
 
 @pytest.mark.parametrize(
     ("arms", "trials"), [(400, 60), pytest.param(5000, 200, marks=pytest.mark.slow)]
 )
-def test_a_leap_over_many_skewed_arms_agrees_with_quadrature(arms, trials, monkeypatch):
+def test_an_importance_start_over_many_skewed_arms_agrees_with_quadrature(arms, trials, monkeypatch):
     """Given the intercept and the scale the arms are independent, so two grids give the answer."""
     rng = np.random.default_rng(0)
     successes = rng.binomial(trials, stats.norm.cdf(rng.normal(-2, 0.5, arms)))

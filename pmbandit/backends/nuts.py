@@ -6,7 +6,9 @@ import warnings
 from typing import Any
 
 import numpy as np
+from arviz_stats.base import array_stats
 from numpy.random import Generator
+from scipy.stats import rankdata
 
 from pmbandit import checks
 from pmbandit.backends.base import Chains, Live, SampleBackend, State
@@ -127,8 +129,6 @@ class _Compiled:
 
 def _r_hat(points: Floats) -> float:
     """The worst split R-hat of an array of shape (chain, draw, scalar)."""
-    from arviz_stats.base import array_stats
-
     # Some scalars are constant by construction, as in a correlation matrix.
     varies = np.ptp(points, axis=(0, 1)) > 1e-14 * np.abs(points).max(axis=(0, 1))
     if points.shape[1] < 100 or not varies.any():  # on fewer draws it is noise
@@ -143,9 +143,7 @@ def _r_hat(points: Floats) -> float:
 
 def scores_r_hat(model: ReadModel, points: Floats) -> float:
     """The worst R-hat of the arms' mean rewards, by ranks, which heavy tails do not upset."""
-    from arviz_stats.base import array_stats
-
-    ranks = array_stats.compute_ranks(model.defined_scores(np.vstack(list(points))))
+    ranks = rankdata(model.defined_scores(np.vstack(list(points))), axis=1)
     return _r_hat(ranks.T.reshape(*points.shape[:2], -1))
 
 

@@ -66,7 +66,7 @@ def _newton(columns: Floats, terms: Floats, u: Floats, ridge: Floats, step: Floa
     for a in range(arms):
         curvature = binomial_terms(PROBIT, terms[0, a] + bend[a], terms[1, a], terms[2, a])[2]
         bend[a] = max(curvature - terms[3, a], 0.0)
-    for i in range(rank):
+    for i in range(rank):  # at these small ranks, a call to LAPACK costs as much as the whole loop
         for j in range(i + 1):
             entry = 0.0
             for a in range(arms):

@@ -170,17 +170,7 @@ class Sampler(NamedTuple):
 
         def advance(piece: tuple[int, int]) -> None:
             chain, first = piece
-            _sweeps(
-                own[chain][0],
-                self.columns,
-                self.variance,
-                rows.offset,
-                rows.successes,
-                rows.failures,
-                expand,
-                own[chain][1],
-                out[chain, first : first + per_call],
-            )
+            self._sweep(*own[chain], expand, out[chain, first : first + per_call])
 
         for first in range(0, sweeps if out.size else 0, per_call):
             parallel_map(advance, [(chain, first) for chain in range(len(w))])
@@ -189,19 +179,13 @@ class Sampler(NamedTuple):
 
     def step(self, stream: Stream, start: Floats, expand: bool) -> Floats:
         """One sweep of one chain, without the set-up of ``run``."""
-        rows, w = self.rows, self.axes @ start
-        _sweeps(
-            stream,
-            self.columns,
-            self.variance,
-            rows.offset,
-            rows.successes,
-            rows.failures,
-            expand,
-            w,
-            np.empty((1, len(w))),
-        )
+        w = self.axes @ start
+        self._sweep(stream, w, expand, np.empty((1, len(w))))
         return w @ self.axes
+
+    def _sweep(self, stream: Stream, w: Floats, expand: bool, out: Floats) -> None:
+        data = self.rows.offset, self.rows.successes, self.rows.failures
+        _sweeps(stream, self.columns, self.variance, *data, expand, w, out)
 
 
 @kernel

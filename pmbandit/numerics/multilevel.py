@@ -1,16 +1,18 @@
 """Moves for a linear predictor whose coefficients have learned scales.
 
-Such a posterior is a funnel when data are few and a thin curved sheet when they are many. Both
-straighten out under a change of variables. Replace each arm's log likelihood by a *site*
+Such a posterior is a funnel when data are few and a thin curved sheet when they are many. A
+change of variables removes both. Replace each arm's log likelihood by a *site*
 hη − wη²/2; given the scales, the coefficients are then Gaussian, and ε are their standardised
 residuals. The true posterior is close to a product of N(0, I) on ε and a density on the scales.
 Acceptance uses the true likelihood, so the sites decide only how often moves succeed.
 
 An arm may have a coefficient of its own, with a ``load``; those are eliminated arm by arm. The
-other, *shared* coefficients need a Cholesky factor per particle, taken for 64 particles abreast.
+other, *shared* coefficients need a Cholesky factor per particle, taken for 64 particles at once.
+Written out, that is two to four times as fast as LAPACK, which takes one matrix at a time.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,9 +22,27 @@ from pmbandit.numerics.linear import Rows, add_binomial, predict_arm
 from pmbandit.numerics.links import binomial_terms
 from pmbandit.numerics.random import Stream
 
-type Sites = tuple[Floats, Floats, Floats, Floats, Floats, float]
-"""By arm: successes, failures, w, h, load. Then how much of the sites to add to the likelihood."""
 
+class Sites(NamedTuple):
+    """The data of each played arm, and its site with w = ``precision`` and h = ``shift``."""
+
+    successes: Floats
+    failures: Floats
+    precision: Floats
+    shift: Floats
+    load: Floats
+    share: float
+    """How much of the sites is added to the log likelihood."""
+
+
+class Job(NamedTuple):
+    """Whether ``transport`` is given coefficients or ε, and whether it converts them in place."""
+
+    takes_coefficients: bool
+    converts: bool
+
+
+EVALUATE, STANDARDISE, RESTORE = Job(False, False), Job(True, True), Job(False, True)
 _LANES = 64
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 
@@ -48,7 +68,7 @@ def _factor(
 ) -> None:
     """The Cholesky factor L of the shared coefficients' precision, and L⁻¹ times its shift."""
     starts, columns, values, offset = rows
-    _, _, w, h, load, _ = sites
+    w, h, load = sites.precision, sites.shift, sites.load
     size, damping = len(pull), np.empty(_LANES)
     for j in range(size):
         root[j, :j], pull[j] = 0.0, 0.0
@@ -101,14 +121,11 @@ def _store(lanes: Floats, first: int, out: Floats) -> None:
 
 
 @inline
-def _drain(product: Floats, log_density: Floats) -> None:
+def _log_product(product: Floats, log_density: Floats) -> None:
     """Determinants are multiplied up and logged now and then, before they can overflow."""
     for i in range(_LANES):
         log_density[i] -= math.log(product[i])
         product[i] = 1.0
-
-
-EVALUATE, STRAIGHTEN, RESTORE = range(3)
 
 
 @kernel
@@ -121,17 +138,16 @@ def transport(
     scales: Floats,
     shared: Floats,
     own: Floats,
-    job: int,
+    job: Job,
     start: int,
     out: Floats,
 ) -> None:
     """Fill ``out[start:]`` with the log density of ε and of the data, given the scales.
 
-    ``shared`` and ``own`` hold ε, except that ``STRAIGHTEN`` finds coefficients there and
-    leaves ε. ``RESTORE`` leaves coefficients. The last row of ``scales`` is ones, for group −1.
+    ``job`` says what ``shared`` and ``own`` hold. The last row of ``scales`` is ones, for group −1.
     """
-    successes, failures, w, h, load, rest = sites
-    size = len(shared)
+    w, h, load = sites.precision, sites.shift, sites.load
+    size, inward = len(shared), job.takes_coefficients
     root = np.empty((size, size, _LANES))
     sds, pull, theta = np.empty((size, _LANES)), np.empty((size, _LANES)), np.empty((size, _LANES))
     own_sd, lanes, eta = np.empty(_LANES), np.empty(_LANES), np.empty(_LANES)
@@ -149,19 +165,19 @@ def transport(
             for k in range(j + 1, size):
                 for i in range(_LANES):
                     lanes[i] += root[k, j, i] * theta[k, i]
-            if job == STRAIGHTEN:
+            if inward:
                 for i in range(_LANES):
                     lanes[i] += root[j, j, i] * theta[j, i] - pull[j, i]
             else:
                 for i in range(_LANES):
                     lanes[i] = theta[j, i] = (theta[j, i] + pull[j, i] - lanes[i]) / root[j, j, i]
-            if job != EVALUATE:
+            if job.converts:
                 _store(lanes, first, shared[j])
             for i in range(_LANES):
                 level[i] -= 0.5 * (theta[j, i] / sds[j, i]) ** 2
                 product[i] *= sds[j, i] * root[j, j, i]
             if j % 24 == 0:
-                _drain(product, level)
+                _log_product(product, level)
         for a in range(w.size):
             predict_arm(rows, a, theta, 0, eta)
             if load[a] != 0:
@@ -171,22 +187,18 @@ def transport(
                     reach = loading * own_sd[i]
                     narrowing = math.sqrt(1.0 + weight * reach * reach)
                     centre = reach * (shift - weight * eta[i]) / narrowing
-                    z = (
-                        lanes[i] / own_sd[i]
-                        if job == STRAIGHTEN
-                        else (centre + lanes[i]) / narrowing
-                    )
-                    lanes[i] = z * narrowing - centre if job == STRAIGHTEN else z * own_sd[i]
+                    z = lanes[i] / own_sd[i] if inward else (centre + lanes[i]) / narrowing
+                    lanes[i] = z * narrowing - centre if inward else z * own_sd[i]
                     eta[i] += reach * z
                     level[i] -= 0.5 * z * z
                     product[i] *= narrowing
-                if job != EVALUATE:
+                if job.converts:
                     _store(lanes, first, own[a])
-            add_binomial(link, eta, successes[a], failures[a], level)
-            for i in range(_LANES if rest else 0):
-                level[i] += rest * _site(w[a], h[a], eta[i])
+            add_binomial(link, eta, sites.successes[a], sites.failures[a], level)
+            for i in range(_LANES if sites.share else 0):
+                level[i] += sites.share * _site(w[a], h[a], eta[i])
             if a % 24 == 23 or a == w.size - 1:
-                _drain(product, level)
+                _log_product(product, level)
         _store(level, first, out)
 
 
@@ -195,23 +207,23 @@ def move_own(
     rows: Rows, link: int, sites: Sites, own_sd: Floats, shared: Floats, own: Floats, stream: Stream
 ) -> None:
     """Two Metropolis steps for each arm's own coefficient, from a Laplace law around its site."""
-    successes, failures, w, h, load, rest = sites
+    w, h, load = sites.precision, sites.shift, sites.load
     eta = np.empty(own_sd.size)
     for a in np.flatnonzero(load):
         predict_arm(rows, a, shared, 0, eta)
-        s, f = successes[a], failures[a]
+        s, f, share = sites.successes[a], sites.failures[a], sites.share
         for i in range(eta.size):
             reach = load[a] * own_sd[i]
             variance = 1.0 / (1.0 + w[a] * reach * reach)
             centre, width = reach * (h[a] - w[a] * eta[i]) * variance, 0.85 * math.sqrt(variance)
             z = own[a, i] / own_sd[i]
             level = binomial_terms(link, eta[i] + reach * z, s, f)[0] - 0.5 * z * z
-            level += abs(z - centre) / width + rest * _site(w[a], h[a], eta[i] + reach * z)
+            level += abs(z - centre) / width + share * _site(w[a], h[a], eta[i] + reach * z)
             for _ in range(2):
                 distance = random.exponential(stream)
                 new = centre + math.copysign(width * distance, random.uniform(stream) - 0.5)
                 proposed = binomial_terms(link, eta[i] + reach * new, s, f)[0] - 0.5 * new * new
-                proposed += rest * _site(w[a], h[a], eta[i] + reach * new)
+                proposed += share * _site(w[a], h[a], eta[i] + reach * new)
                 taken = proposed + distance - level > -random.exponential(stream)
                 z, level = new if taken else z, proposed + distance if taken else level
             own[a, i] = z * own_sd[i]

@@ -125,7 +125,7 @@ def student_log_density(mean: Floats, root: Floats, nu: float, particles: Floats
             row, inverse = particles[j, first:], 1.0 / root[j, j]
             for i in range(width):
                 z[j, i] = (row[i] - mean[j]) * inverse
-            for k in range(j):
+            for k in range(j):  # in blocks, this solve is faster than BLAS's dtrsm
                 value = root[j, k] * inverse
                 for i in range(width):
                     z[j, i] -= value * z[k, i]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from arviz_stats.base import array_stats
 from numpy.random import Generator
 
 from pmbandit import checks
@@ -20,8 +21,6 @@ _FEWEST_TO_CHECK, _LEAST_EFFECTIVE_SHARE = 100, 0.2
 
 def _mixes(points: Floats) -> bool:
     """Whether enough of a chain's draws are effective, in every coordinate."""
-    from arviz_stats.base import array_stats  # slow to import
-
     ess = array_stats.ess(points.T[:, None], method="mean")
     return bool(ess.min() >= _LEAST_EFFECTIVE_SHARE * len(points))
 
@@ -130,8 +129,6 @@ class Gibbs(SampleBackend):
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
         """ArviZ's bulk ESS and split R-hat of the live chain, for its worst coordinate."""
-        from arviz_stats.base import array_stats  # slow to import, and rarely needed
-
         points = state["points"]
         ess = r_hat = np.nan
         if half := len(points) // 2 if len(points) >= 8 else 0:

@@ -1,6 +1,8 @@
 """The ``smc`` backend."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -8,25 +10,36 @@ from numpy.random import Generator
 from pmbandit import checks
 from pmbandit.backends.base import Chains, Live, SampleBackend, State, saved_statistics
 from pmbandit.backends.modes import can_hide_modes
-from pmbandit.backends.smc.loop import Cloud, advance, advance_plainly, resample_move
+from pmbandit.backends.smc.importance_start import importance_start
+from pmbandit.backends.smc.loop import Population, advance, advance_plainly, resample_move
 from pmbandit.backends.smc.mode_check import mode_check
 from pmbandit.backends.smc.targets import GeneralTarget, LinearTarget, target_of
-from pmbandit.backends.sun import SUN
+from pmbandit.backends.smc.warm_up import EXACT, exact_state, exact_warm_up
 from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
 
-_EXACT = "exact_"  # prefixes the state of the exact sampler, before the cutoff
+
+class _Parts(NamedTuple):
+    """A model's target, and what suits it before and after tempering. By default, nothing."""
+
+    target: LinearTarget | GeneralTarget
+    importance_start: Callable[..., Population | None] = lambda *_: None
+    mode_check: Callable[..., tuple[Population, State]] = lambda _, kept, *__: (kept, {})
+
+    @classmethod
+    def of(cls, model: ReadModel) -> "_Parts":
+        if isinstance(target := target_of(model), LinearTarget):
+            return cls(target, importance_start=importance_start)
+        return cls(target, mode_check=mode_check) if can_hide_modes(model) else cls(target)
 
 
-def _cloud(state: State) -> Cloud:
+def _population(state: State) -> Population:
     particles = state["particles"] if "particles" in state else state["points"].T
-    return Cloud(particles, state["weights"], float(state["log_evidence"]))
-
-
-def _exact(state: State) -> State:
-    return {k.removeprefix(_EXACT): v for k, v in state.items() if k.startswith(_EXACT)}
+    return Population(
+        np.ascontiguousarray(particles), state["weights"], float(state["log_evidence"])
+    )
 
 
 class SMC(SampleBackend):
@@ -64,62 +77,49 @@ class SMC(SampleBackend):
                 f"smc starts from the prior, and that of {model.prior.flat[0]!r} is improper; "
                 f"use backend={others}"
             )
-        exact = SUN().start(model, rng) if self.cutoff else {}
-        nothing = Statistics.empty(model.arms)._asdict()
-        return {**nothing, "rounds": np.array(0), **{_EXACT + k: v for k, v in exact.items()}}
+        nothing = Statistics.empty(model.arms)
+        state = {**nothing._asdict(), "rounds": np.array(0)}
+        return exact_warm_up(model, state, nothing, self.cutoff, 0, rng) if self.cutoff else state
 
     def update(
         self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
     ) -> State:
-        target, old = target_of(model), saved_statistics(state)
-        new: dict[str, Any] = statistics._asdict()
-        if "points" in state:
-            before = _cloud(state)
-            cloud = Cloud(np.ascontiguousarray(before.particles), *before[1:])
-        elif self.cutoff:
-            rounds = state["rounds"] + bool(statistics.pulls.any())
-            exact = SUN().update(model, _exact(state), statistics, rng)
-            if rounds < self.cutoff:
-                return {
-                    **new,
-                    "rounds": np.array(rounds),
-                    **{_EXACT + k: v for k, v in exact.items()},
-                }
-            log_evidence = SUN().log_evidence(model, statistics, lambda: exact, rng)
-            cloud = Cloud.even(SUN().draw(model, exact, self.particles, rng).T, log_evidence or 0.0)
-            old = statistics
-        else:
-            cloud = Cloud.even(target.prior(self.particles, rng))
-
+        """Carry the particles from the data in the state to ``statistics``."""
+        n, parts = self.particles, model.once("smc parts", lambda: _Parts.of(model))
+        if self.cutoff and "points" not in state:
+            state = exact_warm_up(model, state, statistics, self.cutoff, n, rng)
+            if "points" not in state:
+                return state
+        target, old = parts.target, saved_statistics(state)
+        before = _population(state) if "points" in state else Population.even(target.prior(n, rng))
+        after, new = before, statistics._asdict()
         if self.move:
-            cloud = target.leap(old, statistics, self.particles, rng) or advance(
-                cloud,
-                lambda particles: target.gain(particles, old, statistics),
-                lambda share: target.move(old.toward(statistics, share)),
-                rng,
+            started = parts.importance_start(target, old, statistics, n, rng)
+            gain = partial(target.gain, old=old, new=statistics)
+            after = started or advance(
+                before, gain, lambda share: target.move(old.toward(statistics, share)), rng
             )
-            if isinstance(target, GeneralTarget) and can_hide_modes(model):
-                cloud, for_next_check = mode_check(target, state, cloud, statistics, rng)
-                new |= for_next_check
+            after, for_next_check = parts.mode_check(target, after, state, statistics, rng)
+            new |= for_next_check
         elif not np.array_equal(old.pulls, statistics.pulls):
-            cloud = advance_plainly(cloud, target.gain(cloud.particles, old, statistics), rng)
+            after = advance_plainly(before, target.gain(before.particles, old, statistics), rng)
 
         # Agents keep what they computed from the points for as long as the array stays the same.
-        unmoved = "points" in state and cloud.particles is before.particles
-        new["points"] = state["points"] if unmoved else target.points(cloud.particles)
+        unmoved = "points" in state and after.particles is before.particles
+        new["points"] = state["points"] if unmoved else target.points(after.particles)
         if isinstance(target, GeneralTarget):
-            new["particles"] = cloud.particles
-        return {**new, "weights": cloud.weights, "log_evidence": np.array(cloud.log_evidence)}
+            new["particles"] = after.particles
+        return {**new, "weights": after.weights, "log_evidence": np.array(after.log_evidence)}
 
     def limits_blas(self, model: ReadModel) -> bool:
-        """On kernels, only moves and leaps call BLAS, and most rounds have neither."""
+        """On kernels, only moves and importance starts call BLAS, and most rounds have none."""
         on_kernels = isinstance(target_of(model), LinearTarget) and not model.has_own_mean
         return on_kernels and not self.cutoff
 
     def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
         if "points" in state:
             return super().draw(model, state, n, rng)
-        return SUN().draw(model, _exact(state), n, rng)
+        return EXACT.draw(model, exact_state(state), n, rng)
 
     def chains(
         self,
@@ -132,29 +132,29 @@ class SMC(SampleBackend):
     ) -> Chains:
         """Fresh fits, each ending in a move. Plain SMC shows its live particles instead."""
         if self.cutoff and "points" not in live():
-            return SUN().chains(model, statistics, lambda: _exact(live()), draws, chains, rng)
+            return EXACT.chains(model, statistics, live, draws, chains, rng)
         if not self.move:
             return Chains(live()["points"][None])
         fresh, target = SMC(max(self.particles, draws)), target_of(model)
         points, log_evidence = [], []
         for _ in range(chains):
-            cloud = _cloud(fresh.fit(model, statistics, rng))
-            cloud = resample_move(cloud, target.move(statistics), rng)
+            population = _population(fresh.fit(model, statistics, rng))
+            population = resample_move(population, target.move(statistics), rng)
             chosen = rng.permutation(fresh.particles)[:draws]
-            points.append(target.points(cloud.particles[:, chosen]))
-            log_evidence.append(np.full(draws, cloud.log_evidence))
+            points.append(target.points(population.particles[:, chosen]))
+            log_evidence.append(np.full(draws, population.log_evidence))
         return Chains(np.stack(points), {"log_marginal_likelihood": np.stack(log_evidence)})
 
     def log_evidence(
         self, model: ReadModel, statistics: Statistics, live: Live, rng: Generator
     ) -> float | None:
         if "points" not in (state := live()):
-            return SUN().log_evidence(model, statistics, lambda: _exact(state), rng)
+            return EXACT.log_evidence(model, statistics, live, rng)
         return float(state["log_evidence"]) if "log_evidence" in state else None
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
         if "points" not in state:
-            return SUN().diagnostics(model, _exact(state))
+            return EXACT.diagnostics(model, exact_state(state))
         points, weights = state["points"], state["weights"]
         # Copies of a particle count as one, with their weights summed.
         _, which = np.unique(points, axis=0, return_inverse=True)

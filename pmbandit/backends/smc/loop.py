@@ -18,7 +18,7 @@ type Move = Callable[[Floats, Generator], Floats]
 _MOST_STEPS = 2000
 
 
-class Cloud(NamedTuple):
+class Population(NamedTuple):
     """Particles as columns, their weights, and the log of the mass gathered so far."""
 
     particles: Floats
@@ -26,7 +26,7 @@ class Cloud(NamedTuple):
     log_evidence: float = 0.0
 
     @classmethod
-    def even(cls, particles: Floats, log_evidence: float = 0.0) -> "Cloud":
+    def even(cls, particles: Floats, log_evidence: float = 0.0) -> "Population":
         """Particles of equal weight."""
         n = particles.shape[1]
         return cls(np.ascontiguousarray(particles), np.full(n, 1 / n), log_evidence)
@@ -38,37 +38,46 @@ def collapsed(why: str) -> SampleCollapsed:
 
 
 @one_blas_thread()
-def resample_move(cloud: Cloud, move: Move, rng: Generator) -> Cloud:
+def resample_move(population: Population, move: Move, rng: Generator) -> Population:
     """Even out the weights, then spread the duplicates."""
-    ancestors = kernels.systematic(cloud.weights, new_streams(rng))
-    return Cloud.even(move(cloud.particles.take(ancestors, axis=1), rng), cloud.log_evidence)
+    ancestors = kernels.systematic(population.weights, new_streams(rng))
+    return Population.even(
+        move(population.particles.take(ancestors, axis=1), rng), population.log_evidence
+    )
 
 
 def advance(
-    cloud: Cloud, gain: Callable[[Floats], Floats], move_at: Callable[[float], Move], rng: Generator
-) -> Cloud:
+    population: Population,
+    gain: Callable[[Floats], Floats],
+    move_at: Callable[[float], Move],
+    rng: Generator,
+) -> Population:
     """Multiply the density by exp(gain), in as many tempered steps as it takes.
 
     ``move_at(share)`` keeps the density that has received that share of the gain.
     """
     left = 1.0
     for _ in range(_MOST_STEPS):
-        share, weights, log_mass, size = kernels.temper(cloud.weights, gain(cloud.particles), left)
+        share, weights, log_mass, size = kernels.temper(
+            population.weights, gain(population.particles), left
+        )
         if size == 0:
             raise collapsed("the data are impossible at every particle")
         left -= share
-        cloud = Cloud(cloud.particles, weights, cloud.log_evidence + log_mass)
+        population = Population(population.particles, weights, population.log_evidence + log_mass)
         if left > 0 or size < 0.5 * len(weights):
-            cloud = resample_move(cloud, move_at(1 - left), rng)
+            population = resample_move(population, move_at(1 - left), rng)
         if left == 0:
-            return cloud
+            return population
     raise collapsed("the data lie too far from the prior")
 
 
-def advance_plainly(cloud: Cloud, gain: Floats, rng: Generator) -> Cloud:
+def advance_plainly(population: Population, gain: Floats, rng: Generator) -> Population:
     """Reweight and resample multinomially, without any move."""
-    weights, log_mass, size = kernels.reweight(cloud.weights, gain, 1.0)
+    weights, log_mass, size = kernels.reweight(population.weights, gain, 1.0)
     if size == 0:
         raise collapsed("the data are impossible at every particle")
     ancestors = categorical(new_streams(rng), weights, len(weights))
-    return Cloud.even(cloud.particles.take(ancestors, axis=1), cloud.log_evidence + log_mass)
+    return Population.even(
+        population.particles.take(ancestors, axis=1), population.log_evidence + log_mass
+    )

@@ -4,65 +4,70 @@ A check is due once a share of the data is new, and as soon as new data favour a
 points from all stages of the last fresh fit, and so from the modes that it dropped on the way.
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy.random import Generator
 
 from pmbandit.backends.base import State, saved_statistics
-from pmbandit.backends.smc.loop import Cloud, advance
+from pmbandit.backends.smc.loop import Population, advance
 from pmbandit.backends.smc.moves import shows_modes
+from pmbandit.backends.smc.targets import GeneralTarget
 from pmbandit.errors import SampleCollapsed
 from pmbandit.history import Statistics
 from pmbandit.numerics.jit import Floats
 
-if TYPE_CHECKING:
-    from pmbandit.backends.smc.targets import GeneralTarget
-
 _MOST_TURNOVER = 0.05
 _PILOT_SIZE, _RIVALS = 500, 1000
 _EVIDENCE_NOISE = 0.5  # nats
-_LEAST_SLACK, _SLACK_SHARE = 1.5, 0.15  # nats, and a share of how far a rival lies behind
+_LEAST_SLACK, _SLACK_SHARE = 1.0, 0.08  # nats, and a share of how far a rival lies behind
 
 
 def mode_check(
-    target: "GeneralTarget", state: State, cloud: Cloud, statistics: Statistics, rng: Generator
-) -> tuple[Cloud, State]:
+    target: GeneralTarget,
+    population: Population,
+    state: State,
+    statistics: Statistics,
+    rng: Generator,
+) -> tuple[Population, State]:
     """The updated particles, or a fresh fit if they lack a mode, and what the next check needs."""
+    is_suspect = False
     if "rivals" in state:
         old, rivals = saved_statistics(state), state["rivals"]
         turnover = np.array(state["turnover"] + _turnover(old, statistics))
         with np.errstate(invalid="ignore"):  # a rival that the data rule out
             slack = state["slack"] - target.gain(rivals, old, statistics)
-        slack += cloud.log_evidence - state["log_evidence"]
+        slack += population.log_evidence - state["log_evidence"]
         if turnover < _MOST_TURNOVER and not (slack < 0).any():
-            return cloud, {"turnover": turnover, "rivals": rivals, "slack": slack}
+            return population, {"turnover": turnover, "rivals": rivals, "slack": slack}
+        # A mode that grows from a few particles would keep the error of their count.
+        is_suspect = bool((slack < 0).any()) and _has_outliers(population.particles)
 
     empty, stages = Statistics.empty(len(statistics.pulls)), []
 
-    def fit(n: int) -> Cloud:
+    def fit(n: int) -> Population:
         def gain(particles: Floats) -> Floats:
             stages.append(particles[:, :: max(1, n // _PILOT_SIZE)])
             return target.gain(particles, empty, statistics)
 
-        start = Cloud.even(target.prior(n, rng))
+        start = Population.even(target.prior(n, rng))
         return advance(start, gain, lambda share: target.move(empty.toward(statistics, share)), rng)
 
     try:
-        is_suspect = _differ(cloud, fit(_PILOT_SIZE))
+        is_suspect = is_suspect or _differ(population, fit(_PILOT_SIZE))
     except SampleCollapsed:  # so few particles may fail where many do not
         is_suspect = True
     if is_suspect and "points" in state:  # else the particles are a fresh fit themselves
-        fresh = fit(len(cloud.weights))
-        if fresh.log_evidence > cloud.log_evidence - _EVIDENCE_NOISE:
-            cloud = fresh
-    stages.append(cloud.particles[:, :: max(1, len(cloud.weights) // _PILOT_SIZE)])
+        fresh = fit(len(population.weights))
+        if fresh.log_evidence > population.log_evidence - _EVIDENCE_NOISE:
+            population = fresh
+    stages.append(population.particles[:, :: max(1, len(population.weights) // _PILOT_SIZE)])
     rivals = np.ascontiguousarray(rng.permutation(np.hstack(stages).T)[:_RIVALS].T)
-    heights = target.density.log_posterior(np.hstack([rivals, cloud.particles]).T, statistics)
+    heights = target.model.density.log_posterior(
+        np.hstack([rivals, population.particles]).T, statistics
+    )
     of_rivals, of_particles = np.split(heights, [rivals.shape[1]])
-    behind = np.fmax(np.median(of_particles[cloud.weights > 0]) - of_rivals, 0)
+    behind = np.fmax(np.median(of_particles[population.weights > 0]) - of_rivals, 0)
     slack = _LEAST_SLACK + _SLACK_SHARE * behind
-    return cloud, {"turnover": np.array(0.0), "rivals": rivals, "slack": slack}
+    return population, {"turnover": np.array(0.0), "rivals": rivals, "slack": slack}
 
 
 def _turnover(old: Statistics, new: Statistics) -> float:
@@ -73,7 +78,13 @@ def _turnover(old: Statistics, new: Statistics) -> float:
     return float(max(shares) / (pulls + 20))
 
 
-def _differ(live: Cloud, pilot: Cloud) -> bool:
+def _has_outliers(particles: Floats) -> bool:
+    """Whether some particles lie more than five robust standard deviations from the median."""
+    away = np.abs(particles - np.median(particles, axis=1, keepdims=True))
+    return bool((away.max(axis=1) > 5 * 1.48 * np.median(away, axis=1)).any())
+
+
+def _differ(live: Population, pilot: Population) -> bool:
     """Whether the pilot has more evidence, several modes, or another marginal distribution."""
     if pilot.log_evidence > live.log_evidence + _EVIDENCE_NOISE or shows_modes(pilot.particles):
         return True

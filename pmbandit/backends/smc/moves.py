@@ -16,7 +16,7 @@ from pmbandit.numerics.random import fill_normal, new_streams
 
 type OfParticles = Callable[[Floats], Floats]
 
-_LEFT_BEHIND = 0.05
+_MOST_UNMOVED = 0.05
 _WIDEST_FOR_INDEPENDENCE = 64
 _MOST_GRADIENTS, _MOST_MIXTURE_SWEEPS = 1000, 40
 
@@ -28,7 +28,7 @@ class View(NamedTuple):
     gradient: OfParticles
     enter: OfParticles = np.asarray
     leave: OfParticles = np.asarray
-    lightness: float = 1.0
+    nu_factor: float = 1.0
     """Multiplies the degrees of freedom of the independence proposal."""
 
 
@@ -47,12 +47,12 @@ class Independence:
     A Gaussian would be accepted more often, and lose the tail of a skewed posterior.
     """
 
-    def __init__(self, particles: Floats, log_density: OfParticles, lightness: float = 1.0) -> None:
+    def __init__(self, particles: Floats, log_density: OfParticles, nu_factor: float = 1.0) -> None:
         self.particles, self.log_density = particles, log_density
         self.misfit = math.inf
         """How much the density's ratio to the proposal varies over the particles, in nats."""
         if (fitted := _fitted(particles)) is not None:
-            nu = lightness * max(6.0, 0.75 * len(particles))
+            nu = nu_factor * max(6.0, 0.75 * len(particles))
             self.law = fitted[0], fitted[1] * math.sqrt(1 - 1 / nu), nu
             self.level = log_density(particles) - kernels.student_log_density(*self.law, particles)
             self.misfit = float(np.nan_to_num(self.level.std(), nan=math.inf))
@@ -69,18 +69,18 @@ class Independence:
             proposed = self.log_density(proposals) - log_proposal
             moved |= kernels.accept(self.particles, self.level, proposals, proposed, stream)
             waiting = 1 - np.count_nonzero(moved) / n
-            if waiting <= _LEFT_BEHIND:
+            if waiting <= _MOST_UNMOVED:
                 return True
             if (
                 sweep >= patience
-                or at_first * (waiting / at_first) ** (sweeps / sweep) > _LEFT_BEHIND
+                or at_first * (waiting / at_first) ** (sweeps / sweep) > _MOST_UNMOVED
             ):
                 break
         return False
 
 
-def _memory(before: Floats, after: Floats) -> Floats:
-    """Each coordinate's correlation between two moments, in place or in size, outliers tamed."""
+def _autocorrelation(before: Floats, after: Floats) -> Floats:
+    """Each coordinate's correlation between two moments, in place or in size, outliers clipped."""
     centre, spread = np.median(before, axis=1, keepdims=True), before.std(axis=1, keepdims=True)
     x, y = (np.clip((rows - centre) / spread, -2, 2) for rows in (before, after))
 
@@ -91,12 +91,12 @@ def _memory(before: Floats, after: Floats) -> Floats:
     return np.maximum(correlation(x, y), correlation(np.abs(x), np.abs(y)))
 
 
-def _has_forgotten(memory: Floats) -> bool:
-    return bool(memory.max() < 0.35 and memory.mean() < 0.2)
+def _has_mixed(correlations: Floats) -> bool:
+    return bool(correlations.max() < 0.35 and correlations.mean() < 0.2)
 
 
 def move_by_gradients(particles: Floats, view: View, rng: Generator) -> bool:
-    """Hamiltonian moves, in place, until the particles forget where they were; False if in vain.
+    """Hamiltonian moves, in place, until the particles have mixed; False if they do not.
 
     Each particle takes its own random step size, so some get through a narrow place.
     """
@@ -112,30 +112,30 @@ def move_by_gradients(particles: Floats, view: View, rng: Generator) -> bool:
         return (fitted[1].T if back else fitted[1]) @ vectors
 
     start, level, stream = particles[:, :1000].copy(), view.log_density(particles), new_streams(rng)
-    step, leaps, spent, momentum = 1.2 * size**-0.25, 2, 0, np.empty((size, n))
+    step, leapfrogs, spent, momentum = 1.2 * size**-0.25, 2, 0, np.empty((size, n))
     while spent < _MOST_GRADIENTS:
         steps = step * np.exp(rng.uniform(-1.2, 0.3, n))
         fill_normal(stream, momentum)
         energy = 0.5 * np.einsum("ij,ij->j", momentum, momentum)
         proposals = particles.copy()
         with np.errstate(all="ignore"):  # a diverging path ends in NaN, and is refused
-            for leap in range(leaps + 1):
-                if leap:
+            for done in range(leapfrogs + 1):
+                if done:
                     proposals += stretch(steps * momentum)
-                kick = steps if 0 < leap < leaps else 0.5 * steps
+                kick = steps if 0 < done < leapfrogs else 0.5 * steps
                 momentum += kick * stretch(view.gradient(proposals), back=True)
             reached = view.log_density(proposals)
             gained = reached + energy - 0.5 * np.einsum("ij,ij->j", momentum, momentum)
         taken = kernels.accept(particles, level, proposals, gained, stream)
         level[taken] = reached[taken]
-        spent += leaps + 1
+        spent += leapfrogs + 1
         rate = taken.mean()
         step *= math.exp(1.5 * (rate - 0.72))
-        leaps = min(math.ceil(2.2 / step), 64) if rate > 0.4 else 2
-        memory = _memory(start, particles[:, :1000])
-        if _has_forgotten(memory):
+        leapfrogs = min(math.ceil(2.2 / step), 64) if rate > 0.4 else 2
+        correlations = _autocorrelation(start, particles[:, :1000])
+        if _has_mixed(correlations):
             return True
-    return bool(memory.max() < 0.6)
+    return bool(correlations.max() < 0.6)
 
 
 def shows_modes(particles: Floats) -> bool:
@@ -183,7 +183,7 @@ def _mixture_step(
 
 
 def move_between_modes(particles: Floats, view: View, rng: Generator) -> bool:
-    """Mixture proposals, in place, until the particles forget where they were; False if in vain.
+    """Mixture proposals, in place, until the particles have mixed; False if they do not.
 
     They are made for all coordinates together, which suits a few joint modes, and for each by
     itself, which suits the many combinations of separate ones.
@@ -194,7 +194,7 @@ def move_between_modes(particles: Floats, view: View, rng: Generator) -> bool:
     for _ in range(_MOST_MIXTURE_SWEEPS):
         for rows in (slice(None), *(slice(j, j + 1) for j in range(len(particles)))):
             _mixture_step(particles, level, rows, view, rng)
-        if _has_forgotten(_memory(start, particles[:, :1000])):
+        if _has_mixed(_autocorrelation(start, particles[:, :1000])):
             return True
     return False
 
@@ -212,7 +212,7 @@ def best_move(*views: View) -> Move:
                 # What one view leaves behind, the other often moves at once: change early.
                 turns = [(ranked[0], 5), (ranked[1], 3), *((view, 12) for view in ranked)]
             for view, patience in turns:
-                proposal = Independence(view.enter(particles), view.log_density, view.lightness)
+                proposal = Independence(view.enter(particles), view.log_density, view.nu_factor)
                 done = proposal.run(moved, 12, rng, patience)
                 particles = view.leave(proposal.particles)
                 if done:

@@ -7,8 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from pmbandit.backends.modes import initial_point
-from pmbandit.backends.smc.leap import leap
-from pmbandit.backends.smc.loop import Cloud, Move, advance, resample_move
+from pmbandit.backends.smc.loop import Move, Population, advance, resample_move
 from pmbandit.backends.smc.moves import View, best_move, move_by_gradients
 from pmbandit.backends.smc.transport import Split, Transport
 from pmbandit.history import Statistics
@@ -18,7 +17,7 @@ from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.random import new_streams, standard_normal
 
 if TYPE_CHECKING:
-    from pmbandit.models.density import Chart, Density
+    from pmbandit.models.density import Chart
 
 _SKEWED, _SKEW_NOISE = 0.3, 0.04
 
@@ -28,13 +27,6 @@ class LinearTarget:
 
     def __init__(self, split: Split) -> None:
         self.split, self.latent = split, split.latent
-
-    def leap(self, old: Statistics, new: Statistics, n: int, rng: Generator) -> Cloud | None:
-        """The posterior in one step, if the new data dwarf the old and that works."""
-        known = old.pulls.sum() + len(self.split.shared) + 40  # the prior is worth a few pulls too
-        if not self.split.is_small or new.pulls.sum() < 10 * known:
-            return None
-        return leap(self.split, new, n, self.move(new), rng)
 
     def prior(self, n: int, rng: Generator) -> Floats:
         """``n`` particles from the prior, as columns."""
@@ -51,7 +43,7 @@ class LinearTarget:
         view = View(
             lambda x: linear.log_posterior(rows, link, x, *data),
             lambda x: linear.gradient(rows, link, x, *data),
-            lightness=1.5,
+            nu_factor=1.5,
         )
 
         def move(particles: Floats, rng: Generator) -> Floats:
@@ -112,15 +104,6 @@ class GeneralTarget:
             weakref.finalize(particles, self._etas.pop, key, None)
         return self._etas[key]
 
-    @property
-    def density(self) -> "Density":
-        """The model's compiled density."""
-        return self.model.density
-
-    def leap(self, old: Statistics, new: Statistics, n: int, rng: Generator) -> Cloud | None:
-        """Nothing is known of this posterior's shape, so all data are tempered in."""
-        return None
-
     def prior(self, n: int, rng: Generator) -> Floats:
         """Forward draws where they are the prior; else particles led to the model's density."""
         prior = self.model.prior
@@ -145,14 +128,14 @@ class GeneralTarget:
             return np.asarray(-0.5 * (nu + 1) * np.log1p(((x - centre) / width) ** 2 / nu).sum(0))
 
         def log_prior(x: Floats) -> Floats:
-            return self.density.log_posterior(x.T, nothing)
+            return self.model.density.log_posterior(x.T, nothing)
 
         def move_at(share: float) -> Move:
             def gradient(x: Floats) -> Floats:
                 of_start = (nu + 1) * (centre - x) / (nu * width**2 + (x - centre) ** 2)
                 return np.asarray(
                     (1 - share) * of_start
-                    + share * self.density.log_posterior.gradient(x.T, nothing).T
+                    + share * self.model.density.log_posterior.gradient(x.T, nothing).T
                 )
 
             return best_move(
@@ -164,16 +147,16 @@ class GeneralTarget:
             if np.isfinite(log_prior(centre + width * noise)).mean() > 0.05:
                 break
             centre, width = initial_point(self.model)[:, None], width / 2
-        cloud = Cloud.even(centre + width * noise)
-        cloud = advance(cloud, lambda x: log_prior(x) - log_start(x), move_at, rng)
-        return resample_move(cloud, move_at(1.0), rng).particles
+        population = Population.even(centre + width * noise)
+        population = advance(population, lambda x: log_prior(x) - log_start(x), move_at, rng)
+        return resample_move(population, move_at(1.0), rng).particles
 
     def gain(self, particles: Floats, old: Statistics, new: Statistics) -> Floats:
         """The change in each particle's log likelihood."""
         if (link := self.model.likelihood.link) is not None:  # touch only the arms with new data
             pulls, total = new.since(old)[:2]
             return linear.arms_log_likelihood(link, self._eta(particles), pulls, total)
-        log_likelihood = self.density.log_likelihood
+        log_likelihood = self.model.density.log_likelihood
         if len(self.model.likelihood.parameters) < 2:
             return log_likelihood(particles.T, new.since(old))
         with np.errstate(invalid="ignore"):  # a Gaussian's statistics do not subtract
@@ -181,7 +164,7 @@ class GeneralTarget:
 
     def move(self, statistics: Statistics) -> Move:
         """A move that keeps the posterior given these statistics."""
-        return best_move(*(_view(chart, statistics) for chart in self.density.charts))
+        return best_move(*(_view(chart, statistics) for chart in self.model.density.charts))
 
     def points(self, particles: Floats) -> Floats:
         """The particles as the model's points."""

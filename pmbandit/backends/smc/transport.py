@@ -43,7 +43,7 @@ class Split:
 class Transport:
     """The change of variables for some data.
 
-    A straightened particle is a column of ``x``, which holds the square roots of the scales (on
+    A standardised particle is a column of ``x``, which holds the square roots of the scales (on
     which their posterior is nearest to a Gaussian) and then the shared ε, and a column of ``own``,
     which holds the ε of each played arm.
 
@@ -71,7 +71,9 @@ class Transport:
         """What the kernels take of the data."""
         share, (successes, failures) = self.share, self.counts
         load = self.split.load[self.played]
-        return share * successes, share * failures, *self.fitted, load, 1.0 - share
+        return multilevel.Sites(
+            share * successes, share * failures, *self.fitted, load, 1.0 - share
+        )
 
     def blended(self, share: float) -> Self:
         """A copy with another ``share``."""
@@ -82,7 +84,7 @@ class Transport:
     def _scales(self, x: Floats) -> Floats:
         return np.vstack([x[: self.groups] ** 2, np.ones(x.shape[1])])
 
-    def _run(self, x: Floats, own: Floats, job: int) -> Floats:
+    def _run(self, x: Floats, own: Floats, job: multilevel.Job) -> Floats:
         split, n = self.split, x.shape[1]
         model = self.rows, self.latent.link, self.sites, self.latent.group[split.shared]
         arrays = self._scales(x), x[self.groups :], own
@@ -111,7 +113,7 @@ class Transport:
     def misfit(self, particles: Floats) -> Floats:
         """The log likelihood less the sites."""
         ends = (self.blended(share) for share in (1.0, 0.0))
-        true, sites = (end._run(*self._parts(particles), multilevel.STRAIGHTEN) for end in ends)
+        true, sites = (end._run(*self._parts(particles), multilevel.STANDARDISE) for end in ends)
         return true - sites
 
     def move(self, particles: Floats, rng: Generator) -> Floats:
@@ -119,7 +121,7 @@ class Transport:
         stream, (x, own) = new_streams(rng), self._parts(particles)
         own_sd, model = self._scales(x)[self.split.own_group], (self.rows, self.latent.link)
         multilevel.move_own(*model, self.sites, own_sd, x[self.groups :], own, stream)
-        self._run(x, own, multilevel.STRAIGHTEN)
+        self._run(x, own, multilevel.STANDARDISE)
         proposal = Independence(x, lambda x: self.log_density(x, own))
         if not proposal.run(np.zeros(x.shape[1], dtype=bool), 60, rng):
             raise collapsed("its proposals for the scales are refused too often")

@@ -8,7 +8,8 @@ import math
 import numpy as np
 from numpy.random import Generator
 
-from pmbandit.backends.smc.loop import Cloud, Move, advance, resample_move
+from pmbandit.backends.smc.loop import Move, Population, advance, resample_move
+from pmbandit.backends.smc.targets import LinearTarget
 from pmbandit.backends.smc.transport import Split, Transport
 from pmbandit.errors import SampleCollapsed
 from pmbandit.history import Statistics
@@ -18,13 +19,13 @@ from pmbandit.numerics.random import Stream, fill_normal, new_streams
 from pmbandit.numerics.threads import one_blas_thread
 
 _NEWTON_STEPS, _PILOTS, _PILOT_SIZE = 20, 24, 1000
-_SOUND = 0.3  # the effective share below which tempering has to do all the work
+_LEAST_EFFECTIVE = 0.3  # the effective share below which tempering has to do all the work
 
 
 def _propose(
     transport: Transport, mean: Floats, root: Floats, n: int, stream: Stream
 ) -> tuple[Floats, Floats, Floats]:
-    """Straightened particles, and the log of their importance weights."""
+    """Standardised particles, and the log of their importance weights."""
     size = len(mean)
     nu = max(8.0, 1.5 * size)
     x, log_proposal = kernels.student_draws(mean, root, nu, n, stream)
@@ -38,16 +39,27 @@ def _propose(
     return x, own, transport.log_density(x, own) - log_proposal
 
 
+def importance_start(
+    target: LinearTarget, old: Statistics, new: Statistics, n: int, rng: Generator
+) -> Population | None:
+    """Fresh particles if the new data dwarf the old and the posterior is nearly Gaussian."""
+    known = old.pulls.sum() + len(target.split.shared) + 40  # the prior is worth a few pulls too
+    if not target.split.is_small or new.pulls.sum() < 10 * known:
+        return None
+    return _sample(target.split, new, n, target.move(new), rng)
+
+
 @one_blas_thread()
-def leap(split: Split, statistics: Statistics, n: int, move: Move, rng: Generator) -> Cloud | None:
-    """Moved particles with their evidence, or None if the posterior is too far from Gaussian."""
+def _sample(
+    split: Split, statistics: Statistics, n: int, move: Move, rng: Generator
+) -> Population | None:
     transport, stream = Transport(split, statistics).blended(0.0), new_streams(rng)
     groups, shared = transport.groups, len(split.shared)
     roots = np.sqrt(split.latent.scale_sds)
     mean = np.concatenate([0.8 * roots, np.zeros(shared)])
     root = np.diag(np.concatenate([0.35 * roots, np.ones(shared)]))
     particles = np.zeros((transport.size + groups, 1))
-    for _ in range(_NEWTON_STEPS):  # the centre of the straightened space is Newton's next point
+    for _ in range(_NEWTON_STEPS):  # the centre of the standardised space is Newton's next point
         transport.fit(particles)
         particles = transport.restore(
             mean[:, None].copy(), np.zeros((len(transport.played), 1)), stream
@@ -68,11 +80,13 @@ def leap(split: Split, statistics: Statistics, n: int, move: Move, rng: Generato
     transport.fit(particles)
     x, own, gain = _propose(transport, mean, root, n, stream)
     weights, log_evidence, size = kernels.reweight(np.full(n, 1 / n), gain, 1.0)
-    if size < _SOUND * n:
+    if size < _LEAST_EFFECTIVE * n:
         return None
-    cloud = Cloud(transport.restore(x, own, stream), weights, log_evidence)
+    population = Population(transport.restore(x, own, stream), weights, log_evidence)
     try:
-        cloud = advance(cloud, transport.misfit, lambda share: transport.blended(share).move, rng)
-        return resample_move(cloud, move, rng)
+        population = advance(
+            population, transport.misfit, lambda share: transport.blended(share).move, rng
+        )
+        return resample_move(population, move, rng)
     except SampleCollapsed:
         return None

@@ -145,7 +145,7 @@ def _log_likelihood(model: ReadModel, values: Floats, rows: Floats, to: Ints, wi
     distinct, which = np.unique(rows[:, :2], axis=0, return_inverse=True)
     weights = sparse.csr_array((rows[:, 2], (which.ravel(), to)), (len(distinct), width))
     arms, rewards = pt.as_tensor(distinct[:, 0].astype(np.int64)), pt.as_tensor(distinct[:, 1])
-    function = model.prior.layout.function([model.likelihood.pointwise(arms, rewards)])
+    function = model.prior.layout.function([model.likelihood.log_density(arms, rewards)])
     out = np.empty((len(values), width))
     step = max(1, 2**21 // max(len(distinct) * model.arms, width))  # bounds the temporaries
     for start in range(0, len(values), step):

@@ -118,7 +118,7 @@ class Likelihood:
         return [data["pulls"], *self.parameters, *([data["squares"]] if "squares" in data else [])]
 
     def _totals(self, linked: Linked, total: Graph, n: Graph, mean: Graph, *rest: Graph) -> Graph:
-        """Poisson rewards lack the factor 1/Π r!, which their totals do not determine."""
+        """Each arm's log likelihood. Poisson totals do not determine its term −Σ log r!."""
         if self.link is not None:
             return linked(self.link, mean, total, n - total)
         if self.family.code == tally.BERNOULLI:
@@ -171,14 +171,10 @@ class Likelihood:
         given = (pt.broadcast_to(x, (self.arms,))[arms] for x in parameters_of(self.reward))
         return op.make_node(self.reward.owner.inputs[0], None, *given).outputs[1]
 
-    def pointwise(self, arms: Graph, rewards: Graph) -> Graph:
-        """``log_density``, which under a link keeps its digits far in the tails."""
-        if self.link is None:
-            return self.log_density(arms, rewards)
-        return portable_term(self.link, self.parameters[0][arms], rewards, 1 - rewards)
-
     def log_density(self, arms: Graph, rewards: Graph) -> Graph:
         """The log density of each reward under its own arm."""
+        if self.link is not None:  # PyMC's own density loses its digits in the tails
+            return portable_term(self.link, self.parameters[0][arms], rewards, 1 - rewards)
         if (plain := self._plain_pulls(arms)) is not None:
             return logp(plain, rewards.astype(self.reward.dtype), self._variables)
         every = pt.broadcast_to(rewards[:, None], (rewards.shape[0], self.arms))

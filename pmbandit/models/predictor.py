@@ -44,7 +44,8 @@ class LinearForm:
         self.refusal = NotRecognised(f"its predictor is not linear in {', '.join(layout.names)}")
         if not graphs.is_polynomial(eta, layout.variables):
             raise self.refusal
-        self._size, (self._matrix, (self._at_rows,)) = layout.size, layout.vectorize([eta])
+        self._size = layout.size
+        self._matrix, (self._at_rows,) = layout.vectorize([eta])
         self._predict = graphs.interpreted([self._matrix, *given], self._at_rows)
 
     def graphs(self) -> tuple[Graph, Graph]:

@@ -75,11 +75,11 @@ class Conditional:
             pt.concatenate([part.ravel().astype("float64") for part in parts])
             for parts in zip(*by_row, strict=True)
         )
-        self._trials = model.replace_rvs_by_values([trials for *_, trials in probit])
-        served = {successes for _, successes, _ in probit}
-        others = [rv for rv in model.basic_RVs if model.rvs_to_values[rv] not in served]
-        self._parents = {rv: model.replace_rvs_by_values(rv.owner.inputs) for rv in others}
-        self._parents |= {term: model.replace_rvs_by_values([term]) for term in model.potentials}
+        # Apart from η, nothing in the model may depend on the block.
+        parents = {rv: rv.owner.inputs for rv in model.basic_RVs}
+        parents |= {model.values_to_rvs[successes]: [trials] for _, successes, trials in probit}
+        parents |= {term: [term] for term in model.potentials}
+        self._parents = {child: model.replace_rvs_by_values(x) for child, x in parents.items()}
         self._start = model.initial_point(random_seed=0)
         block = [model[name] for name in names or order]
         if names is None:
@@ -135,8 +135,6 @@ class Conditional:
         layout = Layout(values, [self._start[v.name].shape for v in values])
         others = [v for v in model.value_vars if v not in values]
         form = LinearForm(self._eta, layout, others)
-        if any(depends_on(trials, values) for trials in self._trials):
-            raise form.refusal
         point = _jittered(self._start, np.random.default_rng(0), 0.3)
         given = [point[v.name] for v in others]
         form.confirm(*form.read(*given), *given, rounding=self._rounding)

@@ -67,8 +67,7 @@ class Auto(Backend):
         except SampleCollapsed:
             if first is _NUTS and (model.prior.flat or model.size > _WIDEST_FOR_REPAIR):
                 raise
-            with one_blas_thread():
-                return run(self._smc if first is _NUTS else _NUTS)
+            return run(self._smc if first is _NUTS else _NUTS)
 
     def start(self, model: ReadModel, rng: Generator) -> State:
         return self.serving(model, {}).start(model, rng)

@@ -21,6 +21,4 @@ def resolve(backend: str | Backend) -> Backend:
         raise TypeError(
             f"backend must be a name or an object such as pmb.backends.SMC(), not {backend!r}"
         )
-    if checks.one_of("backend", backend, ("auto", *BUILT_IN)) != "auto":
-        return BUILT_IN[backend]()
-    return Auto()
+    return BUILT_IN.get(checks.one_of("backend", backend, ("auto", *BUILT_IN)), Auto)()

@@ -93,11 +93,9 @@ class _Compiled:
 
         def kept(batches: list[Any], name: str) -> Any:
             """The last draws of each chain; the batches begin with the tuning steps."""
-            columns = (pyarrow.array(batch.column(name))[-draws:] for batch in batches)
-            flat = (
-                column.flatten() if hasattr(column, "flatten") else column for column in columns
-            )
-            return np.stack([column.to_numpy(zero_copy_only=False) for column in flat])
+            columns = [pyarrow.array(batch.column(name))[-draws:] for batch in batches]
+            flat = (x.flatten() if hasattr(x, "flatten") else x for x in columns)
+            return np.stack([x.to_numpy(zero_copy_only=False) for x in flat])
 
         values = (kept(of_values, name).reshape(chains * draws, -1) for name in model.names)
         points = model.from_value_rows(model.prior.layout.pack(values))

@@ -10,6 +10,7 @@ of N(slope, I).
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,14 @@ LOW, HIGH, POINT, LOG_MASS = range(4)
 """Per axis and piece: its limits, its tangent point, and its mass were F quadratic."""
 
 
+class Height(NamedTuple):
+    """The arrays that define F."""
+
+    columns: Floats
+    terms: Floats
+    pull: Floats
+
+
 @inline
 def _project(columns: Floats, u: Floats, out: Floats) -> None:
     for a in range(out.size):
@@ -37,24 +46,22 @@ def _project(columns: Floats, u: Floats, out: Floats) -> None:
 
 
 @reduction
-def _tangent(
-    columns: Floats, terms: Floats, pull: Floats, u: Floats, scratch: Floats, slope: Floats
-) -> float:
+def _tangent(height: Height, u: Floats, scratch: Floats, slope: Floats) -> float:
     """F(u). Its gradient goes to ``slope``."""
+    (columns, terms, pull), level = height, 0.0
     _project(columns, u, scratch)
-    height = 0.0
     for a in range(scratch.size):
         delta = scratch[a]
         value, rise, _ = binomial_terms(PROBIT, terms[0, a] + delta, terms[1, a], terms[2, a])
-        height += value + 0.5 * terms[3, a] * delta * delta
+        level += value + 0.5 * terms[3, a] * delta * delta
         scratch[a] = rise + terms[3, a] * delta
     for i in range(u.size):
         rise = 0.0
         for a in range(scratch.size):
             rise += columns[i, a] * scratch[a]
         slope[i] = rise - pull[i]
-        height -= pull[i] * u[i]
-    return height
+        level -= pull[i] * u[i]
+    return level
 
 
 @reduction
@@ -86,10 +93,10 @@ def _newton(columns: Floats, terms: Floats, u: Floats, ridge: Floats, step: Floa
 @kernel
 def climb(columns: Floats, terms: Floats, u: Floats) -> bool:
     """Move ``u`` by one damped Newton step toward the target's mode; False once it is there."""
-    rank = u.size
-    pull, ridge, scratch = np.zeros(rank), np.ones(rank), np.empty(columns.shape[1])
+    rank, height = u.size, Height(columns, terms, np.zeros(u.size))
+    ridge, scratch = np.ones(rank), np.empty(columns.shape[1])
     slope, step, trial = np.empty(rank), np.empty(rank), np.empty(rank)
-    before = _tangent(columns, terms, pull, u, scratch, slope) - 0.5 * dot(u, u)
+    before = _tangent(height, u, scratch, slope) - 0.5 * dot(u, u)
     for i in range(rank):
         step[i] = slope[i] = slope[i] - u[i]
     _newton(columns, terms, u, ridge, step)
@@ -98,7 +105,7 @@ def climb(columns: Floats, terms: Floats, u: Floats) -> bool:
         for i in range(rank):
             trial[i] = u[i] + step[i]
             step[i] *= 0.5
-        if _tangent(columns, terms, pull, trial, scratch, slope) - 0.5 * dot(trial, trial) > before:
+        if _tangent(height, trial, scratch, slope) - 0.5 * dot(trial, trial) > before:
             for i in range(rank):
                 u[i] = trial[i]
             return True
@@ -164,22 +171,13 @@ def plan_grid(
 
 
 @kernel
-def _cover(
-    columns: Floats,
-    terms: Floats,
-    pull: Floats,
-    low: Floats,
-    high: Floats,
-    point: Floats,
-    scratch: Floats,
-    plane: Floats,
-) -> float:
+def _cover(height: Height, limits: Floats, point: Floats, scratch: Floats, plane: Floats) -> float:
     """The log mass of a box under the plane that touches F at ``point``: slopes, then level."""
-    level, log_mass = _tangent(columns, terms, pull, point, scratch, plane), 0.0
+    level, log_mass = _tangent(height, point, scratch, plane), 0.0
     for i in range(point.size):
-        slope = plane[i]
+        slope, low, high = plane[i], limits[LOW, i], limits[HIGH, i]
         level -= slope * point[i]
-        log_mass += 0.5 * slope * slope + log_ndtr_between(low[i] - slope, high[i] - slope)
+        log_mass += 0.5 * slope * slope + log_ndtr_between(low - slope, high - slope)
     plane[point.size] = level
     return level + log_mass
 
@@ -193,11 +191,8 @@ def _keep(trial: Floats, other: Floats, point: Floats, plane: Floats) -> None:
 
 @kernel
 def _repair(
-    columns: Floats,
-    terms: Floats,
-    pull: Floats,
-    low: Floats,
-    high: Floats,
+    height: Height,
+    limits: Floats,
     point: Floats,
     scratch: Floats,
     plane: Floats,
@@ -205,7 +200,7 @@ def _repair(
     enough: float,
 ) -> float:
     """Lower a box's mass by Newton steps toward its least, where the point is the box's mean."""
-    rank = point.size
+    rank, low, high = point.size, limits[LOW], limits[HIGH]
     step, ridge, trial, other = np.empty(rank), np.empty(rank), np.empty(rank), np.empty(rank + 1)
     if log_mass > enough + 10.0:
         # The point may lie behind a wall of the likelihood, where Newton's steps are no guide.
@@ -214,7 +209,7 @@ def _repair(
         for halvings in range(1, 9):
             for i in range(rank):
                 trial[i] = step[i] * 0.5**halvings if halvings < 8 else 0.0
-            lower = _cover(columns, terms, pull, low, high, trial, scratch, other)
+            lower = _cover(height, limits, trial, scratch, other)
             if lower < log_mass:
                 log_mass = lower
                 _keep(trial, other, point, plane)
@@ -223,13 +218,13 @@ def _repair(
             _, mean, variance = moments_between(low[i] - plane[i], high[i] - plane[i])
             ridge[i] = 1.0 / variance
             step[i] = (plane[i] + mean - point[i]) / variance
-        _newton(columns, terms, point, ridge, step)
+        _newton(height.columns, height.terms, point, ridge, step)
         fall = 0.0
         for _ in range(30):
             for i in range(rank):
                 trial[i] = point[i] + step[i]
                 step[i] *= 0.5
-            lower = _cover(columns, terms, pull, low, high, trial, scratch, other)
+            lower = _cover(height, limits, trial, scratch, other)
             if lower < log_mass:
                 fall, log_mass = log_mass - lower, lower
                 _keep(trial, other, point, plane)
@@ -241,9 +236,7 @@ def _repair(
 
 @kernel
 def fill_boxes(
-    columns: Floats,
-    terms: Floats,
-    pull: Floats,
+    height: Height,
     counts: Ints,
     grid: Floats,
     peak: float,
@@ -259,21 +252,19 @@ def fill_boxes(
     unless its log mass is below ``negligible``.
     """
     rank = counts.size
-    low, high, point = np.empty(rank), np.empty(rank), np.empty(rank)
-    scratch, plane = np.empty(columns.shape[1]), np.empty(rank + 1)
+    limits, point = np.empty((2, rank)), np.empty(rank)
+    scratch, plane = np.empty(height.columns.shape[1]), np.empty(rank + 1)
     for box in range(log_masses.size):
         number, expected = first + box, peak
         for i in range(rank):
             number, piece = divmod(number, counts[i])
             codes[box, i] = piece
-            low[i], high[i] = grid[i, piece, LOW], grid[i, piece, HIGH]
+            limits[LOW, i], limits[HIGH, i] = grid[i, piece, LOW], grid[i, piece, HIGH]
             point[i] = grid[i, piece, POINT]
             expected += grid[i, piece, LOG_MASS]
-        log_mass = _cover(columns, terms, pull, low, high, point, scratch, plane)
+        log_mass = _cover(height, limits, point, scratch, plane)
         if log_mass > max(expected + 0.5, negligible):
-            log_mass = _repair(
-                columns, terms, pull, low, high, point, scratch, plane, log_mass, negligible
-            )
+            log_mass = _repair(height, limits, point, scratch, plane, log_mass, negligible)
         log_masses[box] = log_mass
         for i in range(rank + 1):
             planes[box, i] = plane[i]
@@ -293,9 +284,7 @@ def guide_table(totals: Floats) -> Ints:
 @kernel
 def propose(
     stream: Stream,
-    columns: Floats,
-    terms: Floats,
-    pull: Floats,
+    height: Height,
     grid: Floats,
     codes: Codes,
     planes: Floats,
@@ -309,7 +298,7 @@ def propose(
 
     Returns the draws accepted and, twice, the proposals made: each is one step of work.
     """
-    rank, arms = columns.shape
+    (columns, terms, pull), (rank, arms) = height, height.columns.shape
     u, delta = np.empty(rank), np.empty(arms)
     accepted = tried = 0
     while tried < gaps.size or (accepted < len(out) and tried < most_steps):
@@ -324,13 +313,13 @@ def propose(
             u[i] = slope + normal_between(stream, low, high)
             bound += (slope + pull[i]) * u[i]
         _project(columns, u, delta)
-        height = 0.0
+        level = 0.0
         for a in range(arms):
             value = binomial_terms(PROBIT, terms[0, a] + delta[a], terms[1, a], terms[2, a])[0]
-            height += value + 0.5 * terms[3, a] * delta[a] * delta[a]
+            level += value + 0.5 * terms[3, a] * delta[a] * delta[a]
         if gaps.size:
-            gaps[tried] = bound - height
-        elif bound - height <= exponential(stream):
+            gaps[tried] = bound - level
+        elif bound - level <= exponential(stream):
             for i in range(rank):
                 out[accepted, i] = u[i]
             accepted += 1

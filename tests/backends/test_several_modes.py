@@ -78,7 +78,7 @@ def test_each_of_many_arms_has_its_own_modes():
 
 
 def test_nuts_chains_all_start_in_the_mode_that_matters(mixture):
-    for seed in range(4):
+    for seed in range(20):
         agent = mixture.with_backend(NUTS(1000), seed=seed)
         agent.update(1, 630, trials=10_000)
         assert agent.prob_best()[1] == pytest.approx(1)

@@ -36,10 +36,8 @@ class _Parts(NamedTuple):
 
 
 def _population(state: State) -> Population:
-    particles = state["particles"] if "particles" in state else state["points"].T
-    return Population(
-        np.ascontiguousarray(particles), state["weights"], float(state["log_evidence"])
-    )
+    columns = np.ascontiguousarray(state.get("particles", state["points"].T))
+    return Population(columns, state["weights"], float(state["log_evidence"]))
 
 
 class SMC(SampleBackend):
@@ -150,7 +148,7 @@ class SMC(SampleBackend):
     ) -> float | None:
         if "points" not in (state := live()):
             return EXACT.log_evidence(model, statistics, live, rng)
-        return float(state["log_evidence"]) if "log_evidence" in state else None
+        return float(state["log_evidence"])
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
         if "points" not in state:

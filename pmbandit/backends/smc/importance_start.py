@@ -58,12 +58,10 @@ def _sample(
     roots = np.sqrt(split.latent.scale_sds)
     mean = np.concatenate([0.8 * roots, np.zeros(shared)])
     root = np.diag(np.concatenate([0.35 * roots, np.ones(shared)]))
-    particles = np.zeros((transport.size + groups, 1))
+    particles, centre = np.zeros((transport.size + groups, 1)), np.zeros((len(transport.played), 1))
     for _ in range(_NEWTON_STEPS):  # the centre of the standardised space is Newton's next point
         transport.fit(particles)
-        particles = transport.restore(
-            mean[:, None].copy(), np.zeros((len(transport.played), 1)), stream
-        )
+        particles = transport.restore(mean[:, None].copy(), centre.copy(), stream)
     for _ in range(_PILOTS):
         transport.fit(particles)
         x, own, gain = _propose(transport, mean, root, _PILOT_SIZE, stream)

@@ -22,11 +22,7 @@ _LEAST_SLACK, _SLACK_SHARE = 1.0, 0.08  # nats, and a share of how far a rival l
 
 
 def mode_check(
-    target: GeneralTarget,
-    population: Population,
-    state: State,
-    statistics: Statistics,
-    rng: Generator,
+    target: GeneralTarget, live: Population, state: State, statistics: Statistics, rng: Generator
 ) -> tuple[Population, State]:
     """The updated particles, or a fresh fit if they lack a mode, and what the next check needs."""
     is_suspect = False
@@ -35,11 +31,11 @@ def mode_check(
         turnover = np.array(state["turnover"] + _turnover(old, statistics))
         with np.errstate(invalid="ignore"):  # a rival that the data rule out
             slack = state["slack"] - target.gain(rivals, old, statistics)
-        slack += population.log_evidence - state["log_evidence"]
+        slack += live.log_evidence - state["log_evidence"]
         if turnover < _MOST_TURNOVER and not (slack < 0).any():
-            return population, {"turnover": turnover, "rivals": rivals, "slack": slack}
+            return live, {"turnover": turnover, "rivals": rivals, "slack": slack}
         # A mode that grows from a few particles would keep the error of their count.
-        is_suspect = bool((slack < 0).any()) and _has_outliers(population.particles)
+        is_suspect = bool((slack < 0).any()) and _has_outliers(live.particles)
 
     empty, stages = Statistics.empty(len(statistics.pulls)), []
 
@@ -52,22 +48,20 @@ def mode_check(
         return advance(start, gain, lambda share: target.move(empty.toward(statistics, share)), rng)
 
     try:
-        is_suspect = is_suspect or _differ(population, fit(_PILOT_SIZE))
+        is_suspect = is_suspect or _differ(live, fit(_PILOT_SIZE))
     except SampleCollapsed:  # so few particles may fail where many do not
         is_suspect = True
     if is_suspect and "points" in state:  # else the particles are a fresh fit themselves
-        fresh = fit(len(population.weights))
-        if fresh.log_evidence > population.log_evidence - _EVIDENCE_NOISE:
-            population = fresh
-    stages.append(population.particles[:, :: max(1, len(population.weights) // _PILOT_SIZE)])
+        fresh = fit(len(live.weights))
+        if fresh.log_evidence > live.log_evidence - _EVIDENCE_NOISE:
+            live = fresh
+    stages.append(live.particles[:, :: max(1, len(live.weights) // _PILOT_SIZE)])
     rivals = np.ascontiguousarray(rng.permutation(np.hstack(stages).T)[:_RIVALS].T)
-    heights = target.model.density.log_posterior(
-        np.hstack([rivals, population.particles]).T, statistics
-    )
+    heights = target.model.density.log_posterior(np.hstack([rivals, live.particles]).T, statistics)
     of_rivals, of_particles = np.split(heights, [rivals.shape[1]])
-    behind = np.fmax(np.median(of_particles[population.weights > 0]) - of_rivals, 0)
+    behind = np.fmax(np.median(of_particles[live.weights > 0]) - of_rivals, 0)
     slack = _LEAST_SLACK + _SLACK_SHARE * behind
-    return population, {"turnover": np.array(0.0), "rivals": rivals, "slack": slack}
+    return live, {"turnover": np.array(0.0), "rivals": rivals, "slack": slack}
 
 
 def _turnover(old: Statistics, new: Statistics) -> float:

@@ -166,7 +166,7 @@ def _mixture_step(
     nu, proposals = max(6.0, 0.75 * len(block)), particles.copy()
     chosen = rng.integers(len(laws), size=n)
     for k, law in enumerate(laws):
-        count = np.count_nonzero(chosen == k)
+        count = int(np.count_nonzero(chosen == k))
         proposals[rows, chosen == k] = kernels.student_draws(*law, nu, count, stream)[0]
 
     def log_proposal(x: Floats) -> Floats:

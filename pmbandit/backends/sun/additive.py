@@ -50,16 +50,8 @@ class Additive(Tilting):
         stride = int(PIECE_SECONDS / _filter_seconds(counts)) + 1
         for at in range(0, size, stride):
             part = slice(at, at + stride)
-            filter_observations(
-                signed,
-                left,
-                moments,
-                self._root,
-                chosen[part],
-                scales[part],
-                shifts[part],
-                gains[part],
-            )
+            out = chosen[part], scales[part], shifts[part], gains[part]
+            filter_observations(signed, left, moments, self._root, *out)
         rows, low = signed[chosen] / scales[:, None], -offsets[chosen] / scales
         super().__init__(rows, low, np.full(size, np.inf), shifts, gains, scales**-2)
 

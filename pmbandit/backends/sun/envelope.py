@@ -90,7 +90,7 @@ class Envelope(Rejection):
     def __init__(self, frame: Frame, grid: Grid) -> None:
         self._frame, self.width = frame, len(frame.mode)
         self.steps, self.step_seconds = 1, frame.step_seconds
-        height = frame.columns, frame.terms, frame.pull
+        height = envelope.Height(frame.columns, frame.terms, frame.pull)
         codes = np.empty((grid.boxes, self.width), np.uint8)
         planes, masses = np.empty((grid.boxes, self.width + 1)), np.empty(grid.boxes)
         # A lighter box would be proposed too seldom to pay for its repair.
@@ -103,16 +103,9 @@ class Envelope(Rejection):
 
         def fill(first: int) -> None:
             part = slice(first, first + stride)
+            out = codes[part], planes[part], masses[part]
             envelope.fill_boxes(
-                *height,
-                grid.counts,
-                grid.pieces,
-                frame.peak,
-                negligible,
-                first,
-                codes[part],
-                planes[part],
-                masses[part],
+                height, grid.counts, grid.pieces, frame.peak, negligible, first, *out
             )
 
         parallel_map(fill, range(0, grid.boxes, stride))
@@ -122,7 +115,7 @@ class Envelope(Rejection):
         totals = np.exp(masses - heaviest).cumsum()
         self.log_bound = frame.log_scale + heaviest + math.log(totals[-1])
         totals /= totals[-1]
-        self._arrays = *height, grid.pieces, codes, planes, totals, envelope.guide_table(totals)
+        self._arrays = height, grid.pieces, codes, planes, totals, envelope.guide_table(totals)
 
     def propose(self, stream: Stream, out: Floats, gaps: Floats, most: int) -> tuple[int, int, int]:
         return envelope.propose(stream, *self._arrays, out, gaps, most)

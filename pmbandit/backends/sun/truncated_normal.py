@@ -131,7 +131,7 @@ def _least_likely_first(cov: Floats, low: Floats, high: Floats) -> tuple[Ints, F
     """An order of the coordinates, the Cholesky factor in that order, and conditional means.
 
     The next coordinate is the one whose interval is least likely, with those before it at their
-    truncated means.
+    truncated means. LAPACK cannot pivot by such a rule.
     """
     size = len(cov)
     order, root = np.arange(size), np.zeros((size, size))

@@ -15,3 +15,11 @@ class SampleCollapsed(RuntimeError):
 
 class SamplingWarning(UserWarning):
     """A Markov chain diverged or mixed poorly, so its draws may be biased."""
+
+
+def interrupt_behind(error: SystemError) -> BaseException:
+    """The Ctrl-C that Numba reports as a ``SystemError`` when it ends a kernel, or the error."""
+    cause: BaseException | None = error
+    while isinstance(cause, SystemError):
+        cause = cause.__cause__ or cause.__context__
+    return cause if isinstance(cause, KeyboardInterrupt | SystemExit) else error

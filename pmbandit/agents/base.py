@@ -4,6 +4,7 @@ import copy
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
+from pathlib import Path
 from typing import Any, Concatenate, NamedTuple, Self, TypedDict, overload
 
 import numpy as np
@@ -17,6 +18,7 @@ from pmbandit.agents.settings import Setting, attributes, describe_class, sort_o
 from pmbandit.agents.slates import inclusion
 from pmbandit.arms import Arms, ArmsLike, Labels
 from pmbandit.display import table_html
+from pmbandit.errors import interrupt_behind
 from pmbandit.feedback import check_rewards, checked_batch
 from pmbandit.history import Observations, Statistics
 from pmbandit.numerics import decisions
@@ -94,6 +96,8 @@ class Agent:
     _random: Randomness
     _floor: float
     _lock: threading.RLock
+    _digests: dict[Path, str]
+    """What each file held when this agent, or the one it came from, last loaded or saved it."""
     _shortcut: Callable[..., int] | None
     """A kernel that makes one plain decision, from the table and the stream."""
     _pool: tuple[Callable[..., bool], tuple[Any, ...]] | None
@@ -116,7 +120,7 @@ class Agent:
         self._observations = Observations.empty(
             len(self._arms), family, discount, step_size, keep_rewards
         )
-        self.floor = floor
+        self.floor, self._digests = floor, {}
         self._restart(seed)
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -185,14 +189,23 @@ class Agent:
         A compiled rule's situation has a posterior only with ``fit``.
         """
         with self._lock:
-            return decide(self._rule(), self._situation())
+            try:
+                return self._run(decide, fit)
+            except SystemError as error:
+                raise interrupt_behind(error) from None
+
+    def _run[R](self, decide: Callable[[Rule, Situation], R], fit: bool) -> R:
+        return decide(self._rule(), self._situation())
 
     def read_with[R](self, read: Callable[[Self], R]) -> R:
         """Call a function of a copy that shares all but the random numbers, which it may use up."""
         with self._lock:
             reader: Self = copy.copy(self)
             reader._random = self._random.for_reading(self._observations.count)
-            return read(reader)
+            try:
+                return read(reader)
+            except SystemError as error:
+                raise interrupt_behind(error) from None
 
     @property
     def arms(self) -> "pd.Index[Any]":
@@ -403,17 +416,23 @@ class Agent:
         An arm that has data may be left out only with ``drop=True``.
         """
         other: Self = self._moved(arms, self._observations.family, drop)
-        other._restart(self.rng if seed is None else seed)
+        other._restart(self._random.seed_of_successor(seed))
         return other
 
     def save(self, path: storage.PathLike) -> None:
-        """Write the agent to one NetCDF file, atomically. ``pmb.load`` resumes it exactly."""
+        """Write the agent to one NetCDF file, atomically. ``pmb.load`` resumes it.
+
+        If the file has changed since this agent loaded or saved it, it stays as it is, and
+        ``SaveConflict`` is raised. ``pmb.editing`` lets processes take turns.
+        """
         self.save_with(path, dict)
 
     def save_with(self, path: storage.PathLike, more: Callable[[], Mapping[str, Any]]) -> None:
         """``save``, with a wrapper's own parts from the same moment."""
-        with self._lock:
-            storage.write(path, {**self.saved_parts(), **more()})
+        path = storage.resolved(path)
+        with storage.locked(path), self._lock:
+            contents = {**self.saved_parts(), **more()}
+            self._digests[path] = storage.write(path, contents, self._digests.get(path))
 
     def saved_parts(self) -> dict[str, Any]:
         """The contents of this agent's file, as the manual's page on saving describes them."""
@@ -434,7 +453,7 @@ class Agent:
     def restore_parts(self, contents: Mapping[str, Any]) -> None:
         """Fill a new agent from the contents of its file."""
         self._observations = self._observations.restored(contents["history"])
-        self._random = Randomness.restored(contents)
+        self._random, self._digests = Randomness.restored(contents), contents["digests"]
 
     def __repr__(self) -> str:
         observations = f"{self._observations.count:,.0f} observations"

@@ -1,5 +1,6 @@
 """What Bayesian agents add to the interface."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, Self, Unpack
 
@@ -120,17 +121,18 @@ class BayesianAgent(Agent):
     def _situation(self) -> Situation:
         return Situation(self._observations, self._random, self._fitted())
 
-    def decide_with[R](self, decide: Callable[[Rule, Situation], R], fit: bool = False) -> R:
-        with self._lock:
-            rule, posterior = self._rule(), self._posterior
-            if rule.compiled() and not fit:
-                return decide(rule, super()._situation())
-            if posterior.backend.limits_blas(posterior.model):
-                return decide(rule, self._situation())
-            with one_blas_thread():
-                return decide(rule, self._situation())
+    def _run[R](self, decide: Callable[[Rule, Situation], R], fit: bool) -> R:
+        rule, posterior = self._rule(), self._posterior
+        posterior.model.warn_if_data_changed()
+        if rule.compiled() and not fit:
+            return decide(rule, super()._situation())
+        if posterior.backend.limits_blas(posterior.model):
+            return decide(rule, self._situation())
+        with one_blas_thread():
+            return decide(rule, self._situation())
 
     def read_with[R](self, read: Callable[[Self], R]) -> R:
+        self.read_model.warn_if_data_changed()
         with one_blas_thread():
             return super().read_with(read)
 
@@ -225,7 +227,9 @@ class BayesianAgent(Agent):
         if model.prior.flat:  # Otherwise the live fit is made only for a backend that asks for it.
             self._fitted().require(self._arms.everything)
         rng = self.rng if seed is None else checks.generator(seed)
-        drawn = backend.chains(model, statistics, lambda: self._fitted().state, draws, chains, rng)
+        drawn = backend.chains(
+            model, model.completed(statistics), lambda: self._fitted().state, draws, chains, rng
+        )
         return to_datatree(
             model,
             statistics,
@@ -307,7 +311,8 @@ class BayesianAgent(Agent):
     ) -> float:
         """A quantile of (max μ − μ)/|μ| for the arm most likely to be best.
 
-        Below 0.01, another arm is unlikely to beat it by more than 1%.
+        Below 0.01, another arm is unlikely to beat it by more than 1%. It is infinite while that
+        arm has no data, since it then leads by its prior alone.
         """
         level = checks.number("quantile", quantile, above=0, below=1)
         mask = self._arms.mask(available, context)
@@ -316,6 +321,8 @@ class BayesianAgent(Agent):
             posterior.sample(self._random),
             posterior.prob_best(self._random, mask).argmax(),
         )
+        if self._observations.pulls[leader] < 1:
+            return math.inf
         best, champion = samples.leaders(sample.means, mask)[0], sample.means[leader]
         with np.errstate(all="ignore"):
             shortfall = np.where(best > champion, (best - champion) / np.abs(champion), 0.0)
@@ -342,7 +349,7 @@ class BayesianAgent(Agent):
         other: Self = self._moved(_table(read, recipe, arms), read.family, drop)
         other._recipe = recipe
         other._posterior = _unstarted(read, self._posterior.backend if backend is None else backend)
-        other._restart(self.rng if seed is None else seed)
+        other._restart(self._random.seed_of_successor(seed))
         return other
 
     @reading
@@ -350,7 +357,7 @@ class BayesianAgent(Agent):
         """A new agent with the same model and history, and another backend."""
         other: Self = self._moved(self._arms.table, self._observations.family, False)
         other._posterior = _unstarted(self.read_model, backend)
-        other._restart(self.rng if seed is None else seed)
+        other._restart(self._random.seed_of_successor(seed))
         return other
 
     def with_arms(self, arms: ArmsLike, *, drop: bool = False, seed: checks.Seed = None) -> Self:

@@ -12,6 +12,7 @@ from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.numerics.random import categorical, new_streams
 
 _DECIDING_DRAWS = 2000
+_PULLS_FIRST = 20
 _PULLS_AT_PAR = 14  # With so many left, a unit of √v is worth one of regret. Set by simulation.
 
 
@@ -69,6 +70,17 @@ def _winners(now: Situation, mask: Mask, n: int) -> Ints:
     return samples.winners(now.posterior.draw(n, now.random), mask, now.random.stream)
 
 
+def _evened(now: Situation, chances: Floats, mask: Mask, draws: int) -> Floats:
+    """The chances with equal ones for equal arms, which the noise in a sample would tell apart."""
+    sample = now.posterior.sample(now.random, draws)
+    if closed := now.posterior.closed_form:
+        data, scores = closed[1], np.empty((0, 0))
+    else:
+        data, scores = now.observations.table[:2], sample.scores
+    samples.share_among_equals(chances, mask, data, scores, sample.weights)
+    return chances
+
+
 @dataclass(slots=True)
 class Quantile(Rule):
     """Bayes-UCB from draws."""
@@ -88,7 +100,7 @@ class Quantile(Rule):
     def chances(self, now: Situation, mask: Mask) -> Floats:
         chances = self._scores(now, now.t)  # Means would round to ties in the tails of a link.
         decisions.share_lead(chances, mask)
-        return chances
+        return _evened(now, chances, mask, 2 * _DECIDING_DRAWS)
 
 
 @dataclass(slots=True)
@@ -119,7 +131,7 @@ class LeastRatio(Rule):
         if spread > 0:
             matching = samples.win_shares(sample.scores, sample.weights, mask)
             chances = (1 - spread) * chances + spread * matching
-        return chances
+        return _evened(now, chances, mask, _DECIDING_DRAWS)
 
 
 @dataclass(slots=True)
@@ -157,10 +169,15 @@ class ImproperFirst(Rule):
         return self.rule.compiled()  # Kernels see to improper arms themselves.
 
     def _first(self, now: Situation, mask: Mask) -> Floats | None:
-        improper = now.posterior.improper
-        if improper is None or not (first := improper & mask).any():
-            now.posterior.require(mask)
+        posterior = now.posterior
+        if posterior.improper is None or posterior.covers(mask):
             return None
+        first = posterior.improper & mask
+        if posterior.model.conjugate is None:
+            # An arm that never pays may stay improper for ever, and must not take all the traffic.
+            # With no posterior to go by, the arms then share it evenly.
+            first &= now.observations.pulls < _PULLS_FIRST
+        first = first if first.any() else mask
         return first / int(first.sum())
 
     def indices(self, now: Situation, t: float) -> Floats:

@@ -1,10 +1,11 @@
 """Resuming a saved agent. The names in a file are described in docs/saving.md."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pmbandit import storage
+from pmbandit import checks, storage
 from pmbandit.agents.base import Agent
 from pmbandit.agents.profitable import Profitable
 from pmbandit.agents.settings import gather
@@ -49,7 +50,7 @@ def _restore_agent(contents: Mapping[str, Any], given: Mapping[str, Any]) -> Any
     if not (isinstance(base, type) and issubclass(base, Agent)):
         raise ValueError(f"this pmbandit has no policy {policy['name']!r}: upgrade it")
     agent = _blank("policy", policy, base, given)
-    arguments = gather(policy["settings"], given) | {
+    arguments: Any = gather(policy["settings"], given) | {
         "arms": contents["arms"],
         "floor": policy["floor"],
         "discount": policy["discount"],
@@ -67,8 +68,15 @@ def _restore_agent(contents: Mapping[str, Any], given: Mapping[str, Any]) -> Any
     return agent
 
 
-def load(path: storage.PathLike, /, model: "pm.Model | None" = None, **yours: Any) -> Any:
-    """Resume a saved agent exactly. No code from the file is run.
+def load(
+    path: storage.PathLike,
+    /,
+    model: "pm.Model | None" = None,
+    *,
+    seed: checks.Seed = None,
+    **yours: Any,
+) -> Any:
+    """Resume a saved agent. No code from the file is run.
 
     What you wrote yourself is not in the file, and is passed here. An error names what is missing.
 
@@ -78,6 +86,9 @@ def load(path: storage.PathLike, /, model: "pm.Model | None" = None, **yours: An
         A file that ``agent.save`` wrote.
     model
         The hand-written or changed model, which is checked against the saved one.
+    seed
+        Take new random numbers from this seed, and keep the fit. By default an agent that had a
+        seed resumes exactly, and any other takes fresh random numbers.
     **yours
         ``policy=`` your policy's class; ``backend=`` an object of your backend; ``schedule=`` your
         schedule, which may also go by its setting's name, such as ``epsilon=``; ``wrapper=`` your
@@ -92,7 +103,8 @@ def load(path: storage.PathLike, /, model: "pm.Model | None" = None, **yours: An
     >>> load(path).select(20).tolist() == agent.select(20).tolist()
     True
     """
-    contents, _ = storage.read(path)
+    contents, digest = storage.read(path)
+    contents["digests"] = {storage.resolved(path): digest}
     given = {name: value for name, value in {"model": model, **yours}.items() if value is not None}
     needs = _needs(contents)
     if "schedule" in given and "schedule" not in needs:
@@ -104,8 +116,34 @@ def load(path: storage.PathLike, /, model: "pm.Model | None" = None, **yours: An
     if unused := [name for name in given if name not in allowed]:
         raise TypeError(f"the agent in {path} has no use for {unused[0]}=: leave it out")
     agent = _restore_agent(contents, given)
+    if seed is not None:
+        agent.current_parts().random.renew(seed)
     if saved := contents.get("profitable"):
         wrapper = _blank("wrapper", saved, Profitable, given)
         Profitable.__init__(wrapper, agent, saved["thresholds"], saved["clock"])
         return wrapper
     return agent
+
+
+@contextmanager
+def editing(path: storage.PathLike, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
+    """Load an agent and save it at the end of the block, while all other savers wait.
+
+    If the block raises, nothing is saved. If it saves another agent to the path, such as the
+    result of ``with_model``, that one stands. The arguments are those of ``load``.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> path = getfixture("tmp_path") / "agent.nc"
+    >>> pmb.UCB(["a", "b"]).save(path)
+    >>> with editing(path) as agent:
+    ...     agent.update("b", 1)
+    >>> load(path)
+    <UCB: 2 arms, 1 observations>
+    """
+    with storage.locked(path):
+        agent = load(path, *args, **kwargs)
+        yield agent
+        with suppress(storage.SaveConflict):  # Under the lock, only this block can have saved.
+            agent.save(path)

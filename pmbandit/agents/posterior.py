@@ -96,7 +96,8 @@ class Posterior:
         if rng is not None and self.successor and self.successor[0].version == version:
             known, rng.bit_generator.state = self.successor
             return known
-        model, state, statistics = self.model, self.state, observations.statistics()
+        model, state = self.model, self.state
+        statistics = model.completed(observations.statistics())
         improper = improper_arms(model, statistics)
         if improper is None and rng is not None:
             state = self.backend.update(model, state, statistics, rng)

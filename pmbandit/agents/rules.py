@@ -75,7 +75,7 @@ class Rule:
         self, now: Situation, t: float, mask: Mask, thresholds: Floats
     ) -> Floats:
         """Each arm's chance of being among ``profitable``."""
-        return _averaged(now, mask, lambda: self.profitable(now, t, mask, thresholds) * 1.0)
+        return _averaged(now, mask, lambda: self.profitable(now, t, mask, thresholds).astype(float))
 
 
 def _averaged(now: Situation, mask: Mask, compute: Callable[[], Floats]) -> Floats:

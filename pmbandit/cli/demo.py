@@ -44,7 +44,7 @@ def demo(runs: int, horizon: int, seed: int, plot: Path) -> None:
     }
     result = pmb.simulate(agents, pmb.beds.factorial_bed(30), horizon, runs, seed=seed)
 
-    final = result["regret"].isel(round=-1).to_pandas().T
+    final = result["regret"].isel(round=-1).to_series().unstack("policy")[list(agents)]
     figures = final.agg(["mean", "sem", "median"]).T.set_axis(["regret", "se", "median"], axis=1)
     text = output.formatted(figures, dict.fromkeys(figures.columns, ".1f"))
     output.print_table(text.reset_index(names="policy"), labels=1)

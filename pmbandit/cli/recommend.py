@@ -121,6 +121,8 @@ def _verdict(figures: "pd.DataFrame", remaining: float) -> list[str]:
         waiting = figures.index[figures["allocation"] == figures["allocation"].max()]
         return [f"No P(best) yet: {listed(waiting, 5)} must have more rewards, and so come first."]
     best = figures.iloc[0]
+    if best["pulls"] == 0:
+        return [f"Do not stop: {best.name} is most likely best, but has not been tried yet."]
     return [
         f"Most likely best: {best.name}, with probability {best['prob_best']:.3f}.",
         f"Expected loss if you stop and keep it: {_figure(best['expected_loss'])} per pull.",

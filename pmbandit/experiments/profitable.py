@@ -35,6 +35,7 @@ def profitable(study: Study) -> None:
     for name, (close, whole) in zip(_BEDS, grid, strict=True):
         family = name.split()[0]
         bed = pmb.beds.profitable(name, cap=None if family == "bernoulli" else _CAP)
+        assert bed.thresholds is not None
         agents = {k: pmb.Profitable(v, bed.thresholds) for k, v in _policies(family).items()}
         result = study.simulate(name, agents, bed, horizon, runs, every=every)
         rounds = result["round"].to_numpy()

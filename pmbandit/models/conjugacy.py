@@ -96,6 +96,13 @@ class ConjugateArms:
         """Each arm's (p, q, r)."""
         return conjugate.posteriors(self.family, self.prior, np.array(statistics[:3]))
 
+    def completed(self, statistics: Statistics) -> Statistics:
+        """The statistics with what arms of equal rewards borrow; see ``conjugate.borrowed``."""
+        extra = conjugate.all_borrowed(self.family, self.prior, np.array(statistics[:3]))
+        if self.family == tally.STUDENT:
+            return statistics._replace(squares=statistics.squares + extra)
+        return statistics._replace(total=statistics.total + extra)
+
     def improper(self, statistics: Statistics) -> Mask:
         """The arms whose posterior is not yet a distribution."""
         return np.asarray((self.posteriors(statistics)[:2] <= 0).any(axis=0))

@@ -84,8 +84,8 @@ def normal(
     """Gaussian rewards, with a Normal or Normal-inverse-Gamma prior on each arm.
 
     The default is flat in each arm's mean and sigma, so it decides alike in any unit. An arm is
-    then played first until it has three rewards that are not all equal; where rewards often
-    repeat, give ``sigma``, or ``alpha`` and ``beta``.
+    then played first until it has three rewards. While they are all equal, as before a first
+    sale, it is taken to vary as the other arms do, which ``agent.model`` states as a potential.
 
     Parameters
     ----------

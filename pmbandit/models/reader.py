@@ -194,11 +194,20 @@ class ReadModel:
         values = function(self.value_rows(points)) if found else []
         return {variable.name: value for variable, value in zip(found, values, strict=True)}
 
+    def completed(self, statistics: Statistics) -> Statistics:
+        """The statistics that a backend fits, in which arms of equal rewards borrow a scale."""
+        arms = self.conjugate
+        return arms.completed(statistics) if arms is not None and self.prior.flat else statistics
+
     def conditioned(self, statistics: Statistics, linked: Linked = portable_term) -> pm.Model:
         """A new ``pm.Model`` with these data in place of the free ``reward``."""
         model, reward = split(self.source)
         with model:
-            Likelihood(reward, model.free_RVs).observe(statistics, linked)
+            likelihood = Likelihood(reward, model.free_RVs)
+            likelihood.observe(statistics, linked)
+            seen, completed = (likelihood.data(x) for x in (statistics, self.completed(statistics)))
+            if any(not np.array_equal(seen[name], completed[name]) for name in seen):
+                pm.Potential("borrowed_scale", likelihood.terms(completed) - likelihood.terms(seen))
         keep_custom_densities(model)
         return model
 

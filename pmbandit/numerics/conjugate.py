@@ -28,6 +28,7 @@ from pmbandit.numerics.tally import (
     GAUSSIAN,
     POISSON,
     SQUARES,
+    STUDENT,
     TOTAL,
 )
 
@@ -37,15 +38,70 @@ _TINY_SHAPE = 0.1  # below it, much of a Gamma's mass can lie beyond the range o
 
 
 @inline
-def posterior(family: int, prior: Floats, table: Floats, arm: int) -> Posterior:
-    """An arm's posterior."""
+def is_tied(table: Floats, arm: int) -> bool:
+    """Whether all of an arm's rewards are equal, but for rounding."""
+    return bool(table[SQUARES, arm] * table[COUNT, arm] <= 1e-26 * table[TOTAL, arm] ** 2)
+
+
+@inline
+def common_scale(family: int, table: Floats) -> float:
+    """What all rewards say of the scale: their variance, or for ``EXPONENTIAL`` their mean.
+
+    The variance is that within the arms that vary, or between the arms if none does.
+    """
+    if family not in (STUDENT, EXPONENTIAL):
+        return 0.0
+    n = total = varying = squares = 0.0
+    for arm in range(table.shape[1]):
+        n, total = n + table[COUNT, arm], total + table[TOTAL, arm]
+        if not is_tied(table, arm):
+            varying, squares = varying + table[COUNT, arm], squares + table[SQUARES, arm]
+    if n == 0 or family == EXPONENTIAL:
+        return total / n if n > 0 else 0.0
+    if varying > 0:
+        return squares / varying
+    for arm in range(table.shape[1]):
+        if table[COUNT, arm] > 0:
+            squares += table[COUNT, arm] * (table[TOTAL, arm] / table[COUNT, arm] - total / n) ** 2
+    return squares / n if squares * n > 1e-26 * total * total else 0.0
+
+
+@inline
+def borrowed(family: int, prior: Floats, table: Floats, arm: int, scale: float) -> float:
+    """What an arm adds to its total, or for ``STUDENT`` to its squares, if nothing else would do.
+
+    Under a prior without a scale, equal rewards never give a distribution, however many they are.
+    Such an arm is taken to vary as the others do, or to have seen one ordinary amount or half an
+    event. ``scale`` is the ``common_scale``.
+    """
+    n, total = table[COUNT, arm], table[TOTAL, arm]
+    if family == STUDENT and prior[3, arm] == 0 and is_tied(table, arm):
+        return float(n * scale)
+    if family == EXPONENTIAL and n > 0 and total == 0 and prior[1, arm] == 0:
+        return scale
+    return 0.5 if family == POISSON and n > 0 and total == 0 and prior[0, arm] == 0 else 0.0
+
+
+@kernel
+def all_borrowed(family: int, prior: Floats, table: Floats) -> Floats:
+    """``borrowed`` of every arm."""
+    scale, out = common_scale(family, table), np.empty(table.shape[1])
+    for arm in range(out.size):
+        out[arm] = borrowed(family, prior, table, arm, scale)
+    return out
+
+
+@inline
+def posterior(family: int, prior: Floats, table: Floats, arm: int, scale: float) -> Posterior:
+    """An arm's posterior, given the ``common_scale``."""
     n, total, first, second = table[COUNT, arm], table[TOTAL, arm], prior[0, arm], prior[1, arm]
     if family == BERNOULLI:
         return first + total, second + max(n - total, 0.0), 0.0
+    extra = borrowed(family, prior, table, arm, scale)
     if family == POISSON:
-        return first + total, second + n, 0.0
+        return first + total + extra, second + n, 0.0
     if family == EXPONENTIAL:
-        return first + n, second + total, 0.0
+        return first + n, second + total + extra, 0.0
     weight = second + n
     if weight == 0:
         return 0.0, 0.0, 0.0
@@ -53,7 +109,7 @@ def posterior(family: int, prior: Floats, table: Floats, arm: int) -> Posterior:
     if family == GAUSSIAN:
         return 1.0, prior[2, arm] / weight, centre
     gap = total / n - first if n > 0 else 0.0
-    spread = table[SQUARES, arm] + gap * gap * n * second / weight
+    spread = table[SQUARES, arm] + gap * gap * n * second / weight + extra
     if spread < 1e-26 * n * centre * centre:  # equal rewards, but for rounding
         spread = 0.0
     shape = prior[2, arm] + 0.5 * (n if second > 0 else n - 1.0)
@@ -69,9 +125,9 @@ def is_proper(post: Posterior) -> bool:
 @kernel
 def posteriors(family: int, prior: Floats, table: Floats) -> Floats:
     """Every arm's posterior, as three rows."""
-    out = np.empty((3, table.shape[1]))
+    out, scale = np.empty((3, table.shape[1])), common_scale(family, table)
     for arm in range(table.shape[1]):
-        out[0, arm], out[1, arm], out[2, arm] = posterior(family, prior, table, arm)
+        out[0, arm], out[1, arm], out[2, arm] = posterior(family, prior, table, arm, scale)
     return out
 
 

@@ -13,9 +13,9 @@ from pmbandit.numerics.indices import (
     SOFTMAX,
     THOMPSON,
     CompiledRule,
-    allowance,
     draw_means,
     fill_indices,
+    moment_of,
     needs_solving,
     reaches,
 )
@@ -220,11 +220,11 @@ def fill_profitable(
     solved = needs_solving(rule)
     if not solved:
         fill_indices(rule, scheduled, t, table, kept, mask, stream, distances, False)
-    budget = allowance(rule, scheduled, t) if solved else 0.0
+    now = moment_of(rule, scheduled, t, table)
     for a in range(out.size):
         if not mask[a] or table[COUNT, a] == 0:
             out[a] = mask[a]
         elif solved:
-            out[a] = reaches(rule, budget, t, table, kept, a, thresholds[a], distances)
+            out[a] = reaches(rule, now, table, kept, a, thresholds[a], distances)
         else:
             out[a] = distances[a] >= thresholds[a]

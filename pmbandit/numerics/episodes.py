@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmbandit.numerics import decisions, random, tally
+from pmbandit.numerics import conjugate, decisions, random, tally
 from pmbandit.numerics.indices import CompiledRule
 from pmbandit.numerics.jit import Floats, Ints, inline, kernel
 from pmbandit.numerics.random import Stream
@@ -113,7 +113,7 @@ def run(
                 for arm in range(size):
                     played[n_played] = arm
                     n_played += chosen[arm]
-                    if chosen[arm] or discount < 1:
+                    if chosen[arm] or discount < 1 or conjugate.is_tied(table, arm):
                         work[arm] = math.nan
             else:
                 decisions.fill_choices(rule, value, table, kept, everything, stream, work, played)

@@ -53,21 +53,31 @@ def exploration(t: float, c: float) -> float:
     return log_t + c * math.log(log_t) if c > 0 and log_t > 1 else log_t
 
 
-@inline
-def allowance(rule: CompiledRule, scheduled: float, t: float) -> float:
-    """The exploration budget that a rule grants every arm at time t, in nats."""
-    kind, c = rule.kind, rule.c
-    if kind == UCB and scheduled > 0:
-        return -math.log(scheduled)
-    return max(exploration(t, c), math.log(2.0)) if kind == BAYES_UCB else exploration(t, c)
+class Moment(NamedTuple):
+    """What all arms' indices share at one time."""
+
+    t: float
+    budget: float
+    """The exploration that the rule grants an arm, in nats."""
+    common_scale: float
 
 
 @inline
-def _for_arm(rule: CompiledRule, budget: float, t: float, n: float) -> float:
+def moment_of(rule: CompiledRule, scheduled: float, t: float, table: Floats) -> Moment:
+    """The moment at time t."""
+    if rule.kind == BAYES_UCB:
+        budget = max(exploration(t, rule.c), math.log(2.0))
+        return Moment(t, budget, conjugate.common_scale(rule.family, table))
+    has_delta = rule.kind == UCB and scheduled > 0
+    return Moment(t, -math.log(scheduled) if has_delta else exploration(t, rule.c), 0.0)
+
+
+@inline
+def _for_arm(rule: CompiledRule, now: Moment, n: float) -> float:
     """kl-UCB+ puts log(t/n) for log t."""
     if rule.plus:
-        return budget - exploration(t, 0.0) + exploration(t / n, 0.0)
-    return budget
+        return now.budget - exploration(now.t, 0.0) + exploration(now.t / n, 0.0)
+    return now.budget
 
 
 @inline
@@ -84,31 +94,31 @@ def _bound(kind: int, scale: float, budget: float, n: float, total: float, squar
 
 
 @kernel
-def _solve(
-    rule: CompiledRule, budget: float, t: float, table: Floats, kept: Kept, arm: int
-) -> float:
+def _solve(rule: CompiledRule, now: Moment, table: Floats, kept: Kept, arm: int) -> float:
     """The indices that need a root or a quantile."""
     kind, family, scale, prior = rule.kind, rule.family, rule.scale, rule.prior
     if kind == BAYES_UCB:
-        post = conjugate.posterior(family, prior, table, arm)
+        post = conjugate.posterior(family, prior, table, arm, now.common_scale)
         if not conjugate.is_proper(post):
             return math.inf
-        return conjugate.quantile(family, post, math.exp(-budget), True)
+        return conjugate.quantile(family, post, math.exp(-now.budget), True)
     n = table[COUNT, arm]
     if n == 0:
         return math.inf
-    mean, radius = float(table[TOTAL, arm] / n), _for_arm(rule, budget, t, n) / n
+    mean, radius = float(table[TOTAL, arm] / n), _for_arm(rule, now, n) / n
     if kind == KL_UCB or radius == 0:
         return scale * upper_mean(family, mean / scale, radius)
     return empirical_upper_mean(table, kept, arm, scale, radius)
 
 
 @inline
-def _distance(rule: CompiledRule, table: Floats, kept: Kept, arm: int, level: float) -> float:
+def _distance(
+    rule: CompiledRule, now: Moment, table: Floats, kept: Kept, arm: int, level: float
+) -> float:
     """The budget at which an arm's index would reach ``level``. It needs no root."""
     kind, family, scale, prior = rule.kind, rule.family, rule.scale, rule.prior
     if kind == BAYES_UCB:
-        post = conjugate.posterior(family, prior, table, arm)
+        post = conjugate.posterior(family, prior, table, arm, now.common_scale)
         if not conjugate.is_proper(post):
             return 0.0
         mean, sd = conjugate.moments(family, post)
@@ -139,8 +149,7 @@ def _distance_at_most(bound: float, n: float, total: float, squares: float, leve
 @inline
 def reaches(
     rule: CompiledRule,
-    budget: float,
-    t: float,
+    now: Moment,
     table: Floats,
     kept: Kept,
     arm: int,
@@ -149,23 +158,23 @@ def reaches(
 ) -> bool:
     """Whether a solved index is at least ``level``. ``distances`` caches; NaN is unknown."""
     n = table[COUNT, arm]
-    granted = _for_arm(rule, budget, t, n) * (1.0 + 1e-9) + 1e-12
+    granted = _for_arm(rule, now, n) * (1.0 + 1e-9) + 1e-12
     if math.isnan(distances[arm]):
         if rule.kind == EMPIRICAL_KL and (
             _distance_at_most(rule.scale, n, table[TOTAL, arm], table[SQUARES, arm], level)
             <= granted
         ):
             return True
-        distances[arm] = _distance(rule, table, kept, arm, level)
+        distances[arm] = _distance(rule, now, table, kept, arm, level)
     return bool(distances[arm] <= granted)
 
 
 @inline
 def draw_means(rule: CompiledRule, table: Floats, mask: Mask, stream: Stream, out: Floats) -> None:
     """Thompson's indices: a posterior draw of each arm in ``mask``."""
-    family, prior = rule.family, rule.prior
+    family, prior, scale = rule.family, rule.prior, conjugate.common_scale(rule.family, table)
     for arm in range(out.size):
-        post = conjugate.posterior(family, prior, table, arm)
+        post = conjugate.posterior(family, prior, table, arm, scale)
         if not mask[arm]:
             out[arm] = -math.inf
         elif conjugate.is_proper(post):
@@ -194,20 +203,21 @@ def fill_indices(
     if kind == THOMPSON:
         draw_means(rule, table, mask, stream, out)
         return
-    budget = allowance(rule, scheduled, t)
+    now = moment_of(rule, scheduled, t, table)
     if not needs_solving(rule):
         for a in range(out.size):
-            index = _bound(kind, scale, budget, table[COUNT, a], table[TOTAL, a], table[SQUARES, a])
+            index = _bound(
+                kind, scale, now.budget, table[COUNT, a], table[TOTAL, a], table[SQUARES, a]
+            )
             out[a] = index if mask[a] else -math.inf
         return
-    _fill_solved(rule, budget, t, table, kept, mask, out, leaders_only)
+    _fill_solved(rule, now, table, kept, mask, out, leaders_only)
 
 
 @kernel
 def _fill_solved(
     rule: CompiledRule,
-    budget: float,
-    t: float,
+    now: Moment,
     table: Floats,
     kept: Kept,
     mask: Mask,
@@ -219,15 +229,15 @@ def _fill_solved(
         out[a] = math.nan if mask[a] else -math.inf
         if mask[a] and (first < 0 or table[COUNT, a] > table[COUNT, first]):
             first = a
-    best = out[first] = _solve(rule, budget, t, table, kept, first)
+    best = out[first] = _solve(rule, now, table, kept, first)
     leader = first
     for a in range(out.size):
         if not mask[a] or a == first:
             continue
-        if _are_alike(rule, table, a, leader):
+        if _are_alike(rule, now, table, a, leader):
             out[a] = best
-        elif not leaders_only or reaches(rule, budget, t, table, kept, a, min(best, 1e300), out):
-            out[a] = _solve(rule, budget, t, table, kept, a)
+        elif not leaders_only or reaches(rule, now, table, kept, a, min(best, 1e300), out):
+            out[a] = _solve(rule, now, table, kept, a)
             if out[a] > best:
                 best, leader = out[a], a
         else:
@@ -235,10 +245,10 @@ def _fill_solved(
 
 
 @inline
-def _are_alike(rule: CompiledRule, table: Floats, a: int, b: int) -> bool:
+def _are_alike(rule: CompiledRule, now: Moment, table: Floats, a: int, b: int) -> bool:
     if rule.kind == BAYES_UCB:
         family, prior = rule.family, rule.prior
-        post = conjugate.posterior(family, prior, table, a)
-        return post == conjugate.posterior(family, prior, table, b)
+        post = conjugate.posterior(family, prior, table, a, now.common_scale)
+        return post == conjugate.posterior(family, prior, table, b, now.common_scale)
     same = table[COUNT, a] == table[COUNT, b] and table[TOTAL, a] == table[TOTAL, b]
     return rule.kind == KL_UCB and bool(same)

@@ -141,3 +141,37 @@ def least_ratio(regret: Floats, gain: Floats, mask: Mask) -> Floats:
         alike = mask & (regret == regret[arm]) & (gain == gain[arm])
         out += alike * (chance / alike.sum())
     return out
+
+
+@kernel
+def _mean_and_sd(values: Floats, weights: Floats) -> tuple[float, float]:
+    mean = dot(values, weights)
+    deviations = values - mean
+    return mean, math.sqrt(dot(deviations * deviations, weights))
+
+
+@kernel
+def share_among_equals(
+    chances: Floats, mask: Mask, data: Floats, scores: Floats, weights: Floats
+) -> None:
+    """Even out, in place, the chances of arms that differ only by Monte Carlo error.
+
+    Such arms have the same column of ``data``. Unless ``scores`` is empty, because the data settle
+    it, the means and the sds of their draws also agree within five standard errors.
+    """
+    left, slack = mask.copy(), 5.0 * math.sqrt(2.0 * dot(weights, weights))
+    moments = np.full((2, mask.size), math.nan)
+    for a in np.flatnonzero(mask & (chances > 0)):
+        if not left[a]:
+            continue
+        equal = left.copy()
+        for row in data:
+            equal &= np.abs(row - row[a]) <= 1e-12 * abs(row[a])
+        if scores.size and equal.sum() > 1:
+            for b in np.flatnonzero(equal & np.isnan(moments[0])):
+                moments[0, b], moments[1, b] = _mean_and_sd(scores[b], weights)
+            for row in moments:
+                equal &= np.abs(row - row[a]) <= slack * moments[1, a]
+        equal[a] = True
+        chances[equal] = chances[equal].mean()
+        left &= ~equal

@@ -65,7 +65,7 @@ class Player:
                 raise ValueError(
                     f"{name!r} plays a set of arms per round: use clients=, not batch="
                 )
-            self.own_thresholds = self.thresholds = agent.thresholds.to_numpy(copy=True)
+            self.own_thresholds = self.thresholds = np.array(agent.thresholds, np.float64)
             if environment.thresholds is not None:
                 self.thresholds = per_label("thresholds", environment.thresholds, arms)[self.order]
         elif environment.thresholds is not None:

@@ -18,7 +18,7 @@ from benchmarks.memory import memory
 from pmbandit.backends import SUN, Gibbs
 from pmbandit.backends.sun.additive import Additive
 from pmbandit.numerics.rows import observed_rows
-from tests import dense_tilting
+from tests.backends import dense_tilting
 
 
 def _probit(size, backend="auto"):

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pytensor.tensor.random import basic as rvs
 from scipy import special
 
@@ -33,9 +33,9 @@ _PRIORS: dict[type, tuple[str | None, Callable[..., tuple[str, Any, Any]]]] = {
     rvs.GammaRV: ("log", lambda shape, scale: ("positive", shape, 1 / scale)),
     rvs.ExponentialRV: ("log", lambda scale: ("positive", 1, 1 / scale)),
     rvs.InvGammaRV: ("log", lambda shape, scale: ("inverse", shape, scale)),
-    HalfFlatRV: ("log", lambda: ("positive", 1, 0)),
+    pm.HalfFlat: ("log", lambda: ("positive", 1, 0)),
     rvs.NormalRV: (None, lambda mu, sigma: ("real", mu, sigma)),
-    FlatRV: (None, lambda: ("real", 0, np.inf)),
+    pm.Flat: (None, lambda: ("real", 0, np.inf)),
 }
 
 
@@ -168,8 +168,9 @@ def _read_variables(prior: Prior) -> tuple[Ints, Floats, Floats]:
     for rv, where, shape in zip(
         prior.variables, prior.layout.slices, prior.layout.shapes, strict=True
     ):
-        op, transform = type(rv.owner.op), prior.model.rvs_to_transforms[rv]
-        if op not in _PRIORS:
+        op = next((kind for kind in _PRIORS if isinstance(rv.owner.op, kind)), None)
+        transform = prior.model.rvs_to_transforms[rv]
+        if op is None:
             raise NotRecognised(f"{rv.name!r} has a {rv.owner.op.name} prior")
         name = getattr(transform, "name", None)
         if name != _PRIORS[op][0]:

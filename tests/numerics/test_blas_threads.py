@@ -29,7 +29,9 @@ def wide(backend):
 CASES = {
     "conjugate": lambda: figures(pmb.models.bernoulli(5), "conjugate"),
     "smc": wide(pmb.backends.SMC(500)),
-    "importance start": lambda: figures(pmb.models.probit(120, sigma=1), pmb.backends.SMC(2500), 1000),
+    "importance start": lambda: figures(
+        pmb.models.probit(120, sigma=1), pmb.backends.SMC(2500), 1000
+    ),
     "sun": wide("sun"),
     "ep": wide("ep"),
     "truncated": lambda: pmb.TruncatedMultivariateNormal(0, COV, -2).rvs(50, 1),

@@ -317,7 +317,9 @@ def test_an_importance_start_lands_where_tempering_does(model, monkeypatch):
 @pytest.mark.parametrize(
     ("arms", "trials"), [(400, 60), pytest.param(5000, 200, marks=pytest.mark.slow)]
 )
-def test_an_importance_start_over_many_skewed_arms_agrees_with_quadrature(arms, trials, monkeypatch):
+def test_an_importance_start_over_many_skewed_arms_agrees_with_quadrature(
+    arms, trials, monkeypatch
+):
     """Given the intercept and the scale the arms are independent, so two grids give the answer."""
     rng = np.random.default_rng(0)
     successes = rng.binomial(trials, stats.norm.cdf(rng.normal(-2, 0.5, arms)))

@@ -16,7 +16,7 @@ import pytest
 import pmbandit as pmb
 from pmbandit.backends import NUTS, SMC, Gibbs
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 PINS = FIXTURES / "pinned_decisions.json"
 ARMS = pmb.factorial(colour=["red", "blue"], size=3)
 

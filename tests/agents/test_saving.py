@@ -20,7 +20,7 @@ import pmbandit as pmb
 from pmbandit import storage
 from pmbandit.backends import BUILT_IN, NUTS, SMC, Backend, Gibbs
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 ARMS = pmb.factorial(colour=["red", "blue"], size=2)
 
 

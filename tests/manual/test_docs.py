@@ -11,7 +11,7 @@ from click.testing import CliRunner
 import pmbandit as pmb
 from pmbandit.cli import main
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 CONSOLE = re.compile(r"^```console\n\$ pmbandit ([^\n]*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 FILE = re.compile(r"`([\w.]+)`:\n\n```text\n(.*?)^```", re.DOTALL | re.MULTILINE)

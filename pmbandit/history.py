@@ -8,7 +8,9 @@ import numpy as np
 
 from pmbandit.families import Family
 from pmbandit.numerics import tally
-from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.numerics.jit import Floats, Ints, Mask
+from pmbandit.rows import DataRows as DataRows
+from pmbandit.rows import RowTable
 
 _NO_REWARDS, _NOTHING_KEPT = np.empty((0, 3)), tally.new_kept(0)
 _SAVED_ROWS = {
@@ -21,7 +23,7 @@ _SAVED_ROWS = {
 
 
 class Statistics(NamedTuple):
-    """What a backend sees of the data: one entry per arm, in the model's order.
+    """What a backend sees of the data: one entry per arm, in the model's order, or per data row.
 
     Counts are floats, and fractional under a discount.
     """
@@ -32,11 +34,42 @@ class Statistics(NamedTuple):
     """The sum of squared deviations from the arm's mean; NaN if totals came without it."""
     rewards: Floats = _NO_REWARDS
     """Rows of (arm position, reward, weight), only where the likelihood needs each reward."""
+    rows: DataRows | None = None
+    """For a model with a row per pull, the arm and the inputs of each entry."""
 
     @classmethod
     def empty(cls, arms: int) -> "Statistics":
         """The statistics of no data."""
         return cls(np.zeros(arms), np.zeros(arms), np.zeros(arms))
+
+    @classmethod
+    def no_rows(cls, width: int) -> "Statistics":
+        """The statistics of no data, for a row model with so many encoded inputs."""
+        return cls.of_rows(RowTable.empty(width, False))
+
+    @classmethod
+    def of_rows(cls, table: RowTable) -> "Statistics":
+        """The statistics of a table's rows, without a copy."""
+        pulls, total, squares, rows = table.snapshot()
+        return cls(pulls, total, squares, _NO_REWARDS, rows)
+
+    def arrays(self) -> dict[str, Floats]:
+        """Statistics by arm as a part of a backend's state."""
+        return dict(zip(self._fields[:4], self[:4], strict=True))
+
+    def take(self, index: slice | Ints | Mask) -> "Statistics":
+        """Some of the data rows."""
+        rows = self.rows
+        assert rows is not None
+        part = DataRows(rows.arms[index], rows.inputs[index], rows.rewards[index])
+        return Statistics(
+            self.pulls[index], self.total[index], self.squares[index], _NO_REWARDS, part
+        )
+
+    def scaled(self, factor: float | Floats) -> "Statistics":
+        """The data rows with their weights multiplied, all alike or each by its own factor."""
+        pulls, total, squares = (factor * x for x in self[:3])
+        return Statistics(pulls, total, squares, _NO_REWARDS, self.rows)
 
     @property
     def failures(self) -> Floats:

@@ -135,5 +135,5 @@ def probit_design(model: ReadModel, backend: str) -> tuple[Floats, Floats]:
 
 
 def saved_statistics(state: State) -> Statistics:
-    """The statistics in a state that holds ``statistics._asdict()``."""
+    """The statistics in a state that holds ``statistics.arrays()``."""
     return Statistics(state["pulls"], state["total"], state["squares"], state["rewards"])

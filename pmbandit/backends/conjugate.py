@@ -38,7 +38,7 @@ class Conjugate(Backend):
     def update(
         self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
     ) -> State:
-        return statistics._asdict()
+        return statistics.arrays()
 
     def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
         return _arms(model).draw(saved_statistics(state), n, rng)

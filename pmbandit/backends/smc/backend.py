@@ -76,7 +76,7 @@ class SMC(SampleBackend):
                 f"use backend={others}"
             )
         nothing = Statistics.empty(model.arms)
-        state = {**nothing._asdict(), "rounds": np.array(0)}
+        state = {**nothing.arrays(), "rounds": np.array(0)}
         return exact_warm_up(model, state, nothing, self.cutoff, 0, rng) if self.cutoff else state
 
     def update(
@@ -90,7 +90,7 @@ class SMC(SampleBackend):
                 return state
         target, old = parts.target, saved_statistics(state)
         before = _population(state) if "points" in state else Population.even(target.prior(n, rng))
-        after, new = before, statistics._asdict()
+        after, new = before, statistics.arrays()
         if self.move:
             started = parts.importance_start(target, old, statistics, n, rng)
             gain = partial(target.gain, old=old, new=statistics)

@@ -20,7 +20,7 @@ def exact_warm_up(
     model: ReadModel, state: State, statistics: Statistics, cutoff: int, n: int, rng: Generator
 ) -> State:
     """The state after one more round. At the cutoff it holds ``n`` exact draws as particles."""
-    exact, new = EXACT.fit(model, statistics, rng), statistics._asdict()
+    exact, new = EXACT.fit(model, statistics, rng), statistics.arrays()
     if (rounds := np.array(state["rounds"] + bool(statistics.pulls.any()))) < cutoff:
         return {**new, "rounds": rounds, **{f"exact_{k}": v for k, v in exact.items()}}
     evidence = np.array(EXACT.log_evidence(model, statistics, lambda: exact, rng))

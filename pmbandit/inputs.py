@@ -1,0 +1,230 @@
+"""The inputs of a pull, and how a context that a user passes becomes rows of numbers."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate, pairwise
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pmbandit.arms import is_one_label
+from pmbandit.numerics.jit import Floats
+
+type Context = Mapping[str, Any] | pd.Series[Any] | pd.DataFrame | None
+
+PLAIN_NUMBERS = frozenset({int, float, bool, np.int64, np.float64, np.float32, np.bool_})
+
+
+class Input(NamedTuple):
+    """Something that is known of each pull."""
+
+    name: str
+    shape: tuple[int, ...] = ()
+    """That of one pull's value."""
+    levels: tuple[Any, ...] | None = None
+    """The labels, if the model sees the value as a position among them."""
+    columns: tuple[Any, ...] | None = None
+    """The labels of a vector's entries, under which it may also be given."""
+    whole: bool = False
+    decides: bool = True
+    """Whether a decision depends on it. If not, it comes only with the reward."""
+
+
+class Inputs:
+    """A model's inputs. A pull's values are encoded as ``width`` floats, levels as positions."""
+
+    def __init__(self, fields: Iterable[Input] = ()) -> None:
+        self.fields = tuple(fields)
+        self.names = [field.name for field in self.fields]
+        ends = [0, *accumulate(math.prod(field.shape) for field in self.fields)]
+        self.slices = [slice(a, b) for a, b in pairwise(ends)]
+        self.width = ends[-1]
+        self.deciding = np.zeros(self.width, bool)
+        """Which of the encoded numbers a decision depends on."""
+        self.filler = np.ones(self.width)
+        """What stands for the inputs that a decision does not need."""
+        for field, where in zip(self.fields, self.slices, strict=True):
+            self.deciding[where], self.filler[where] = field.decides, field.levels is None
+        self._positions = {
+            field.name: {level: float(at) for at, level in enumerate(field.levels)}
+            for field in self.fields
+            if field.levels is not None
+        }
+        self._are_numbers = all(field == Input(field.name) for field in self.fields)
+
+    def __iter__(self) -> Iterator[Input]:
+        return iter(self.fields)
+
+    def __len__(self) -> int:
+        return len(self.fields)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Inputs":
+        return self  # never changed, so copies of an agent share it
+
+    def __repr__(self) -> str:
+        return f"Inputs({', '.join(map(repr, self.names))})"
+
+    def knows(self, name: Any) -> bool:
+        """Whether a name in a context is that of an input, or of one of its entries."""
+        return any(name == field.name or name in (field.columns or ()) for field in self.fields)
+
+    def split(self, matrix: Floats) -> dict[str, NDArray[Any]]:
+        """Encoded rows by name, as a model takes them."""
+        return {
+            field.name: np.ascontiguousarray(
+                matrix[:, where].reshape(len(matrix), *field.shape),
+                np.int64 if field.whole or field.levels is not None else np.float64,
+            )
+            for field, where in zip(self.fields, self.slices, strict=True)
+        }
+
+    def frame(self, matrix: Floats) -> pd.DataFrame:
+        """Encoded rows as a user would pass them."""
+        columns: dict[Any, Any] = {}
+        for field, values in zip(self.fields, self.split(matrix).values(), strict=True):
+            if field.levels is not None:
+                values = pd.Index(field.levels, tupleize_cols=False).to_numpy()[values]
+            if field.columns and self._has_own_columns(field):
+                columns.update(zip(field.columns, values.T, strict=True))
+            else:
+                columns[field.name] = list(values) if field.shape else values
+        return pd.DataFrame(columns, pd.RangeIndex(len(matrix)))
+
+    def _has_own_columns(self, field: Input) -> bool:
+        taken = {x for f in self.fields if f is not field for x in (f.name, *(f.columns or ()))}
+        return taken.isdisjoint(field.columns or ())
+
+    def encode(self, context: Context, deciding: bool = False) -> Floats:
+        """A row for a mapping, or one for each row of a DataFrame. Other names are ignored.
+
+        With ``deciding``, only the inputs on which a decision depends are read.
+        """
+        if type(context) is dict and (row := self._plain_row(context, deciding)) is not None:
+            return row
+        is_table = isinstance(context, pd.DataFrame)
+        given: Any = {} if context is None else context
+        if not isinstance(given, Mapping | pd.Series | pd.DataFrame):
+            raise TypeError(
+                "context must be a DataFrame or a mapping, so that each value has a name, not "
+                f"{type(given).__name__}" + (f"; the inputs are {self.names}" if self else "")
+            )
+        out = np.tile(self.filler, (len(given) if is_table else 1, 1))
+        for field, where in zip(self.fields, self.slices, strict=True):
+            if field.decides or not deciding:
+                out[:, where] = self._read(field, given, is_table)
+        return out
+
+    def _plain_row(self, context: dict[str, Any], deciding: bool) -> Floats | None:
+        """The usual mapping of numbers and known levels, quickly. Any other gives None."""
+        try:
+            if self._are_numbers:
+                values = [context[name] for name in self.names]
+            else:
+                values = []
+                for name, shape, levels, _, whole, decides in self.fields:
+                    if shape:
+                        return None
+                    if deciding and not decides:
+                        values.append(levels is None)
+                    elif levels is not None:
+                        values.append(self._positions[name][context[name]])
+                    elif whole and context[name] % 1:
+                        return None
+                    else:
+                        values.append(context[name])
+            if PLAIN_NUMBERS.issuperset(map(type, values)) and math.isfinite(math.fsum(values)):
+                return np.array([values], np.float64)
+        except (KeyError, TypeError, ValueError, OverflowError):
+            pass
+        return None
+
+    def _read(self, field: Input, given: Any, is_table: bool) -> Floats:
+        """One input's values, with a row per pull."""
+        if field.name in given:
+            return self._column(field, field.name, given, is_table)
+        entries = field.columns if field.columns and self._has_own_columns(field) else ()
+        if entries and all(name in given for name in entries):
+            entry = field._replace(shape=())
+            return np.hstack([self._column(entry, name, given, is_table) for name in entries])
+        missing = f"the input {field.name!r}"
+        if absent := [name for name in entries if name not in given]:
+            missing += f", or its column {absent[0]!r}"
+        has = f"it has {list(given.keys())[:20]}" if len(given.keys()) else "pass context="
+        raise ValueError(f"the context lacks {missing}: {has}")
+
+    def _column(self, field: Input, name: Any, given: Any, is_table: bool) -> Floats:
+        column = given[name]
+
+        def refuse(row: int, why: str, error: type[Exception] = ValueError) -> Exception:
+            value = column.iloc[row] if is_table else column
+            shown = value.item() if isinstance(value, np.generic) else value
+            where = f" in row {row}" if is_table else ""
+            if is_table and (label := given.index[row : row + 1].tolist()[0]) != row:
+                where += f" (index {label!r})"
+            return error(f"the input {name!r} is {shown!r}{where}, but {why}")
+
+        if isinstance(column, pd.DataFrame):
+            raise ValueError(f"the column {name!r} stands twice in the context")
+        if field.shape:
+            cells = [_entries(field, cell) for cell in (column if is_table else [column])]
+            if wrong := [i for i, cell in enumerate(cells) if cell.shape != field.shape]:
+                labels = f", with the entries {list(field.columns)}" if field.columns else ""
+                raise refuse(wrong[0], f"it must have shape {field.shape}{labels}")
+            flat = np.concatenate([cell.ravel() for cell in cells] or [[]])
+        elif is_table:
+            flat = column.to_numpy()
+        elif is_one_label(column):
+            flat = np.array([np.asarray(column)[()] if hasattr(column, "ndim") else column], object)
+        else:
+            raise refuse(0, "a mapping holds one visitor: pass several as a DataFrame", TypeError)
+        size = math.prod(field.shape)
+        if field.levels is not None:
+            values = self._level_positions(field, flat)
+            need = f"it must be one of {list(field.levels[:20])}"
+        else:
+            values, need = (
+                _numbers(flat),
+                f"it must be a {'whole' if field.whole else 'finite'} number",
+            )
+        fine = np.isfinite(values) & (not field.whole or values == np.floor(values))
+        if not fine.all():
+            raise refuse(int(fine.argmin()) // size, need)
+        return values.reshape(-1, size)
+
+    def _level_positions(self, field: Input, labels: NDArray[Any]) -> Floats:
+        """NaN where a label is unknown."""
+        positions = self._positions[field.name]
+        try:
+            codes, seen = pd.factorize(pd.Index(labels, tupleize_cols=False))
+        except TypeError:  # A list in a cell cannot be hashed.
+            codes, seen = np.arange(len(labels)), pd.Index(labels, object)
+        known = [positions.get(x, np.nan) if is_one_label(x) else np.nan for x in seen.tolist()]
+        return np.array([*known, np.nan])[codes]
+
+
+def _entries(field: Input, cell: Any) -> NDArray[Any]:
+    """A vector as an array. One whose entries have names is put in the model's order."""
+    if field.columns and isinstance(cell, Mapping | pd.Series):
+        if all(name in cell for name in field.columns):
+            cell = [cell[name] for name in field.columns]
+        elif not isinstance(getattr(cell, "index", None), pd.RangeIndex):
+            cell = None
+    return cell if isinstance(cell, np.ndarray) else np.array(cell, object)
+
+
+def _numbers(values: NDArray[Any]) -> Floats:
+    """NaN for what is no number, such as text or a date."""
+    if values.dtype.kind in "biuf":
+        return values.astype(np.float64, copy=False)
+    if values.dtype != object:
+        return np.full(len(values), np.nan)
+    return np.array([float(x) if _is_number(x) else np.nan for x in values], np.float64)
+
+
+def _is_number(value: Any) -> bool:
+    if isinstance(value, str | bytes | np.timedelta64 | np.datetime64 | np.complexfloating):
+        return False
+    return isinstance(value, Real) or (hasattr(value, "__float__") and is_one_label(value))

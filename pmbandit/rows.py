@@ -1,0 +1,167 @@
+"""Rows of data: an arm, its inputs, and the statistics of the rewards that they brought."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pmbandit.numerics.jit import Floats, Ints
+
+_SLACK = 64  # Rows are pooled when their number has doubled and grown by this many more.
+_FORGOTTEN = 1e-12  # A row whose discounted weight falls below this is dropped.
+
+
+class DataRows(NamedTuple):
+    """What the entries of a row model's statistics stand for. The arrays must not be written to."""
+
+    arms: Ints
+    inputs: Floats
+    """Encoded, of shape (rows, width)."""
+    rewards: Floats
+    """The one value that all of a row's pulls had, or else NaN."""
+    known: int = 0
+    """The number of leading rows that the agent's last fit has seen, perhaps in another order."""
+    faded: float = 1.0
+    """The factor by which their weights have been multiplied since."""
+
+
+def group_equal(columns: Iterable[NDArray[Any]], rows: int) -> tuple[Ints, Ints]:
+    """A number for each row that equal rows share, in order of first use, and each first row."""
+    group = np.zeros(rows, np.int64)
+    for column in columns if rows > 1 else ():
+        codes, values = pd.factorize(column, use_na_sentinel=False)
+        group, seen = pd.factorize(group * len(values) + codes)
+        if len(seen) == rows:
+            break
+    return group, np.flatnonzero(np.diff(np.maximum.accumulate(group), prepend=-1))
+
+
+@dataclass(slots=True)
+class RowTable:
+    """A value that never changes. Its successors append to the same arrays, past its ``size``."""
+
+    arms: Ints
+    inputs: Floats
+    columns: Floats
+    """Each row's pulls, total, centred squares and common reward, of shape (4, capacity)."""
+    by_reward: bool
+    """Whether rows with different rewards stay apart."""
+    size: int
+    known: int
+    faded: float
+    pool_at: int
+    filled: list[int]
+    """How far any table has filled these arrays."""
+
+    @classmethod
+    def of(
+        cls,
+        arms: Ints,
+        inputs: Floats,
+        columns: Floats,
+        by_reward: bool,
+        known: int = 0,
+        faded: float = 1.0,
+        pool_at: int | None = None,
+    ) -> "RowTable":
+        """A table of just these rows."""
+        arrays = (np.require(x, requirements=["C", "W"]) for x in (inputs, columns))
+        size = len(arms)
+        pool_at = 2 * size + _SLACK if pool_at is None else pool_at
+        return cls(arms.astype(np.int64), *arrays, by_reward, size, known, faded, pool_at, [size])  # type: ignore[call-arg, arg-type]
+
+    @classmethod
+    def empty(cls, width: int, by_reward: bool) -> "RowTable":
+        """No rows yet."""
+        return cls.of(np.empty(0, np.int64), np.empty((0, width)), np.empty((4, 0)), by_reward)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        settings = self.by_reward, self.known, self.faded, self.pool_at
+        return RowTable.of, (*self._part(slice(self.size)), *settings)
+
+    def _part(self, rows: slice | NDArray[Any]) -> tuple[Ints, Floats, Floats]:
+        return self.arms[rows], self.inputs[rows], self.columns[:, rows]
+
+    def snapshot(self) -> tuple[Floats, Floats, Floats, DataRows]:
+        """Each row's pulls, total and squares, and the rows, all as views."""
+        n, columns = self.size, self.columns
+        rows = DataRows(self.arms[:n], self.inputs[:n], columns[3, :n], self.known, self.faded)
+        return columns[0, :n], columns[1, :n], columns[2, :n], rows
+
+    def fitted(self) -> "RowTable":
+        """The same rows, all of which a fit has now seen."""
+        arrays, n = (self.arms, self.inputs, self.columns), self.size
+        return RowTable(*arrays, self.by_reward, n, n, 1.0, self.pool_at, self.filled)
+
+    def added(self, arms: Ints, inputs: Floats, batch: Floats, fade: float) -> "RowTable":
+        """These rows with their weights times ``fade``, and a batch as ``tally.record`` takes it."""
+        if len(batch) > 1:
+            arms, inputs, batch = _from_totals(arms, inputs, batch, self.by_reward)
+        start, end = self.size, self.size + len(arms)
+        all_arms, all_inputs, columns, filled = self.arms, self.inputs, self.columns, self.filled
+        if end > len(all_arms) or filled[0] != start:
+            capacity, filled = end + start // 2 + _SLACK, [start]
+            all_arms, columns = np.empty(capacity, np.int64), np.empty((4, capacity))
+            all_inputs = np.empty((capacity, self.inputs.shape[1]))
+            all_arms[:start], all_inputs[:start], columns[:, :start] = self._part(slice(start))
+        if fade < 1:
+            columns = columns.copy()
+            columns[:3, :start] *= fade
+        filled[0] = end
+        all_arms[start:end], all_inputs[start:end] = arms, inputs
+        if len(batch) > 1:
+            columns[:, start:end] = batch
+        else:
+            columns[0, start:end], columns[2, start:end], columns[1::2, start:end] = 1, 0, batch
+        settings = self.by_reward, end, self.known, self.faded * fade, self.pool_at
+        table = RowTable(all_arms, all_inputs, columns, *settings, filled)
+        return table if end < self.pool_at else table.pooled()
+
+    def pooled(self) -> "RowTable":
+        """With equal rows merged. Those that a fit has seen stay apart from the others."""
+        weighty = np.flatnonzero(self.columns[0, : self.size] > _FORGOTTEN)
+        arms, inputs, (pulls, total, squares, rewards) = self._part(weighty)
+        is_new = weighty >= self.known
+        keys = [is_new, arms, *inputs.T, *([rewards] if self.by_reward else [])]
+        group, first = group_equal(keys, len(arms))
+        n, sums = np.bincount(group, pulls), np.bincount(group, total)
+        spread = np.bincount(group, squares + pulls * (total / pulls - (sums / n)[group]) ** 2)
+        is_mixed = np.bincount(group, rewards != rewards[first][group]) > 0
+        common = np.where(is_mixed, np.nan, rewards[first])
+        columns = np.array([n, sums, np.where(np.isnan(common), spread, 0.0), common], np.float64)
+        known = int((~is_new[first]).sum())
+        return RowTable.of(arms[first], inputs[first], columns, self.by_reward, known, self.faded)
+
+    def moved(
+        self, target: Ints, recode: Callable[[Floats], Floats], by_reward: bool
+    ) -> "RowTable":
+        """The rows for other arms and inputs. Each arm has the position ``target``, or −1."""
+        arms, inputs, columns = self._part(np.flatnonzero(target[self.arms[: self.size]] >= 0))
+        return RowTable.of(target[arms], recode(inputs), columns, by_reward)
+
+    def saved(self) -> dict[str, Any]:
+        """The part ``history.rows`` of a file."""
+        arrays = zip(("arms", "inputs", "columns"), self._part(slice(self.size)), strict=True)
+        return {**dict(arrays), "known": self.known, "faded": self.faded, "pool_at": self.pool_at}
+
+    def restored(self, saved: Mapping[str, Any]) -> "RowTable":
+        """A table like this one, with the rows that ``saved`` gave."""
+        return RowTable.of(**saved, by_reward=self.by_reward)
+
+
+def _from_totals(
+    arms: Ints, inputs: Floats, batch: Floats, by_reward: bool
+) -> tuple[Ints, Floats, Floats]:
+    """Totals as rows. Where rewards are kept, a total of several is one of zeros and ones."""
+    pulls, total, squares = batch
+    if by_reward:
+        ones = np.where(pulls == 1, 0.0, total)
+        arms, inputs = np.tile(arms, 2), np.tile(inputs, (2, 1))
+        pulls, total = np.r_[pulls - ones, ones], np.r_[total - ones, ones]
+        squares = np.zeros(len(pulls))
+    squares, played = np.where(pulls == 1, 0.0, squares), pulls > 0
+    common = np.where(squares == 0, total / np.maximum(pulls, 1), np.nan)
+    return arms[played], inputs[played], np.array([pulls, total, squares, common])[:, played]

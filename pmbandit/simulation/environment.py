@@ -91,9 +91,12 @@ class Environment:
     @classmethod
     def from_model(cls, model: "pm.Model", **options: Any) -> "Environment":
         """Draw each run's truth from a model's prior. ``options`` are those of ``Environment``."""
-        from pmbandit.simulation.from_model import ModelEnvironment
+        from pmbandit.simulation.from_model import ModelMeans  # other environments need no PyMC
 
-        return ModelEnvironment(model, **options)
+        if "sigma" in options:
+            raise TypeError("sigma comes from the model: it cannot be given as well")
+        means = ModelMeans(model)
+        return cls(means, means.family.name, **options)
 
     @property
     def rewards(self) -> families.Family:
@@ -114,6 +117,9 @@ class Environment:
 
     def truth(self, arms: "pd.Index[Any]", runs: int, rng: Generator) -> Truth:
         """Each run's truth, in the order of ``arms``."""
+        if hasattr(self.means, "draw_runs"):
+            self._check_means((truth := Truth(*self.means.draw_runs(arms, runs, rng))).means)
+            return truth
         if callable(self.means):
             means = np.array([by_arm(self.means(rng), arms) for _ in range(runs)])
         else:

@@ -1,4 +1,4 @@
-"""An environment whose truth comes from a PyMC prior."""
+"""True mean rewards that come from a PyMC prior."""
 
 from typing import Any
 
@@ -16,7 +16,6 @@ from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.links import inverse_link
 from pmbandit.numerics.particles import systematic
 from pmbandit.numerics.random import new_streams
-from pmbandit.simulation.environment import Environment, Truth
 
 
 def prior_points(read: ReadModel, n: int, particles: int, rng: Generator) -> Floats:
@@ -26,10 +25,10 @@ def prior_points(read: ReadModel, n: int, particles: int, rng: Generator) -> Flo
     return np.asarray(fit["points"][chosen])
 
 
-class ModelEnvironment(Environment):
-    """See ``Environment.from_model``."""
+class ModelMeans:
+    """A function of a generator that gives one run's means, and can draw many runs at once."""
 
-    def __init__(self, model: pm.Model, **options: Any) -> None:
+    def __init__(self, model: pm.Model) -> None:
         self._read = read = ReadModel(model)
         if read.family.needs == "rewards":
             raise UnsupportedModel(
@@ -38,24 +37,17 @@ class ModelEnvironment(Environment):
             )
         if read.prior.flat:
             raise UnsupportedModel(f"cannot draw a truth from the improper {read.prior.flat[0]!r}")
-        if "sigma" in options:
-            raise TypeError("sigma comes from the model: it cannot be given as well")
-        self._labels = pd.Index(read.labels)
-        super().__init__(self._one_run, read.family.name, **options)
+        self.family, self._labels = read.family, pd.Index(read.labels)
 
-    def _one_run(self, rng: Generator) -> "pd.Series[float]":
-        return pd.Series(self.truth(self._labels, 1, rng).means[0], self._labels)
+    def __call__(self, rng: Generator) -> "pd.Series[float]":
+        return pd.Series(self.draw_runs(self._labels, 1, rng)[0][0], self._labels)
 
-    def truth(self, arms: "pd.Index[Any]", runs: int, rng: Generator) -> Truth:
+    def draw_runs(self, arms: "pd.Index[Any]", runs: int, rng: Generator) -> list[Floats]:
+        """The rewards' means and sds, and the model's ``mean_reward``, by run and arm."""
         read, order = self._read, match_arms(self._labels, arms, "the model", "the agents")
         points = prior_points(read, runs, max(runs, 2000), rng)
         means, *sigmas = read.reward_parameters(points)
         if read.likelihood.link is not None:
             means = inverse_link(read.likelihood.link, means)
-        self._check_means(means)
-        truth = (
-            means,
-            sigmas[0] if sigmas else np.ones_like(means),
-            read.means(read.scores(points)).T,
-        )
-        return Truth(*(x[:, order] for x in truth))
+        sigma = sigmas[0] if sigmas else np.ones_like(means)
+        return [x[:, order] for x in (means, sigma, read.means(read.scores(points)).T)]

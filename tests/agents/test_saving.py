@@ -358,7 +358,7 @@ def test_levels_stay_text(path):
     agent = pmb.ThompsonSampling(pmb.models.probit(arms[["text", "size"]]), "ep", arms=arms)
     agent.save(path)
     loaded = pmb.load(path)
-    pd.testing.assert_frame_equal(loaded._arms.table, arms)
+    pd.testing.assert_frame_equal(loaded.current_parts().arms.table, arms)
     assert loaded.select(context={"text": "NA", "size": 1}) == "NA|1"
     assert loaded.read_model.source.coords == agent.read_model.source.coords
 

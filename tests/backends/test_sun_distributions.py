@@ -79,7 +79,8 @@ def test_a_rare_box_against_the_published_sampler():
     expected, error = reference.log_probability(50_000, rng)
     assert expected < -30
     assert box.log_probability() == pytest.approx(expected, abs=4 * np.hypot(error, ERROR))
-    assert box._tilted[2].log_bound == pytest.approx(reference.log_bound, abs=1e-6)
+    log_bound = box._tilted[2].log_bound  # noqa: SLF001
+    assert log_bound == pytest.approx(reference.log_bound, abs=1e-6)
 
 
 def test_shapes_and_seeds():

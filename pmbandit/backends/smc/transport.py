@@ -84,7 +84,7 @@ class Transport:
     def _scales(self, x: Floats) -> Floats:
         return np.vstack([x[: self.groups] ** 2, np.ones(x.shape[1])])
 
-    def _run(self, x: Floats, own: Floats, job: multilevel.Job) -> Floats:
+    def run(self, x: Floats, own: Floats, job: multilevel.Job) -> Floats:
         split, n = self.split, x.shape[1]
         model = self.rows, self.latent.link, self.sites, self.latent.group[split.shared]
         arrays = self._scales(x), x[self.groups :], own
@@ -104,7 +104,7 @@ class Transport:
         with np.errstate(all="ignore"):  # a root below 0 gives NaN, and is refused
             priors = np.log(roots * math.sqrt(8 / math.pi) / sds) - 0.5 * (roots * roots / sds) ** 2
         constant = 0.5 * len(self.split.shared) * math.log(2 * math.pi)
-        return np.asarray(self._run(x, own, multilevel.EVALUATE) + priors.sum(axis=0) - constant)
+        return np.asarray(self.run(x, own, multilevel.EVALUATE) + priors.sum(axis=0) - constant)
 
     def _parts(self, particles: Floats) -> tuple[Floats, Floats]:
         x = np.vstack([np.sqrt(particles[self.size :]), particles[self.split.shared]])
@@ -113,7 +113,7 @@ class Transport:
     def misfit(self, particles: Floats) -> Floats:
         """The log likelihood less the sites."""
         ends = (self.blended(share) for share in (1.0, 0.0))
-        true, sites = (end._run(*self._parts(particles), multilevel.STANDARDISE) for end in ends)
+        true, sites = (end.run(*self._parts(particles), multilevel.STANDARDISE) for end in ends)
         return true - sites
 
     def move(self, particles: Floats, rng: Generator) -> Floats:
@@ -121,7 +121,7 @@ class Transport:
         stream, (x, own) = new_streams(rng), self._parts(particles)
         own_sd, model = self._scales(x)[self.split.own_group], (self.rows, self.latent.link)
         multilevel.move_own(*model, self.sites, own_sd, x[self.groups :], own, stream)
-        self._run(x, own, multilevel.STANDARDISE)
+        self.run(x, own, multilevel.STANDARDISE)
         proposal = Independence(x, lambda x: self.log_density(x, own))
         if not proposal.run(np.zeros(x.shape[1], dtype=bool), 60, rng):
             raise collapsed("its proposals for the scales are refused too often")
@@ -129,7 +129,7 @@ class Transport:
 
     def restore(self, x: Floats, own: Floats, stream: Stream) -> Floats:
         """The particles of ``x`` and ``own``, which are used up. Unplayed arms are drawn anew."""
-        self._run(x, own, multilevel.RESTORE)
+        self.run(x, own, multilevel.RESTORE)
         split, scales = self.split, self._scales(x)
         particles = np.empty((self.size + self.groups, x.shape[1]))
         particles[self.size :], particles[split.shared] = scales[:-1], x[self.groups :]

@@ -16,13 +16,17 @@ _NEVER_DECIMAL = " '’\xa0\u202f\u2009"
 _NUMERAL = re.compile(f"[+-]?[.,]?[0-9][0-9.,e+{_NEVER_DECIMAL}-]*")
 
 
+def refusal(row: int, name: str, cell: str, why: str) -> ValueError:
+    """The error for a bad cell."""
+    found = f"holds {quoted(cell.strip())}" if cell.strip() else "is empty"
+    return ValueError(f"row {row}: {quoted(name)} {found}, {why}")
+
+
 def refuse_first(column: "pd.Series[str]", bad: NDArray[np.bool_], why: str) -> None:
     """Name the first bad cell, if there is one. The column's index holds the row numbers."""
     if bad.any():
         at = int(bad.argmax())
-        cell = column.iloc[at].strip()
-        found = f"holds {quoted(cell)}" if cell else "is empty"
-        raise ValueError(f"row {column.index[at]}: {quoted(str(column.name))} {found}, {why}")
+        raise refusal(column.index[at], str(column.name), column.iloc[at], why)
 
 
 def is_numeral(cell: str) -> bool:

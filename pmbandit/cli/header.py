@@ -1,17 +1,19 @@
 """Finding a file's header: the first row that names the columns asked for."""
 
+import csv
 import io
-from typing import NamedTuple
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any, NamedTuple
 
-import pandas as pd
-
-from pmbandit.cli.lines import Lines, split
 from pmbandit.cli.options import Request
 from pmbandit.cli.text import listed, name_key, quoted, tidy
 
 _SEPARATORS = ",", ";", "\t", "|"
 _MOST_ROWS = 100
 _LONGEST_LINE = 200_000
+_BLANKS = re.compile(r'("[^"]*")|[ \t]+')  # The first part passes over quoted text.
 
 
 class Header(NamedTuple):
@@ -44,22 +46,29 @@ class Header(NamedTuple):
         return max(at for at, name in enumerate(self.names) if name) + 1
 
 
+def split(lines: Iterable[str], sep: str) -> Any:
+    """A ``csv.reader`` of the lines. A run of spaces is one separator.
+
+    The readers of pandas and PyArrow will not do: they pad or drop rows of another length.
+    """
+    csv.field_size_limit(2**31 - 1)
+    if sep == " ":
+        lines = (_BLANKS.sub(lambda x: x[1] or " ", line).rstrip() + "\n" for line in lines)
+    return csv.reader(lines, delimiter=sep, skipinitialspace=True)
+
+
 def _names(text: str, sep: str) -> list[str]:
-    """A row's cells, and none if it is blank or ends inside a quote."""
-    try:
-        table = split(io.StringIO(text[:_LONGEST_LINE]), sep, header=None, nrows=1)
-    except (pd.errors.ParserError, pd.errors.EmptyDataError):
-        return []
-    return [tidy(cell) for cell in table.to_numpy().ravel()]
+    """A row's cells, and none if it ends inside a quote, which takes in the blank lines added."""
+    cells, *below = split(io.StringIO(text[:_LONGEST_LINE] + "\n\n"), sep)
+    return [tidy(cell) for cell in cells] if below else []
 
 
-def find_header(lines: Lines, request: Request) -> Header:
+def find_header(lines: Iterator[str], request: Request) -> Header:
     """Read up to and including the header, past any titles above it."""
     seen: list[Header] = []
     unclosed = ""
-    for row in range(1, _MOST_ROWS + 1):
-        if not (line := lines.take(1).removeprefix("\ufeff")):
-            break
+    for row, marked in enumerate(islice(lines, _MOST_ROWS), 1):
+        line = marked.removeprefix("\ufeff")
         # A quoted name may hold a line break, and a title may hold a stray quote.
         for text in dict.fromkeys([unclosed + line, line]):
             for sep in request.sep or _SEPARATORS:

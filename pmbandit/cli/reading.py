@@ -2,6 +2,7 @@
 
 import io
 import sys
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import click
@@ -14,9 +15,8 @@ from pmbandit.cli.cells import Numbers, refuse_first
 from pmbandit.cli.defaults import refuse_unlikely_factors
 from pmbandit.cli.header import Header, find_header
 from pmbandit.cli.levels import Factor
-from pmbandit.cli.lines import Lines
 from pmbandit.cli.options import BINARY_MODELS, MAX_ARMS, Request
-from pmbandit.cli.rows import Rows
+from pmbandit.cli.rows import Rows, text_lines
 from pmbandit.cli.text import listed, name_key, quoted
 
 _LARGEST = 2.0**53
@@ -42,7 +42,7 @@ def read_results(request: Request) -> Results:
             with click.open_file(file, "rb") as binary:
                 stream = io.TextIOWrapper(binary, request.encoding)
                 try:
-                    reader.read(Lines(stream))
+                    reader.read(text_lines(stream))
                 finally:
                     stream.detach()  # standard input is not ours to close
         except ValueError as error:
@@ -74,7 +74,7 @@ class _Reader:
             )
         return [header.position(name) for name in known]
 
-    def read(self, lines: Lines) -> None:
+    def read(self, lines: Iterator[str]) -> None:
         request, header = self.request, find_header(lines, self.request)
         factors = self._factor_positions(header)
         counts = [header.position(name) for name in (request.rewards, request.trials) if name]
@@ -88,7 +88,7 @@ class _Reader:
         may_hold_sums = not (rewards.binary or request.exact_levels)
         kept, rows_before = [], self.rows
 
-        for piece in Rows(lines, header, counts, factors, unnamed):
+        for piece in Rows(header, counts, factors, unnamed).pieces(lines):
             named = {at: piece[at].rename(header.names[at]) for at in (*counts, *factors)}
             totals, pulls = rewards.read(named[counts[0]]), np.ones(len(piece))
             if request.trials:

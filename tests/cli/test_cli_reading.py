@@ -58,6 +58,7 @@ SAME = {
     "wide digits": CLEAN.replace("1016", "１０１６"),
     "two trailing separators below": f"{HEADER}\n" + BODY.replace("\n", ", ,\n").strip(),
     "a long blank row": CLEAN + ",,,,,,\n",
+    "a space before a quote": CLEAN.replace(",1016", ', "1,016"'),
     "split rows": CLEAN.replace("red,9,1016,22", "red,9,1000,20\nred,9,16,2"),
 }
 
@@ -172,7 +173,7 @@ def test_files_are_matched_by_column_name(read):
 
 
 def test_pieces_keep_totals_spreads_and_row_numbers(read, monkeypatch):
-    monkeypatch.setattr("pmbandit.cli.rows.CELLS_PER_PIECE", 42)
+    monkeypatch.setattr("pmbandit.cli.rows.CELLS_PER_PIECE", 14)
     rng = np.random.default_rng(1)
     rows = pd.DataFrame({"k": rng.choice(["a", "b"], 60), "x": rng.normal(1e6, 1, 60)})
     lines = rows.to_csv(index=False).splitlines()
@@ -220,6 +221,7 @@ BY_VARIANT = COUNTS | {"factors": ("variant",)}
     [
         (NOTES + "A,12,010,310, / B,900,44,ok", "row 2: there are more cells .* in row 3"),
         (NOTES + "B,900,44, / A, 12,010, 310, ", "row 3: there are more cells"),
+        (NOTES + "A,12,010,,,,,,310 / B,900,44,ok", "row 2: 'column 9' holds '310'"),
         (NOTES + 'B,900,44,, / A,12,010,310,"",', "row 3: there are more cells"),
         (NOTES + 'A,1000,50,x / B,1000,60," / C,1000,70," / D,1000,40,ok', "row 3: a stray quote"),
         (NOTES + 'A,1000,50,"new / B,1000,60,ok / C,1000,70,5" wide', "row 2: a stray quote"),
@@ -233,7 +235,7 @@ def test_slips_in_unused_columns_are_refused(read, text, message):
 
 
 def test_a_long_row_is_seen_at_each_place_in_a_piece(read, monkeypatch):
-    monkeypatch.setattr("pmbandit.cli.rows.CELLS_PER_PIECE", 24)
+    monkeypatch.setattr("pmbandit.cli.rows.CELLS_PER_PIECE", 12)
     for at in range(8):
         text = NOTES + "B,900,44, / " * at + "A,12,010,310, / B,900,44,"
         with pytest.raises(ValueError, match=f"row {at + 2}: there are more cells"):

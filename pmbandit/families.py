@@ -5,8 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
+
 from pmbandit.numerics import tally
-from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.numerics.jit import Floats, Ints, Mask
 
 _LARGEST = sys.float_info.max
 
@@ -38,6 +40,12 @@ class Family:
         if self.high < _LARGEST:
             return f"{kind} from {self.low:g} to {self.high:g}"
         return f"{kind} of at least {self.low:g}" if self.low > -_LARGEST else kind
+
+    def can_total(self, totals: Floats, trials: Floats) -> Mask:
+        """Whether each total can be the sum of so many rewards."""
+        with np.errstate(all="ignore"):
+            inside = (self.low * trials <= totals) & (totals <= self.high * trials)
+            return inside & np.isfinite(totals) & ((totals == np.floor(totals)) | (not self.whole))
 
     def covers(self, other: "Family") -> bool:
         """Whether every reward of ``other`` is one of this family."""

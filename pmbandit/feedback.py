@@ -69,17 +69,13 @@ def _check_totals(
         raise ValueError(
             f"trials {trials[at]:.15g} at position {at} must be a whole number of at least 0"
         )
-    with np.errstate(all="ignore"):
-        fine = (family.low * trials <= totals) & (totals <= family.high * trials)
-        is_whole = totals == np.floor(totals)
-    fine &= np.isfinite(totals) & (is_whole | (not family.whole))
-    if not fine.all():
+    if not (fine := family.can_total(totals, trials)).all():
         at = int(fine.argmin())
         raise ValueError(
             f"total {totals[at]:.15g} at position {at} cannot come from {trials[at]:.15g} "
             f"trials: a {family.name} reward is {family.describe()}"
         )
-    binary = is_whole & (family.high == 1) & (squares is None or family.whole)
+    binary = (totals == np.floor(totals)) & (family.high == 1) & (squares is None or family.whole)
     spreads = np.where(binary, totals * (1 - totals / np.maximum(trials, 1)), np.nan)
     if squares is not None:
         given = _beside(totals, "squares", squares)

@@ -149,26 +149,28 @@ def _check_rewards(
     pulls: NDArray[np.float64],
     request: Request,
 ) -> None:
-    """The agent checks these too, but only here is the row known and PyMC not yet loaded."""
+    """The family's check of an agent's rewards, here where the row is known."""
+    from pmbandit.families import BY_NAME  # It loads Numba, for which no earlier error waits.
+
     model = request.model
-    if model in BINARY_MODELS and not request.trials:
-        why = (
-            f"but the {model} model takes 0 or 1; for counts of successes add --trials COL, and "
-            "for other rewards use --model poisson, exponential or normal"
+    family = BY_NAME["bernoulli" if model in BINARY_MODELS else model]
+    takes = f"{family.describe()}; only --model normal takes any number"
+    if model in BINARY_MODELS and request.trials:
+        takes = (
+            "whole counts from 0, never more than the row's trials; "
+            "are --rewards and --trials the right way round?"
         )
-        refuse_first(column, (totals != 0) & (totals != 1), why)
-    if model != "normal":
-        refuse_first(column, totals < 0, "but only --model normal takes rewards below 0")
-    if model in (*BINARY_MODELS, "poisson"):
-        refuse_first(column, totals % 1 != 0, f"but the {model} model takes whole counts")
-    if model in BINARY_MODELS:
-        why = "more than the row's trials; are --rewards and --trials the right way round?"
-        refuse_first(column, totals > pulls, why)
+    elif model in BINARY_MODELS:
+        takes = (
+            "0 or 1; for counts of successes add --trials COL, and for other rewards use "
+            "--model poisson, exponential or normal"
+        )
+    refuse_first(column, (pulls == 0) & (totals != 0), "but the row has no trials")
+    refuse_first(column, ~family.can_total(totals, pulls), f"but the {model} model takes {takes}")
     if model == "exponential":
         why = (
             "but the exponential model takes only amounts above 0; for amounts that are often 0, "
             "such as revenue per visitor, use --model normal with one row per visitor"
         )
         refuse_first(column, (totals == 0) & (pulls > 0), why)
-    refuse_first(column, (pulls == 0) & (totals != 0), "but the row has no trials")
     refuse_first(column, np.abs(totals) > 1e100, "which is too large; use another unit")

@@ -40,11 +40,11 @@ class _Commands(click.Group):
             raise click.ClickException("out of memory: use fewer arms or draws") from None
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands,
+    commands=[compare, demo, recommend, reproduce],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
 @click.version_option(__version__, prog_name="pmbandit")
 def main() -> None:
     """Bayesian bandits in which every policy is an ordinary PyMC model."""
-
-
-for _command in (compare, demo, recommend, reproduce):
-    main.add_command(_command)

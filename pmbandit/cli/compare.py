@@ -29,22 +29,8 @@ def _backends(ctx: click.Context, option: click.Parameter, text: str | None) -> 
     callback=_backends,
     help=f"Some of {', '.join(COMPARED)}. [default: all]",
 )
-@click.option(
-    "--draws",
-    type=click.IntRange(min=4),
-    default=1000,
-    show_default=True,
-    metavar="N",
-    help="Draws of each chain.",
-)
-@click.option(
-    "--chains",
-    type=click.IntRange(min=1),
-    default=4,
-    show_default=True,
-    metavar="N",
-    help="Independent chains of each backend.",
-)
+@options.whole_option("--draws", 4, 1000, "Draws of each chain.")
+@options.whole_option("--chains", 1, 4, "Independent chains of each backend.")
 @options.format_option
 @options.plot_option("Save traces, autocorrelations, ranks and marginals.")
 def compare(

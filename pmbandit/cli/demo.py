@@ -9,22 +9,8 @@ from pmbandit.cli import options
 
 
 @click.command(short_help="Race probit against Beta Thompson sampling on 30 arms.")
-@click.option(
-    "--runs",
-    type=click.IntRange(min=2),
-    default=50,
-    show_default=True,
-    metavar="N",
-    help="Experiments, each with a truth of its own.",
-)
-@click.option(
-    "--horizon",
-    type=click.IntRange(min=1),
-    default=400,
-    show_default=True,
-    metavar="N",
-    help="Visitors of each experiment.",
-)
+@options.whole_option("--runs", 2, 50, "Experiments, each with a truth of its own.")
+@options.whole_option("--horizon", 1, 400, "Visitors of each experiment.")
 @options.seed_option
 @options.plot_option("Where to save the regret curves.", default="pmbandit-demo.png")
 def demo(runs: int, horizon: int, seed: int, plot: Path) -> None:

@@ -118,25 +118,22 @@ def _picture(_: click.Context, __: click.Parameter, path: Path | None) -> Path |
 def plot_option[F: Callable[..., Any]](help: str, default: str | None = None) -> Callable[[F], F]:
     """``--plot FILE``, checked before any work is done."""
     kind = click.Path(dir_okay=False, writable=True, path_type=Path)
-    return click.option(
-        "--plot", type=kind, default=default, show_default=True, callback=_picture, help=help
-    )
+    return click.option("--plot", type=kind, default=default, callback=_picture, help=help)
 
 
-seed_option = click.option(
-    "--seed",
-    type=click.IntRange(min=0),
-    default=0,
-    show_default=True,
-    metavar="N",
-    help="Seed of the random numbers.",
-)
+def whole_option[F: Callable[..., Any]](
+    name: str, least: int, default: int, help: str
+) -> Callable[[F], F]:
+    """An option that takes a whole number."""
+    return click.option(name, type=click.IntRange(least), default=default, metavar="N", help=help)
+
+
+seed_option = whole_option("--seed", 0, 0, "Seed of the random numbers.")
 format_option = click.option(
     "--format",
     "form",
     type=click.Choice(["table", "csv", "json"], case_sensitive=False),
     default="table",
-    show_default=True,
     help="With csv and json, remarks go to standard error.",
 )
 
@@ -169,7 +166,6 @@ def request_options[F: Callable[..., Any]](model: str) -> Callable[[F], F]:
             "--model",
             type=click.Choice(MODELS, case_sensitive=False),
             default=model,
-            show_default=True,
             help="The first four take rewards of 0 or 1.",
         ),
         click.option(
@@ -182,7 +178,6 @@ def request_options[F: Callable[..., Any]](model: str) -> Callable[[F], F]:
         click.option(
             "--encoding",
             default="utf-8",
-            show_default=True,
             metavar="NAME",
             callback=_encoding,
             help="Encoding of the files, such as cp1252 or utf-16.",

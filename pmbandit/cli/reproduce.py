@@ -17,7 +17,6 @@ from pmbandit.experiments import NAMES
     "--out",
     type=click.Path(file_okay=False, writable=True, path_type=Path),
     default="figures",
-    show_default=True,
     metavar="DIR",
     help="Folder for the files.",
 )

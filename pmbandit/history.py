@@ -76,17 +76,11 @@ class Statistics(NamedTuple):
         """For Bernoulli rewards, the zeros."""
         return np.maximum(self.pulls - self.total, 0.0)
 
-    def _padded_weights(self, later: "Statistics") -> Floats:
-        return np.pad(self.rewards[:, 2], (0, len(later.rewards) - len(self.rewards)))
-
-    def _reweighted(self, weights: Floats) -> Floats:
-        return np.column_stack([self.rewards[:, :2], weights])
-
     def since(self, earlier: "Statistics") -> "Statistics":
         """The signed change in counts, totals and weights. It says nothing of ``squares``."""
         rewards = self.rewards
         if len(rewards):
-            rewards = self._reweighted(rewards[:, 2] - earlier._padded_weights(self))
+            rewards = _blended(earlier.rewards, -1.0, rewards, 1.0)
         pulls, total = self.pulls - earlier.pulls, self.total - earlier.total
         return Statistics(pulls, total, self.squares, rewards)
 
@@ -97,8 +91,14 @@ class Statistics(NamedTuple):
         table, rows = tally.new_table(len(self.pulls)), np.arange(len(self.pulls))
         for part, weight in ((self, 1 - share), (later, share)):
             tally.record(table, _NOTHING_KEPT, rows, weight * np.array(part[:3]), tally.OTHER, 0.0)
-        weights = (1 - share) * self._padded_weights(later) + share * later.rewards[:, 2]
-        return Statistics(table[0], table[1], table[2], later._reweighted(weights))
+        rewards = _blended(self.rewards, 1 - share, later.rewards, share)
+        return Statistics(table[0], table[1], table[2], rewards)
+
+
+def _blended(earlier: Floats, factor: float, later: Floats, later_factor: float) -> Floats:
+    """The later kept rewards, which begin with the earlier ones, with a blend of both weights."""
+    padded = np.pad(earlier[:, 2], (0, len(later) - len(earlier)))
+    return np.column_stack([later[:, :2], factor * padded + later_factor * later[:, 2]])
 
 
 @dataclass(slots=True)

@@ -17,6 +17,8 @@ plugins:
 markdown_extensions:
   - tables
   - pymdownx.superfences
+  - pymdownx.snippets:
+      check_paths: true
 nav:
   - Start: index.md
   - How to:
@@ -40,3 +42,4 @@ nav:
       - performance.md
   - architecture.md
   - api.md
+  - changelog.md

@@ -18,6 +18,7 @@ from pmbandit.encoding import can_store
 from pmbandit.history import Observations
 from pmbandit.models.recipe import Recipe
 from pmbandit.models.regression import hierarchical_from_design, linear_from_design
+from pmbandit.models.row_regression import binary_rows, hierarchical_rows, linear_rows
 
 STATE_VERSION = 1
 """Raise this when a built-in backend's state changes meaning: older files are then refitted."""
@@ -31,6 +32,9 @@ _BUILDERS: dict[str, Callable[..., pm.Model]] = {
     "probit": partial(linear_from_design, "probit"),
     "logit": partial(linear_from_design, "logit"),
     "hierarchical": hierarchical_from_design,
+    "binary_rows": binary_rows,
+    "hierarchical_rows": hierarchical_rows,
+    "linear_rows": linear_rows,
 }
 
 

@@ -28,10 +28,11 @@ def bernoulli(arms: ArmsLike, alpha: PerArm = 1, beta: PerArm = 1) -> pm.Model:
     return model
 
 
-def _gamma(name: str, alpha: Floats, beta: Floats) -> Any:
+def gamma_prior(name: str, alpha: Floats, beta: Floats, dims: str | None = "arm") -> Any:
+    """A Gamma(alpha, rate beta) variable in the current model, which may be improper."""
     if (alpha > 0).all() and (beta > 0).all():
-        return pm.Gamma(name, alpha, beta, dims="arm")
-    x = pm.HalfFlat(name, dims="arm")
+        return pm.Gamma(name, alpha, beta, dims=dims)
+    x = pm.HalfFlat(name, dims=dims)
     pm.Potential(f"{name}_prior", (alpha - 1) * pm.math.log(x) - beta * x)
     return x
 
@@ -50,7 +51,7 @@ def poisson(arms: ArmsLike, alpha: PerArm = 0.5, beta: PerArm = 0) -> pm.Model:
     alpha = positive("alpha", alpha, table.index, zero=True)
     beta = positive("beta", beta, table.index, zero=True)
     with new_model("poisson", table, alpha=alpha, beta=beta) as model:
-        pm.Poisson("reward", mu=_gamma("rate", alpha, beta), dims="arm")
+        pm.Poisson("reward", mu=gamma_prior("rate", alpha, beta), dims="arm")
     return model
 
 
@@ -68,7 +69,7 @@ def exponential(arms: ArmsLike, alpha: PerArm = 0, beta: PerArm = 0) -> pm.Model
     alpha = positive("alpha", alpha, table.index, zero=True)
     beta = positive("beta", beta, table.index, zero=True)
     with new_model("exponential", table, alpha=alpha, beta=beta) as model:
-        pm.Exponential("reward", lam=_gamma("rate", alpha, beta), dims="arm")
+        pm.Exponential("reward", lam=gamma_prior("rate", alpha, beta), dims="arm")
     return model
 
 
@@ -112,7 +113,7 @@ def normal(
     sigma = None if sigma is None else positive("sigma", sigma, labels)
     arguments = {"sigma": sigma, "mu": mu, "kappa": kappa, "alpha": alpha, "beta": beta}
     with new_model("normal", table, **arguments) as model:
-        noise = _gamma("precision", alpha, beta) ** -0.5 if sigma is None else sigma
+        noise = gamma_prior("precision", alpha, beta) ** -0.5 if sigma is None else sigma
         if kappa.all():
             mean = pm.Normal("mean", mu, noise / kappa**0.5, dims="arm")
         else:

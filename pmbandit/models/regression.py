@@ -17,6 +17,8 @@ from pmbandit.arms import ArmsLike, PerArm, arm_table, per_label, positive
 from pmbandit.design import design_matrix, term_columns
 from pmbandit.models.exchangeable import exchangeable_prior
 from pmbandit.models.recipe import new_model
+from pmbandit.models.row_priors import Coefficients, covariance
+from pmbandit.models.row_regression import LINKS, binary_rows, hierarchical_rows, linear_rows
 from pmbandit.numerics.jit import Floats
 
 # The default sds of the common term and of each effect. A logit spans about twice a probit's range.
@@ -29,6 +31,8 @@ def probit(
     mu: PerArm | None = None,
     sigma: PerArm | None = None,
     cov: ArrayLike | None = None,
+    *,
+    context: pd.DataFrame | None = None,
 ) -> pm.Model:
     """Rewards of 0 or 1 with rates Φ(Xθ), and a Gaussian prior on ``theta``.
 
@@ -51,14 +55,22 @@ def probit(
         coefficient.
     cov
         The prior's covariance matrix, in place of ``sigma``.
+    context
+        A table of typical visitors, which makes this a row model and fixes its inputs, their
+        levels and their scales. By default each arm has its own intercept and slopes, or those of
+        its levels if the arms have columns. A formula may name ``arm`` and both tables' columns.
+        Every level then has a coefficient, and numbers are standardised. One number for ``mu`` is
+        the intercepts' mean. A mapping may name terms too, and what it omits keeps its default.
 
     Examples
     --------
     >>> from pmbandit import factorial
     >>> probit(factorial(colour=["red", "blue"], size=3)).coords["coef"]
     ('Intercept', 'colour[blue]', 'size[1]', 'size[2]')
+    >>> probit(["a", "b"], context=pd.DataFrame({"age": [25, 40, 61]})).coords["coef"]
+    ('arm[a]', 'arm[a]:age', 'arm[b]', 'arm[b]:age')
     """
-    return _regression("probit", arms, formula, mu, sigma, cov)
+    return _regression("probit", arms, formula, mu, sigma, cov, context)
 
 
 def logit(
@@ -67,6 +79,8 @@ def logit(
     mu: PerArm | None = None,
     sigma: PerArm | None = None,
     cov: ArrayLike | None = None,
+    *,
+    context: pd.DataFrame | None = None,
 ) -> pm.Model:
     """As ``probit``, with rates 1/(1 + exp(−Xθ)) and a default prior twice as wide.
 
@@ -75,7 +89,7 @@ def logit(
     >>> logit([[1, 0], [1, 1]], sigma=1.6).coords["coef"]
     ('x0', 'x1')
     """
-    return _regression("logit", arms, formula, mu, sigma, cov)
+    return _regression("logit", arms, formula, mu, sigma, cov, context)
 
 
 def _regression(
@@ -85,7 +99,12 @@ def _regression(
     mu: PerArm | None,
     sigma: PerArm | None,
     cov: ArrayLike | None,
+    context: pd.DataFrame | None,
 ) -> pm.Model:
+    if context is not None:
+        rows = Coefficients(arms, formula, context)
+        given = rows.gaussian(mu, sigma, cov, *_DEFAULT_SDS[name])
+        return binary_rows(rows.table, rows.design._asdict(), name, **given)
     is_array = not isinstance(arms, pd.DataFrame) and np.ndim(arms) == 2
     if is_array:
         if formula is not None:
@@ -108,10 +127,7 @@ def _regression(
     if cov is not None:
         if (sigma != 1).any():
             raise ValueError("give sigma or cov, not both")
-        if isinstance(cov, pd.DataFrame) and set(cov.index) == set(cov.columns) == set(coefs):
-            cov = cov.loc[coefs, coefs]
-        checks.cholesky("cov", cov, len(coefs))
-        cov = np.atleast_2d(checks.finite("cov", cov))
+        cov = covariance(cov, coefs)
     return build(mu, sigma, cov)
 
 
@@ -126,7 +142,6 @@ def linear_from_design(
     baseline: Floats | None = None,
 ) -> pm.Model:
     """``probit`` or ``logit``, from checked arguments. ``CoefficientPrior`` explains the last."""
-    link = {"probit": pm.math.invprobit, "logit": pm.math.invlogit}[name]
     prior = {"mu": mu, "sigma": sigma, "cov": cov, "baseline": baseline}
     with new_model(name, table, design=design, coefs=coefs, **prior) as model:
         model.add_coord("coef", coefs)
@@ -136,7 +151,7 @@ def linear_from_design(
             theta = pm.Normal("theta", mu, sigma, dims="coef")
         else:
             theta = pm.MvNormal("theta", mu, cov=cov, dims="coef")
-        pm.Bernoulli("reward", p=link(pm.math.dot(design, theta)), dims="arm")
+        pm.Bernoulli("reward", p=LINKS[name](pm.math.dot(design, theta)), dims="arm")
     return model
 
 
@@ -147,6 +162,8 @@ def hierarchical(
     sigma: float = 1,
     effect_scale: float = 0.5,
     arm_scale: float = 0.1,
+    *,
+    context: pd.DataFrame | None = None,
 ) -> pm.Model:
     """A probit model that learns how much each factor matters, and outgrows additivity.
 
@@ -167,6 +184,9 @@ def hierarchical(
     arm_scale
         The scale of the arms' own effects is HalfNormal(arm_scale). Keep it small: the data
         overrule it where factors interact, while a large one gives up the sharing between arms.
+    context
+        A table of typical visitors, as in ``probit``. By default each arm's slopes are pooled
+        around common ones, and the visitors' columns share their scales.
 
     Examples
     --------
@@ -174,10 +194,14 @@ def hierarchical(
     >>> hierarchical(factorial(colour=["red", "blue"], size=3)).coords["term"]
     ('colour', 'size', '(arm)')
     """
-    table = arm_table(arms)
     mu, sigma = checks.number("mu", mu), checks.number("sigma", sigma, above=0)
     effect_scale = checks.number("effect_scale", effect_scale, above=0)
     arm_scale = checks.number("arm_scale", arm_scale, above=0)
+    if context is not None:
+        rows = Coefficients(arms, formula, context, pooled=True)
+        pools = rows.pooled(effect_scale, arm_scale)
+        return hierarchical_rows(rows.table, rows.design._asdict(), **pools, mu=mu, sigma=sigma)
+    table = arm_table(arms)
     terms = term_columns(table, formula)
     # A term that tells all arms apart already is the arms' own effect.
     own = [name for name, block in terms.items() if _separates(block.to_numpy())]
@@ -212,6 +236,51 @@ def hierarchical_from_design(
             eta += pm.math.dot(design, pm.Deterministic("effect", scale[term_of] * z, dims="level"))
         pm.Bernoulli("reward", p=pm.math.invprobit(eta), dims="arm")
     return model
+
+
+def linear(
+    arms: ArmsLike,
+    formula: str | None = None,
+    context: pd.DataFrame | None = None,
+    sigma: float | None = None,
+    *,
+    mu: PerArm | None = None,
+    kappa: PerArm | None = None,
+    alpha: float = -0.5,
+    beta: float = 0,
+) -> pm.Model:
+    """Gaussian rewards whose mean is linear in ``theta``, with a conjugate prior.
+
+    The default decides alike in any unit and origin of the rewards. It is flat in the noise's sd
+    and in the terms that involve no visitor, so arms are first played until those are known. Each
+    other coefficient has mean 0, and ten times the noise's sd.
+
+    Parameters
+    ----------
+    arms, formula, context
+        As in ``probit`` with a context. Without one, the model has no inputs.
+    sigma
+        The noise's standard deviation, if it is known. All arms share it.
+    mu, kappa
+        The prior on each coefficient is N(mu, sigma²/kappa): worth kappa rewards. Each is a
+        number, a sequence, or a mapping by term or coefficient. One number for ``mu`` is the
+        intercepts' mean.
+    alpha, beta
+        Without ``sigma``, the Gamma(alpha, rate beta) prior on the ``precision``, 1/sigma².
+
+    Examples
+    --------
+    >>> visitors = pd.DataFrame({"age": [25, 40, 61]})
+    >>> linear(["a", "b"], "arm + log(age)", visitors).coords["coef"]
+    ('Intercept', 'log(age)', 'arm[a]', 'arm[b]')
+    >>> linear(["a", "b"], mu=50, kappa=1, alpha=2, beta=200).free_RVs
+    [precision, effect, reward]
+    """
+    sigma = None if sigma is None else checks.number("sigma", sigma, above=0)
+    alpha, beta = checks.number("alpha", alpha), checks.number("beta", beta, least=0)
+    rows = Coefficients(arms, formula, context)
+    prior = rows.conjugate(mu, kappa) | {"sigma": sigma, "alpha": alpha, "beta": beta}
+    return linear_rows(rows.table, rows.design._asdict(), **prior)
 
 
 def _separates(block: Any) -> bool:

@@ -1,0 +1,106 @@
+"""The ready-made row models as PyMC models, from checked arguments that a file can hold.
+
+Each states a prior on the coefficients ``theta``, and a likelihood of the design's predictor.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+
+from pmbandit.models.graphs import Graph
+from pmbandit.models.independent import gamma_prior
+from pmbandit.models.recipe import new_model
+from pmbandit.models.row_design.layout import RowDesign
+from pmbandit.numerics.jit import Floats, Ints, Mask
+
+LINKS = {"probit": pm.math.invprobit, "logit": pm.math.invlogit}
+
+
+def binary_rows(
+    table: pd.DataFrame,
+    design: Mapping[str, Any],
+    link: str,
+    mu: Floats,
+    sigma: Floats,
+    cov: Floats | None,
+) -> pm.Model:
+    """``probit`` or ``logit`` with a context."""
+    rows, prior = RowDesign(**design), {"mu": mu, "sigma": sigma, "cov": cov}
+    with new_model("binary_rows", table, design=design, link=link, **prior) as model:
+        coef = _dimension(model, rows, "coef", slice(None))
+        if cov is None:
+            theta = pm.Normal(rows.name("theta"), mu, sigma, dims=coef)
+        else:
+            theta = pm.MvNormal(rows.name("theta"), mu, cov=cov, dims=coef)
+        pm.Bernoulli("reward", p=LINKS[link](rows.predictor(model, theta)), dims=rows.name("pull"))
+    return model
+
+
+def hierarchical_rows(
+    table: pd.DataFrame,
+    design: Mapping[str, Any],
+    pools: list[str],
+    pool_of: Ints,
+    scales: Floats,
+    mu: float,
+    sigma: float,
+) -> pm.Model:
+    """``hierarchical`` with a context. The first coefficient is the intercept."""
+    rows = RowDesign(**design)
+    prior = {"pools": pools, "pool_of": pool_of, "scales": scales, "mu": mu, "sigma": sigma}
+    with new_model("hierarchical_rows", table, design=design, **prior) as model:
+        model.add_coord(rows.name("term"), pools)
+        scale = pm.HalfNormal(rows.name("scale"), scales, dims=rows.name("term"))
+        intercept = pm.Normal(rows.name("intercept"), mu, sigma)
+        z = pm.Normal(rows.name("z"), dims=_dimension(model, rows, "level", slice(1, None)))
+        theta = _theta(model, rows, pt.concatenate([intercept[None], scale[pool_of] * z]))
+        rate = pm.math.invprobit(rows.predictor(model, theta))
+        pm.Bernoulli("reward", p=rate, dims=rows.name("pull"))
+    return model
+
+
+def linear_rows(
+    table: pd.DataFrame,
+    design: Mapping[str, Any],
+    mu: Floats,
+    kappa: Floats,
+    flat: Mask,
+    sigma: float | None,
+    alpha: float,
+    beta: float,
+) -> pm.Model:
+    """``linear``. A coefficient that is not ``flat`` and has no ``kappa`` is held at 0."""
+    rows, proper = RowDesign(**design), kappa > 0
+    prior = {"mu": mu, "kappa": kappa, "flat": flat, "sigma": sigma, "alpha": alpha, "beta": beta}
+    with new_model("linear_rows", table, design=design, **prior) as model:
+        noise: Any = np.float64(sigma)
+        if sigma is None:
+            shape, rate = np.array(alpha), np.array(beta)
+            noise = gamma_prior(rows.name("precision"), shape, rate, None) ** -0.5
+        parts = []
+        if flat.any():
+            dims = _dimension(model, rows, "flat_coef", flat)
+            parts.append(pm.Flat(rows.name("intercept"), dims=dims))
+        if proper.any():
+            dims, sds = _dimension(model, rows, "normal_coef", proper), kappa[proper] ** -0.5
+            parts.append(pm.Normal(rows.name("effect"), mu[proper], noise * sds, dims=dims))
+        order = np.full(len(flat), flat.sum() + proper.sum())
+        order[flat], order[proper] = np.arange(flat.sum()), flat.sum() + np.arange(proper.sum())
+        theta = _theta(model, rows, pt.concatenate([*parts, np.zeros(1)])[order])
+        pm.Normal("reward", rows.predictor(model, theta), noise, dims=rows.name("pull"))
+    return model
+
+
+def _dimension(model: pm.Model, rows: RowDesign, name: str, which: slice | Mask) -> str:
+    """Adds a coordinate of some of the coefficients."""
+    model.add_coord(rows.name(name), np.array(rows.coefs, object)[which].tolist())
+    return rows.name(name)
+
+
+def _theta(model: pm.Model, rows: RowDesign, values: Graph) -> Graph:
+    dims = _dimension(model, rows, "coef", slice(None))
+    return pm.Deterministic(rows.name("theta"), values, dims=dims)

@@ -105,6 +105,18 @@ def test_normal_waits_for_an_arm_with_too_few_rewards(tmp_path):
     assert "No P(best) yet: 'b'" in run("recommend", *options, text=text).stdout
 
 
+def test_an_arm_that_never_sold_does_not_get_the_next_period():
+    text = "k,x\n" + "a,0\n" * 200 + "b,0\n" * 190 + "b,50\n" * 10
+    table = records("recommend", "--rewards", "x", "--model", "normal", text=text).set_index("k")
+    assert table.loc["a", "allocation"] < 0.05
+
+
+def test_an_untried_champion_is_no_reason_to_stop():
+    text = "k,n,s\na,10000,400\nb,10000,430\nc,0,0\n"
+    assert "Do not stop: c" in run("recommend", *BETA, text=text).stdout
+    assert records("recommend", *BETA, text=text)["value_remaining"].isna().all()
+
+
 @pytest.mark.parametrize("model", [(), ("--model", "probit")], ids=["default", "probit"])
 def test_order_of_rows_and_files_changes_nothing(tmp_path, model):
     def output(*parts):

@@ -186,8 +186,11 @@ def test_a_users_index_is_not_asked_about_an_improper_arm():
     agent.update([0] * 14 + [1], [*AMOUNTS, 100])
     assert agent.indices().tolist() == pytest.approx([np.mean(AMOUNTS), np.inf], abs=0.05)
     assert pmb.Profitable(agent, 5).select().tolist() == [1]
+    means, _ = agent.sample()
+    assert np.isfinite(means[:, 0]).all()
+    assert np.isnan(means[:, 1]).all()
     with pytest.raises(ValueError, match="1 is still improper"):
-        agent.sample()
+        agent.prob_best()
 
 
 def test_a_flat_prior_outside_the_conjugate_models_waits_for_data():
@@ -197,8 +200,10 @@ def test_a_flat_prior_outside_the_conjugate_models_waits_for_data():
     agent.update(agent.arms, [2, 3, 0], trials=5)
     assert set(agent.select(9)) == {"c"}
     assert agent.summary()["mean"].isna().all()
+    assert agent.probabilities(available=["a", "b"]).tolist() == [0.5, 0.5, 0]
+    assert set(agent.select(40, available=["a", "b"])) == {"a", "b"}
     with pytest.raises(ValueError, match=r"'c' is still improper.*'eta'"):
-        agent.select(available=["a", "b"])
+        agent.prob_best(available=["a", "b"])
 
 
 @pytest.mark.parametrize("elapsed", [15, 60, 600])

@@ -333,8 +333,13 @@ def test_ctrl_c_ends_a_long_draw(monkeypatch, threads):
 
     monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
     monkeypatch.setattr(tilting.Tilting, "propose", interrupting)
-    with pytest.raises(KeyboardInterrupt):
-        agent.posterior(20_000, 4)
+    # A process that a shell starts in the background ignores SIGINT.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            agent.posterior(20_000, 4)
+    finally:
+        signal.signal(signal.SIGINT, before)
     assert len(steps) < 20
     assert max(steps) < 2 * rejection.PIECE_SECONDS
     assert agent.select() in agent.arms

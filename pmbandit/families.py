@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from pmbandit.numerics import tally
-from pmbandit.numerics.jit import Floats, Ints, Mask
+from pmbandit.numerics.jit import Floats, Mask
 
 _LARGEST = sys.float_info.max
 
@@ -27,12 +27,12 @@ class Family:
     high: float = _LARGEST
     whole: bool = False
     needs: Literal["totals", "squares", "rewards"] = "totals"
-    first_impossible: Callable[[Ints, Floats], int] | None = None
-    """Given arm positions and rewards, the first that a model's own likelihood rules out, or −1."""
+    first_impossible: Callable[..., int] | None = None
+    """Of arm positions, rewards and any encoded inputs: the first that a model rules out, or −1."""
 
     def describe(self) -> str:
         """The allowed values, for messages."""
-        if self.first_impossible is not None:
+        if self.needs == "rewards" and self.first_impossible is not None:
             return "a value to which that distribution gives a finite log density"
         if self.high == 1 and self.whole:
             return "0 or 1"

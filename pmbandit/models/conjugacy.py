@@ -47,6 +47,8 @@ class ConjugateArms:
 
     def __init__(self, prior: Prior, likelihood: Likelihood) -> None:
         self.family, self._size = likelihood.family.code, prior.layout.size
+        if likelihood.row_data:
+            raise NotRecognised("it has a row per pull")
         if self.family == tally.OTHER or likelihood.link is not None:
             raise NotRecognised("its likelihood has no conjugate prior")
         if prior.model.observed_RVs:

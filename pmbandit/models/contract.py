@@ -7,49 +7,81 @@ from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit.errors import UnsupportedModel
-from pmbandit.models.copying import frozen
+from pmbandit.models.copying import detached, frozen
 from pmbandit.models.graphs import depends_on, parameters_of, shape_of
+from pmbandit.models.row_contract import ROW_FORM, RowForm, read_form
 
 _EXAMPLE = 'pm.Bernoulli("reward", p=rate, dims="arm")'
 
 
-def checked_copy(model: Any) -> pm.Model:
-    """A copy of a model that keeps the contract, with its data frozen as they are now."""
+def checked_copy(model: Any) -> tuple[pm.Model, RowForm | None]:
+    """A copy of a model that keeps the contract, which no later change of data reaches.
+
+    With it come the parts of a row model, or None for the short form.
+    """
     if not isinstance(model, pm.Model):
         raise TypeError(
             f"model must be a pm.Model, such as pmb.models.bernoulli(arms), "
             f"not {type(model).__name__}"
         )
+    is_free = "reward" in model.named_vars and model["reward"] in model.free_RVs
+    is_short = is_free and tuple(model.named_vars_to_dims.get("reward", ())) == ("arm",)
+    has_rows = "arm_idx" in model.named_vars and not is_short
     if "arm" not in model.coords:
         raise UnsupportedModel(
             'the model has no coordinate "arm": write pm.Model(coords={"arm": labels})'
+            + _row_advice(model)
         )
     if model.name:
         raise UnsupportedModel("a model's name renames its variables: write pm.Model() without one")
-    if "reward" not in model.named_vars:
-        raise UnsupportedModel(
-            f'the model has no variable "reward": add one pull of each arm, as in {_EXAMPLE}'
-        )
-    if model["reward"] not in model.free_RVs:
-        raise UnsupportedModel(
-            f'"reward" must be an unobserved random variable, as in {_EXAMPLE}; '
-            "data go to agent.update(arms, rewards), not to observed="
-        )
-    if tuple(model.named_vars_to_dims.get("reward", ())) != ("arm",):
-        raise UnsupportedModel(f'"reward" needs dims="arm", as in {_EXAMPLE}')
-    if getattr(model["reward"].owner.op, "ndim_supp", 0):
-        raise UnsupportedModel(
-            'arms are pulled one at a time, so "reward" must be univariate; '
-            "put the correlation between arms into the prior"
-        )
+    if not has_rows:
+        _check_reward(model)
     if named := [rv.name for rv in model.basic_RVs if not isinstance(rv, TensorVariable)]:
         raise UnsupportedModel(
             f"{named[0]!r} comes from pymc.dims, which is not served: write it with PyMC's own "
             "distributions, as in pm.Normal(..., dims=...)"
         )
-    copy = frozen(model)
-    reward = copy["reward"]
-    parameters = [rv for rv in copy.free_RVs if rv is not reward]
+    if has_rows:
+        form = read_form(model)
+        _check_parameters([rv for rv in model.free_RVs if rv.name not in form.on_rows])
+        return detached(model), form
+    return _short_copy(model), None
+
+
+def _row_advice(model: pm.Model) -> str:
+    """The row form, for what looks like a regression."""
+    if not model.observed_RVs or "arm_idx" in model.named_vars:
+        return ""
+    return (
+        '. To use a regression with observed= as it stands, give it data "arm_idx" with the '
+        f"position of each row's arm:\n{ROW_FORM}"
+    )
+
+
+def _check_reward(model: pm.Model) -> None:
+    if "reward" not in model.named_vars:
+        raise UnsupportedModel(
+            f'the model has no variable "reward": add one pull of each arm, as in {_EXAMPLE}'
+            + _row_advice(model)
+        )
+    if model["reward"] not in model.free_RVs:
+        raise UnsupportedModel(
+            f'"reward" must be an unobserved random variable, as in {_EXAMPLE}; '
+            "data go to agent.update(arms, rewards), not to observed=" + _row_advice(model)
+        )
+    if tuple(model.named_vars_to_dims.get("reward", ())) != ("arm",):
+        raise UnsupportedModel(
+            f'"reward" needs dims="arm", as in {_EXAMPLE}, or for a row per pull the data '
+            'pm.Data("arm_idx", [0], dims="pull")'
+        )
+    if getattr(model["reward"].owner.op, "ndim_supp", 0):
+        raise UnsupportedModel(
+            'arms are pulled one at a time, so "reward" must be univariate; '
+            "put the correlation between arms into the prior"
+        )
+
+
+def _check_parameters(parameters: list[Any]) -> None:
     if not parameters:
         raise UnsupportedModel(
             'the model has nothing to learn: add a prior, as in rate = pm.Beta("rate", 1, 1, '
@@ -60,6 +92,13 @@ def checked_copy(model: Any) -> pm.Model:
             raise UnsupportedModel(
                 f"the parameter {rv.name!r} is discrete: sum it out, with pm.Mixture for example"
             )
+
+
+def _short_copy(model: pm.Model) -> pm.Model:
+    copy = frozen(model)
+    reward = copy["reward"]
+    parameters = [rv for rv in copy.free_RVs if rv is not reward]
+    _check_parameters(parameters)
     means = [copy["mean_reward"]] if "mean_reward" in copy.named_vars else []
     for variable in [*parameters, *copy.observed_RVs, *copy.potentials, *means]:
         if depends_on(variable, [reward]):

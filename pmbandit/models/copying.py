@@ -2,10 +2,11 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
@@ -22,7 +23,7 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor.random.type import RandomType
 
-from pmbandit.models.graphs import Graph, depends_on, substitute
+from pmbandit.models.graphs import Graph, constant, depends_on, substitute
 
 # PyMC has no public way to give a distribution these functions.
 _REGISTRIES = (_logprob, _logcdf, _support_point, _change_dist_size)
@@ -60,8 +61,13 @@ def keep_custom_densities(model: pm.Model) -> None:
             type(op).registrations = _Registrations(type(op), functions)
 
 
-def repeated(rv: Graph, times: int, variables: list[Graph]) -> Graph:
-    """Independent copies of a distribution of the model's ``variables``, along a new first axis.
+def hides_graphs(graphs: Sequence[Graph]) -> bool:
+    """Whether an op holds a graph of its own, whose types cannot be changed."""
+    return any(isinstance(op, HasInnerGraph) for op in _ops(graphs))
+
+
+def resized(rv: Graph, length: Any, variables: list[Graph], expand: bool = False) -> Graph:
+    """A distribution of the model's ``variables`` at a new length, or with a new first axis.
 
     PyMC resizes a ``CustomDist(dist=...)`` on the parameters of the model that first held it, and
     only from their types. So those types are put in before, and our parameters after.
@@ -76,11 +82,11 @@ def repeated(rv: Graph, times: int, variables: list[Graph]) -> Graph:
         for node in customs(rv)
         for x, x_type in zip(ours[type(node.op)], node.op.input_types[1:], strict=False)
     }
-    resized = change_dist_size(substitute(rv, symbols), times, expand=True)
+    new = change_dist_size(substitute(rv, symbols), (length,), expand=expand)
     back = {symbol: x for x, symbol in symbols.items()}
-    for node in customs(resized):
+    for node in customs(new):
         back |= zip(node.op.dist_params(node), ours[type(node.op)], strict=True)
-    return substitute(resized, back)
+    return substitute(new, back)
 
 
 def shared_data(graphs: Any) -> list[Graph]:
@@ -139,7 +145,7 @@ def _edited(model: pm.Model, edit: Callable[[list[Graph]], list[Graph]]) -> pm.M
 
 def _rebuilt(graphs: list[Graph], new: dict[Graph, Graph], widen: bool = False) -> list[Graph]:
     """The graphs on inputs of other types, and with ``widen`` on ops of double precision."""
-    for node in toposort(graphs):
+    for node in toposort(graphs, blockers=list(new)):
         op = node.op
         if widen and getattr(op, "dtype", None) == "float32":
             op = copy.copy(op)
@@ -148,23 +154,40 @@ def _rebuilt(graphs: list[Graph], new: dict[Graph, Graph], widen: bool = False) 
             op = pt.elemwise.Elemwise(pytensor.scalar.convert_to_float64)
         outputs = op.make_node(*(new.get(x, x) for x in node.inputs)).outputs
         new.update(zip(node.outputs, outputs, strict=True))
-    return [new[graph] for graph in graphs]
+    return [new.get(graph, graph) for graph in graphs]
 
 
-def _with_constants(graphs: list[Graph]) -> list[Graph]:
-    values = {x: x.type.constant_type(x.type, x.get_value()) for x in shared_data(graphs)}
-    return _rebuilt(graphs, values)
+def _constants(shared: Sequence[Graph]) -> dict[Graph, Graph]:
+    return {x: x.type.constant_type(x.type, x.get_value()) for x in shared}
 
 
-def _widened(graphs: list[Graph]) -> list[Graph]:
+def _with_constants(graphs: list[Graph], kept: Collection[str] = ()) -> list[Graph]:
+    return _rebuilt(graphs, _constants([x for x in shared_data(graphs) if x.name not in kept]))
+
+
+def _widened(graphs: list[Graph], given: dict[Graph, Graph] | None = None) -> list[Graph]:
+    given = given or {}
     new = {
         x: pt.constant(x.data, dtype="float64")
         if isinstance(x, Constant)
         else x.type.clone(dtype="float64")(x.name)
-        for x in graph_inputs(graphs)
+        for x in graph_inputs(graphs, blockers=given)
         if getattr(x, "dtype", None) == "float32"
     }
-    return _rebuilt(graphs, new, widen=True)
+    return _rebuilt(graphs, new | given, widen=True)
+
+
+def _can_widen(model: pm.Model) -> bool:
+    is_wanted = is_single_precision(model) and pytensor.config.floatX == "float64"
+    return is_wanted and not hides_graphs(list(model.named_vars.values()))
+
+
+def detached(model: pm.Model) -> pm.Model:
+    """A copy of the model with data of its own, and other shared variables fixed as they are."""
+    kept = {*model.named_vars, *model.dim_lengths}
+    model = _edited(model, lambda graphs: _with_constants(graphs, kept))
+    keep_custom_densities(model)
+    return model
 
 
 def frozen(model: pm.Model) -> pm.Model:
@@ -182,10 +205,8 @@ def split(model: pm.Model) -> tuple[pm.Model, Graph]:
     Under ``double_precision`` the copy has that precision, unless an op hides a graph of its own.
     """
     model = frozen(model)
-    if is_single_precision(model) and pytensor.config.floatX == "float64":
-        ops = _ops(list(model.named_vars.values()))
-        if not any(isinstance(op, HasInnerGraph) for op in ops):
-            model = _edited(model, _widened)
+    if _can_widen(model):
+        model = _edited(model, _widened)
 
     def without_reward(graphs: list[Graph]) -> list[Graph]:
         reward = [graph for graph in graphs if graph.owner.op.name == "reward"]
@@ -196,3 +217,35 @@ def split(model: pm.Model) -> tuple[pm.Model, Graph]:
     reward = substitute(model["reward"], named)
     reward.name = None
     return prior, reward
+
+
+def without_rows(model: pm.Model, dim: str, names: Collection[str]) -> pm.Model:
+    """A frozen copy without the named variables and their dimension, in the precision of ``split``.
+
+    What is left may use the later axes' lengths of their data, as in ``shape=X.shape[1]``.
+    """
+
+    def edit(graphs: list[Graph]) -> list[Graph]:
+        gone = [x for x in graphs if x.owner.op.name in names]
+        data = {x: x.owner.inputs[0] for x in gone if isinstance(x.owner.inputs[0], SharedVariable)}
+        blank = {x: pt.constant(np.zeros_like(v.get_value()[:0])) for x, v in data.items()}
+        return _rebuilt([x for x in graphs if x not in gone], blank)
+
+    prior = _edited(model, edit)
+    prior.coords.pop(dim), prior.dim_lengths.pop(dim)
+    prior = frozen(prior)
+    for name in prior.dim_lengths:
+        prior.dim_lengths[name] = pt.constant(int(constant(model.dim_lengths[name])), dtype="int64")
+    return _edited(prior, _widened) if _can_widen(model) else prior
+
+
+def moved(
+    graphs: list[Graph], model: pm.Model, prior: pm.Model, data: dict[Graph, Graph]
+) -> list[Graph]:
+    """Graphs of a model on the variables of ``without_rows``, and on other ``data``."""
+    new = {model[name]: variable for name, variable in prior.named_vars.items()}
+    widen = _can_widen(model)
+    fixed = _constants(shared_data(graphs))
+    if widen:
+        fixed = dict(zip(fixed, _widened(list(fixed.values())), strict=True))
+    return (_widened if widen else _rebuilt)(graphs, fixed | new | data)

@@ -79,8 +79,8 @@ class Compiled:
         prior, eta = self._parts
         function = compiled(self._inputs, [prior, eta.T])
 
-        def value(points: Floats, pulls: Floats, total: Floats) -> Floats:
-            level, by_arm = function(points, pulls, total)
+        def value(points: Floats, pulls: Floats, total: Floats, *rows: Any) -> Floats:
+            level, by_arm = function(points, pulls, total, *rows)
             by_arm = np.ascontiguousarray(by_arm)
             return np.asarray(level + linear.arms_log_likelihood(link, by_arm, pulls, total))
 
@@ -125,12 +125,14 @@ class Density:
 
     def __init__(self, prior: Prior, likelihood: Likelihood) -> None:
         model, free = prior.model, prior.free
-        empty = likelihood.data(Statistics.empty(likelihood.arms))
-        length = likelihood.arms if likelihood.parameters else None
-        data = {k: pt.tensor(k, shape=(length,), dtype=v.dtype) for k, v in empty.items()}
+        length = likelihood.arms if likelihood.parameters and not likelihood.row_data else None
+        data = {
+            key: pt.tensor(key, shape=(length, *array.shape[1:]), dtype=array.dtype)
+            for key, array in likelihood.data(likelihood.no_data()).items()
+        }
         linked = likelihood.link is not None
         (of_data,) = model.replace_rvs_by_values(
-            [likelihood.parameters[0] if linked else likelihood.terms(data).sum()]
+            [likelihood.on_data(likelihood.parameters[0], data) if linked else likelihood.terms(data).sum()]
         )
         of_prior = model.logp()
         self.log_likelihood = Compiled([pt.zeros(()), of_data], free, data, likelihood)

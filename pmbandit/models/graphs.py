@@ -19,7 +19,8 @@ from pytensor.graph.basic import equal_computations
 from pytensor.graph.replace import clone_replace, vectorize_graph
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph.traversal import ancestors, toposort, walk
+from pytensor.tensor.shape import Shape, Shape_i
 
 from pmbandit.errors import UnsupportedModel
 from pmbandit.numerics.jit import Floats
@@ -47,6 +48,23 @@ def parameters_of(rv: Graph) -> list[Graph]:
 def depends_on(graph: Graph, variables: Iterable[Graph]) -> bool:
     """Whether any of ``variables`` is the graph or stands in it."""
     return not set(variables).isdisjoint(ancestors([graph]))
+
+
+def uses_values(graph: Graph, variables: Iterable[Graph]) -> bool:
+    """Whether the graph depends on the values of any of ``variables``, not on their shapes only."""
+
+    def inputs(x: Graph) -> list[Graph]:
+        if x.owner is None or isinstance(x.owner.op, Shape | Shape_i):
+            return []
+        return list(x.owner.inputs[isinstance(_core(x.owner.op), ps.Second) :])
+
+    return not set(variables).isdisjoint(walk([graph], inputs))
+
+
+def uncast(graph: Graph) -> Graph:
+    """The graph before any changes of its type at the end."""
+    is_cast = graph.owner and isinstance(_core(graph.owner.op), ps.Cast)
+    return uncast(graph.owner.inputs[0]) if is_cast else graph
 
 
 def is_polynomial(graph: Graph, variables: Iterable[Graph], also: Iterable[str] = ()) -> bool:
@@ -144,9 +162,10 @@ class Layout:
         parts = zip(self.variables, self.slices, self.shapes, strict=True)
         return {v.name: vector[at].reshape(shape).astype(v.dtype) for v, at, shape in parts}
 
-    def vectorize(self, graphs: Sequence[Graph]) -> tuple[Graph, list[Graph]]:
-        """A matrix input, and the graphs with a leading axis over its rows."""
-        matrix = pt.tensor("points", shape=(None, self.size), dtype="float64")
+    def batched(
+        self, graphs: Sequence[Graph], batches: Sequence[Graph] = ()
+    ) -> tuple[list[Graph], list[Graph]]:
+        """Each variable with a leading axis, and the graphs, which gain it if they depend on one."""
         symbols = [variable.type() for variable in self.variables]
         swap = dict(zip(self.variables, symbols, strict=True)) | dict(self._observed)
         graphs = [substitute(graph, swap) for graph in graphs]
@@ -155,14 +174,23 @@ class Layout:
                 f"the model uses a random variable ({next(iter(stray))}) that is not one of its "
                 "own: create it inside the model, with a name, not with .dist()"
             )
+        batches = batches or [
+            pt.tensor(shape=(None, *shape), dtype=symbol.dtype)
+            for symbol, shape in zip(symbols, self.shapes, strict=True)
+        ]
+        return list(batches), vectorize_graph(graphs, dict(zip(symbols, batches, strict=True)))
+
+    def vectorize(self, graphs: Sequence[Graph]) -> tuple[Graph, list[Graph]]:
+        """A matrix input, and the graphs with a leading axis over its rows."""
+        matrix = pt.tensor("points", shape=(None, self.size), dtype="float64")
         rows = matrix.shape[0]
-        batches = {
-            symbol: matrix[:, where].reshape((rows, *shape)).astype(symbol.dtype)
-            for symbol, where, shape in zip(symbols, self.slices, self.shapes, strict=True)
-        }
+        batches = [
+            matrix[:, where].reshape((rows, *shape)).astype(variable.dtype)
+            for variable, where, shape in zip(self.variables, self.slices, self.shapes, strict=True)
+        ]
         return matrix, [
-            out if out.ndim > graph.ndim else pt.broadcast_to(out, (rows, *graph.shape))
-            for graph, out in zip(graphs, vectorize_graph(graphs, batches), strict=True)
+            out if out.ndim > graph.ndim else pt.broadcast_to(out, (rows, *out.shape))
+            for graph, out in zip(graphs, self.batched(graphs, batches)[1], strict=True)
         ]
 
     def function(self, graphs: Sequence[Graph], *inputs: Graph) -> Callable[..., list[Floats]]:
@@ -220,7 +248,9 @@ def find_link(p: Graph, variables: Iterable[Graph]) -> tuple[int, Graph] | None:
         return substitute(around, {hole: {ps.Erf: 2 * y - 1, ps.Erfc: -2 * y, ps.Sigmoid: x}[op]})
 
     link = LOGIT if isinstance(_core(node.op), ps.Sigmoid) else PROBIT
-    probe = pt.as_tensor(np.random.default_rng(0).normal(size=shape_of(inner)))
+    size = [3 if length is None else length for length in inner.type.shape]
+    on_rows = depends_on(inner, [x for x in variables if x.owner is None])
+    probe = pt.as_tensor(np.random.default_rng(0).normal(size=size if on_rows else shape_of(inner)))
     rate, eta = interpreted([], [substitute(around, {hole: node.op(probe)}), straightened(probe)])()
     for shift in (0, 1):  # 1 − F(y) is F(−y), and was straightened to 1 − y
         if np.allclose(rate, inverse_link(link, eta - shift), rtol=0, atol=1e-12):

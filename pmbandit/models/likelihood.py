@@ -17,10 +17,11 @@ from pytensor.tensor.random.op import RandomVariable
 from pmbandit import families
 from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
-from pmbandit.models.copying import repeated
+from pmbandit.inputs import Inputs
+from pmbandit.models.copying import resized
 from pmbandit.models.graphs import Graph, depends_on, find_link, logp, parameters_of, shape_of
 from pmbandit.numerics import tally
-from pmbandit.numerics.jit import Ints
+from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.links import LOGIT, PROBIT
 
 type Linked = Callable[[int, Graph, Graph, Graph], Graph]
@@ -29,7 +30,8 @@ _INVERSE_LINKS = {PROBIT: pm.math.invprobit, LOGIT: pm.math.invlogit}
 _TOTALS = {PROBIT: "ProbitTotals", LOGIT: "LogitTotals"}
 
 
-def _times(count: Graph, log_value: Graph) -> Graph:
+def weighted(count: Graph, log_value: Graph) -> Graph:
+    """Their product, in which a count of 0 cancels a log value of −∞."""
     return pt.switch(pt.eq(count, 0), 0.0, count * log_value)
 
 
@@ -51,14 +53,21 @@ class Likelihood:
     The parameters are η (under a link) or p, the Poisson or exponential mean, or μ and σ.
     """
 
-    def __init__(self, reward: Graph, variables: list[Graph]) -> None:
-        self.reward, self.arms, self._variables = reward, shape_of(reward)[0], variables
+    name, dim = "reward", "arm"
+    """The outcome's name, and the dimension along which it lies."""
+    inputs: Inputs | None = None
+    row_data: Mapping[str, Graph] = {}
+    """For a row model, the variables on which the graphs stand: ``arm_idx``, then the inputs."""
+
+    def __init__(self, reward: Graph, variables: list[Graph], arms: int | None = None) -> None:
+        self.reward, self.arms = reward, shape_of(reward)[0] if arms is None else arms
+        self._variables = variables
         self.link: int | None = None
         op = reward.owner.op
         given = parameters_of(reward) if isinstance(op, RandomVariable) else []
         if isinstance(op, BernoulliRV):
             self.family = families.BERNOULLI
-            if found := find_link(given[0], variables):
+            if found := find_link(given[0], [*variables, *self.row_data.values()]):
                 self.link, given = found[0], [found[1]]
         elif isinstance(op, PoissonRV):
             self.family = families.POISSON
@@ -71,9 +80,22 @@ class Likelihood:
             name = str(op.name or type(op).__name__).removesuffix("_rv").removesuffix("RV")
             whole = not reward.dtype.startswith("float")
             self.family = replace(families.ANY, name=name, whole=whole, needs="rewards")
-        self.parameters = [self.by_arm(x) for x in given if self.family.needs != "rewards"]
+        self._unexpanded = [x.astype("float64") for x in given if self.family.needs != "rewards"]
+        self.parameters = [self.by_entry(x) for x in self._unexpanded]
 
-    def by_arm(self, graph: Graph) -> Graph:
+    def no_data(self) -> Statistics:
+        """The statistics of no pulls."""
+        return Statistics.empty(self.arms)
+
+    def row_values(self, arms: Ints, inputs: Floats) -> list[Any]:
+        """Data rows as the values of ``row_data``."""
+        return []
+
+    def data_name(self, key: str) -> str:
+        """What a conditioned model calls an array of ``data``."""
+        return f"{self.name}_{key}"
+
+    def by_entry(self, graph: Graph) -> Graph:
         """The graph as floats with one entry per arm."""
         graph = graph.astype("float64")
         return graph if graph.type.shape == (self.arms,) else pt.broadcast_to(graph, (self.arms,))
@@ -83,22 +105,19 @@ class Likelihood:
         if self.parameters:
             return self.parameters[0]
         if isinstance(self.reward.owner.op, pm.StudentT):  # its centre, also at ν ≤ 1
-            return self.by_arm(parameters_of(self.reward)[1])
+            return self.by_entry(parameters_of(self.reward)[1])
         try:
-            return self.by_arm(distribution_mean(self.reward))
+            return self.by_entry(distribution_mean(self.reward))
         except (NotImplementedError, pm.exceptions.UndefinedMomentException):
             raise UnsupportedModel(
                 f"PyMC knows no mean for a {self.family.name} reward: say what to maximise with "
-                'pm.Deterministic("mean_reward", ..., dims="arm")'
+                f'pm.Deterministic("mean_reward", ..., dims="{self.dim}")'
             ) from None
 
     def data(self, statistics: Statistics) -> dict[str, Any]:
         """The arrays that ``terms`` takes. Floats, so that no count is cut off or wraps around."""
         if self.family.needs != "rewards":
-            data = {"pulls": statistics.pulls, "total": statistics.total}
-            if len(self.parameters) == 2:
-                data["squares"] = np.nan_to_num(statistics.squares)
-            return data
+            return self._sufficient(statistics)
         rows = statistics.rewards[statistics.rewards[:, 2] != 0]
         weights = rows[:, 2].copy()
         if self.family.whole and len(rows):
@@ -108,11 +127,21 @@ class Likelihood:
             rows, weights = np.array([[0.0, 1.0]]), np.zeros(1)
         return {"pulled": rows[:, 0].astype(np.int64), "seen": rows[:, 1].copy(), "weight": weights}
 
+    def _sufficient(self, statistics: Statistics) -> dict[str, Any]:
+        data = {"pulls": statistics.pulls, "total": statistics.total}
+        if len(self.parameters) == 2:
+            data["squares"] = np.nan_to_num(statistics.squares)
+        return data
+
     def terms(self, data: Mapping[str, Graph], linked: Linked = portable_term) -> Graph:
         """The log likelihood of each arm, or of each kept reward."""
         if self.family.needs == "rewards":
-            return _times(data["weight"], self.log_density(data["pulled"], data["seen"]))
+            return weighted(data["weight"], self.log_density(data["pulled"], data["seen"]))
         return self._totals(linked, data["total"], *self._given(data))
+
+    def on_data(self, graph: Graph, data: Mapping[str, Graph]) -> Graph:
+        """A graph of the parameters, at the entries that ``data`` hold."""
+        return graph
 
     def _given(self, data: Mapping[str, Graph]) -> list[Graph]:
         return [data["pulls"], *self.parameters, *([data["squares"]] if "squares" in data else [])]
@@ -122,10 +151,10 @@ class Likelihood:
         if self.link is not None:
             return linked(self.link, mean, total, n - total)
         if self.family.code == tally.BERNOULLI:
-            value = _times(total, pt.log(mean)) + _times(n - total, pt.log1p(-mean))
+            value = weighted(total, pt.log(mean)) + weighted(n - total, pt.log1p(-mean))
             return pt.switch((mean >= 0) & (mean <= 1), value, -np.inf)
         if self.family.code == tally.POISSON:
-            return pt.switch(mean >= 0, _times(total, pt.log(mean)) - n * mean, -np.inf)
+            return pt.switch(mean >= 0, weighted(total, pt.log(mean)) - n * mean, -np.inf)
         if self.family.code == tally.EXPONENTIAL:
             return pt.switch(mean > 0, -n * pt.log(mean) - total / mean, -np.inf)
         sigma, squares = rest
@@ -161,7 +190,7 @@ class Likelihood:
         if (plain := self._plain_pulls(pt.as_tensor(arms))) is not None:
             return plain
         turn = pd.Series(arms).groupby(arms).cumcount().to_numpy()  # numbers each arm's pulls
-        return repeated(self.reward, int(turn.max()) + 1, self._variables)[turn, arms]
+        return resized(self.reward, int(turn.max()) + 1, self._variables, True)[turn, arms]
 
     def _plain_pulls(self, arms: Graph) -> Graph | None:
         """``pulls``, for a distribution whose parameters can be picked by arm."""
@@ -184,18 +213,21 @@ class Likelihood:
     def observe(self, statistics: Statistics, linked: Linked) -> None:
         """Add the data to the enclosing model, which holds this likelihood's variables."""
         dims = None if self.family.needs == "rewards" else "arm"
-        data = {k: pm.Data(f"reward_{k}", v, dims=dims) for k, v in self.data(statistics).items()}
+        arrays = self.data(statistics).items()
+        self._observe({k: pm.Data(self.data_name(k), v, dims=dims) for k, v in arrays}, linked)
+
+    def _observe(self, data: Mapping[str, Graph], linked: Linked) -> None:
         if self.family.needs == "rewards":
-            pm.Potential("reward", self.terms(data))
+            pm.Potential(self.name, self.terms(data))
             return
         pm.CustomDist(
-            "reward",
+            self.name,
             *self._given(data),
             logp=partial(self._totals, linked),
             dist=self._predictive,
             class_name="Totals" if self.link is None else _TOTALS[self.link],
             observed=data["total"],
-            dims="arm",
+            dims=self.dim,
         )
 
 

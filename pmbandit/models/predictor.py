@@ -83,6 +83,8 @@ class LinearPredictor:
 
     def __init__(self, prior: Prior, likelihood: Likelihood) -> None:
         model = prior.model
+        if likelihood.row_data:
+            raise NotRecognised("it has a row per pull")
         if likelihood.link is None:
             raise NotRecognised("its reward is not Bernoulli with p = invprobit(...)")
         if others := [*model.potentials, *model.observed_RVs]:

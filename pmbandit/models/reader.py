@@ -6,25 +6,29 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 from pytensor.compile.mode import Mode
 
 from pmbandit.errors import UnsupportedModel
-from pmbandit.history import Statistics
+from pmbandit.history import DataRows, Statistics
 from pmbandit.models import contract
 from pmbandit.models.conjugacy import ConjugateArms
-from pmbandit.models.copying import double_precision, keep_custom_densities, shared_data, split
+from pmbandit.models.copying import double_precision, keep_custom_densities, shared_data, split, without_rows
 from pmbandit.models.density import Density
-from pmbandit.models.graphs import Graph, substitute, without_checks
+from pmbandit.models.graphs import Graph, substitute
+from pmbandit.models.independence import check_independence, probe_rows
+from pmbandit.models.own_rows import History, own_rows
+from pmbandit.models.row_functions import RowFunctions
+from pmbandit.models.row_likelihood import RowLikelihood
+from pmbandit.models.support import Support, inputs_can_break
 from pmbandit.models.likelihood import Likelihood, Linked, portable_term
 from pmbandit.models.predictor import LinearPredictor, NotRecognised
 from pmbandit.models.prior import Prior
@@ -54,30 +58,47 @@ class ReadModel:
         The rewards' family.
     conjugate, latent
         The structure that was recognised, or None.
+    inputs
+        What a model with a row per pull knows of each; None in the short form.
+    history
+        The arms, encoded inputs and rewards of the outcome's ``observed=``, or None.
+    typical_inputs
+        The encoded rows of the model's own data; at least one.
     """
 
     @one_blas_thread()
     @double_precision()
     def __init__(self, model: pm.Model) -> None:
-        self.source = contract.checked_copy(model)
-        shared = set(shared_data(model.named_vars.values())) - set(model.dim_lengths.values())
+        self.source, self._form = source, form = contract.checked_copy(model)
+        on_rows = [] if form is None else [model[name] for name in form.on_rows]
+        shared = set(shared_data(model.named_vars.values())) - {*model.dim_lengths.values(), *on_rows}
         self._watched = [(x, x.get_value(borrow=True)) for x in shared]
-        stripped, reward = split(self.source)
+        stripped, likelihood_of = self._split()
         self.prior = prior = Prior(stripped)
-        self.likelihood = likelihood = Likelihood(reward, prior.variables)
+        self.likelihood = likelihood = likelihood_of(prior.variables)
         self.arms: int = likelihood.arms
         self.labels = list(stripped.coords["arm"] or range(self.arms))
         self.names, self.size = prior.layout.names, prior.layout.size
         self.declared = [*model.named_vars, "mean_reward"]
         """The variables' names in the user's order, which a copy of a model does not keep."""
-        self.family = likelihood.family
-        if self.family.needs == "rewards":
-            self.family = replace(self.family, first_impossible=self._first_impossible)
-        self.has_own_mean = "mean_reward" in stripped.named_vars
-        self._link = None if self.has_own_mean else likelihood.link
-        score = stripped["mean_reward"] if self.has_own_mean else likelihood.score()
-        self._score = prior.layout.function([likelihood.by_arm(score), *likelihood.parameters])
-        self._check_probes()
+        self.has_own_mean = "mean_reward" in source.named_vars
+        self.inputs = likelihood.inputs
+        self.history: History | None = None
+        self.typical_inputs: Floats = np.empty((1, 0))
+        self.row_functions: RowFunctions | None = None
+        if form is not None and isinstance(likelihood, RowLikelihood):
+            self.typical_inputs, self.history = own_rows(source, form, likelihood.inputs)
+            check_independence(prior, likelihood, self.typical_inputs)
+            self.row_functions = RowFunctions(prior, likelihood)
+        else:
+            score = stripped["mean_reward"] if self.has_own_mean else likelihood.score()
+            self._score = prior.layout.function([likelihood.by_entry(score), *likelihood.parameters])
+            self._check_probes()
+        self.support, self.family = Support(prior, likelihood, self.row_functions), likelihood.family
+        if self.family.needs == "rewards" or inputs_can_break(likelihood):
+            self.family = replace(self.family, first_impossible=self.support.first_impossible)
+        if isinstance(likelihood, RowLikelihood):
+            self._choose_usable_rows(likelihood)
         self._once: dict[str, Any] = {}
         self._lock = threading.RLock()
 
@@ -94,6 +115,31 @@ class ReadModel:
             self.why_not_probit = "its link is logit" if is_logit else "it learns its prior's scale"
         except NotRecognised as reason:
             self.why_not_probit = str(reason)
+        self._predictor = None if self.has_own_mean else self.latent
+        """The linear predictor, if it gives the scores."""
+        self._link = None if self.has_own_mean else (self.latent or likelihood).link
+
+    def _split(self) -> tuple[pm.Model, Callable[[list[Graph]], Likelihood]]:
+        """A new model of the parameters, and how to get the likelihood on its variables."""
+        if (form := self._form) is None:
+            model, reward = split(self.source)
+            return model, partial(Likelihood, reward)
+        model = without_rows(self.source, form.dim, form.on_rows)
+        return model, lambda _: RowLikelihood(self.source, form, model)
+
+    def _choose_usable_rows(self, likelihood: RowLikelihood) -> None:
+        """Pass over placeholders at which the model is not defined, such as 0 under a logarithm."""
+        assert self.row_functions is not None
+        own = self.typical_inputs
+        tried = np.vstack([likelihood.inputs.filler, own[:4], probe_rows(likelihood.inputs, 1, 4)[1]])
+        rewards = [1.0, 0.0, *([] if self.family.whole else [0.5])]
+        rewards += [] if self.history is None else self.history[2][:1].tolist()
+        inputs, seen = tried.repeat(len(rewards), 0), np.tile(rewards, len(tried))
+        at = self.support.possible(np.zeros(len(seen), np.int64), seen, inputs).argmax()
+        likelihood.filler = DataRows(np.zeros(1, np.int64), inputs[[at]], seen[[at]])
+        scores = self.row_functions.scores(self.prior.probes, np.zeros(len(own), np.int64), own)
+        own = own[np.isfinite(scores).any(axis=1)]
+        self.typical_inputs = own if len(own) else inputs[[at]]
 
     def _check_probes(self) -> None:
         """Refuse an arm whose mean is not finite at any of the prior's probes."""
@@ -118,7 +164,10 @@ class ReadModel:
                 warn(
                     f"{repr(variable.name) if variable.name else 'a shared variable'} has changed "
                     "since the agent read its model, and the agent keeps the old value. To pass "
-                    "the new one, for past rewards too, write agent = agent.with_model(model)"
+                    "the new one, for past rewards too, write agent = agent.with_model(model). "
+                    "What differs from pull to pull is an input: in a model with a row per pull, "
+                    'write pm.Data("x", [0.0], dims="pull") and pass context={"x": value} to '
+                    "select and update"
                 )
                 return
 
@@ -143,6 +192,10 @@ class ReadModel:
         """The model's own compiled log density, on unconstrained values."""
         return self.once("density", lambda: Density(self.prior, self.likelihood))
 
+    def no_data(self) -> Statistics:
+        """The statistics of no pulls."""
+        return self.likelihood.no_data()
+
     def value_rows(self, points: Floats) -> Floats:
         """The parameters' values at each point, end to end."""
         return points if self.latent is None else self.latent.values(points)
@@ -159,23 +212,54 @@ class ReadModel:
         """Points from each parameter's values, which have a leading axis of draws."""
         return self.from_value_rows(self.prior.layout.pack(values[name] for name in self.names))
 
-    def scores(self, points: Floats) -> Floats:
+    def scores(self, points: Floats, inputs: Floats | None = None) -> Floats:
         """Numbers in the order of the mean rewards, of shape (arms, points).
 
-        Under a link they are η, because Φ rounds to ties in its tails.
+        Under a link they are η, because Φ rounds to ties in its tails. A row model takes one row
+        of encoded ``inputs``, by default its first typical one.
         """
-        if self.latent is not None and not self.has_own_mean:
-            return linear.predict(self.latent.rows, np.ascontiguousarray(points.T))
-        return np.ascontiguousarray(self._score(self.value_rows(points))[0].T)
+        if self.row_functions is None:
+            if self._predictor is not None:
+                return linear.predict(self._predictor.rows, np.ascontiguousarray(points.T))
+            return np.ascontiguousarray(self._score(self.value_rows(points))[0].T)
+        inputs = self.typical_inputs[0] if inputs is None else inputs
+        if self._predictor is not None:
+            return self._predictor.predict(points, inputs)
+        return self.row_functions.arm_scores(self.value_rows(points), inputs)
 
-    def defined_scores(self, points: Floats) -> Floats:
+    def defined_scores(self, points: Floats, inputs: Floats | None = None) -> Floats:
         """``scores`` of posterior draws. A NaN is refused, as it would lose every comparison."""
-        scores = self.scores(points)
-        if (self.latent is None or self.has_own_mean) and np.isnan(scores).any():
+        scores = self.scores(points, inputs)
+        if self._predictor is not None and self.family.first_impossible is None:
+            return scores
+        return self._defined(scores)
+
+    def paired_scores(self, points: Floats, inputs: Floats) -> Floats:
+        """``defined_scores`` of shape (arms, points), with each point at its own row of inputs."""
+        if self.row_functions is None:
+            return self.defined_scores(points)
+        if self._predictor is None:
+            return self._defined(self.row_functions.paired_scores(self.value_rows(points), inputs))
+        scores = self._predictor.predict_paired(points, inputs)
+        return scores if self.family.first_impossible is None else self._defined(scores)
+
+    def row_scores(self, points: Floats, arms: Ints, inputs: Floats) -> Floats:
+        """The scores of some rows of arms and encoded inputs, of shape (rows, points)."""
+        if self.row_functions is None:
+            return self.scores(points)[arms]
+        if self._predictor is None:
+            return self.row_functions.scores(self.value_rows(points), arms, inputs)
+        rows = self._predictor.rows_of(arms, inputs)
+        return linear.predict(rows, np.ascontiguousarray(points.T))
+
+    def _defined(self, scores: Floats) -> Floats:
+        if np.isnan(scores).any():
+            check = "see that the model is defined at these inputs, " if self.inputs else ""
             raise UnsupportedModel(
                 f"the arm {self.labels[np.isnan(scores).any(axis=1).argmax()]!r} has no mean "
-                "reward in some posterior draws: choose a prior under which it always has one, or "
-                'say what to maximise with pm.Deterministic("mean_reward", ..., dims="arm")'
+                f"reward in some posterior draws: {check}choose a prior under which it always has "
+                'one, or say what to maximise with pm.Deterministic("mean_reward", ..., '
+                f'dims="{self.likelihood.dim}")'
             )
         return scores
 
@@ -201,9 +285,11 @@ class ReadModel:
 
     def conditioned(self, statistics: Statistics, linked: Linked = portable_term) -> pm.Model:
         """A new ``pm.Model`` with these data in place of the free ``reward``."""
-        model, reward = split(self.source)
+        model, likelihood_of = self._split()
         with model:
-            likelihood = Likelihood(reward, model.free_RVs)
+            likelihood = likelihood_of(model.free_RVs)
+            if isinstance(likelihood, RowLikelihood) and isinstance(self.likelihood, RowLikelihood):
+                likelihood.filler = self.likelihood.filler
             likelihood.observe(statistics, linked)
             seen, completed = (likelihood.data(x) for x in (statistics, self.completed(statistics)))
             if any(not np.array_equal(seen[name], completed[name]) for name in seen):
@@ -225,33 +311,10 @@ class ReadModel:
         rows = zip(*self.values(points).values(), strict=True)
         return np.array([draw(*row) for row in rows], dtype=np.float64)
 
-    @cached_property
-    def reward_density(self) -> Callable[..., list[Floats]]:
-        """Of rows of unconstrained values, arms and rewards: each reward's log density."""
-        arms, rewards = pt.lvector(), pt.dvector()
-        graph = self.likelihood.log_density(arms, rewards)
-        (graph,) = self.prior.model.replace_rvs_by_values([graph])
-        return self.prior.free.function([without_checks(graph)], arms, rewards)
-
-    def _first_impossible(self, arms: Ints, rewards: Floats) -> int:
-        """The position of the first reward that no value of the parameters explains, or −1.
-
-        A support may move with the parameters, so values far apart are tried.
-        """
-        rows = self.once("spread", self._spread_out)
-        for start in range(0, len(arms), 4096):
-            part = slice(start, start + 4096)
-            possible = np.isfinite(self.reward_density(rows, arms[part], rewards[part])[0])
-            if not possible.any(axis=0).all():
-                return start + int(possible.any(axis=0).argmin())
-        return -1
-
-    def _spread_out(self) -> Floats:
-        rows = np.outer([0.0, -1, 1, -4, 4, -16, 16], np.ones(self.prior.free.size))
-        if self.prior.flat:
-            return rows
-        drawn = self.prior.forward_draws(8, np.random.default_rng(0))
-        return np.vstack([rows, self.prior.unconstrain(drawn)])
+    def draw_rewards_at(self, points: Floats, arms: Ints, inputs: Floats, rng: Generator) -> Floats:
+        """At each point one reward for each row of a row model, of shape (points, rows)."""
+        assert self.row_functions is not None
+        return self.row_functions.draw_rewards(self.value_rows(points), arms, inputs, rng)
 
 
 def _read_again(packed: bytes) -> ReadModel:

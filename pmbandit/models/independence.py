@@ -1,0 +1,148 @@
+"""Refuses a row model in which one pull's distribution depends on the other pulls."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.distribution import SymbolicRandomVariable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.random.op import RandomVariable
+
+from pmbandit.errors import UnsupportedModel
+from pmbandit.inputs import Inputs
+from pmbandit.models.evaluation import Program
+from pmbandit.models.graphs import Graph, depends_on, substitute, uses_values, without_checks
+from pmbandit.models.prior import Prior
+from pmbandit.models.row_contract import latent_per_pull
+from pmbandit.models.row_likelihood import RowLikelihood
+from pmbandit.numerics.jit import Floats, Ints
+
+_SHAPE_ERRORS = (ValueError, IndexError, AssertionError)
+
+
+def probe_rows(inputs: Inputs, arms: int, count: int) -> tuple[Ints, Floats]:
+    """Fixed rows of arms and encoded inputs, which differ in every column that allows it."""
+    rng, rows = np.random.default_rng(0), np.empty((count, inputs.width))
+    for field, where in zip(inputs, inputs.slices, strict=True):
+        for column in range(where.start, where.stop):
+            if field.whole:
+                rows[:, column] = rng.permutation(count) % len(field.levels or (0, 1))
+            else:
+                rows[:, column] = rng.uniform(0.1, 0.9, count)
+    return np.arange(count) % arms, rows
+
+
+def _arguments(reward: Graph, variables: list[Graph]) -> list[Graph]:
+    """The parameters of the outcome's distribution, and of those that it is made of."""
+    kinds = RandomVariable | SymbolicRandomVariable
+    nodes = [x for x in toposort([reward], variables) if isinstance(x.op, kinds)]
+    given = [x for node in nodes for x in node.op.dist_params(node)]
+    drawn = [x for node in nodes for x in node.outputs]
+    return [x for x in given if isinstance(x.type, pt.TensorType) and not uses_values(x, drawn)]
+
+
+def _is_by_row(together: Any, alone: list[Any]) -> bool:
+    """Whether an array for all rows holds just what each row gives by itself."""
+    rtol = 1e-4 if np.asarray(together).dtype == np.float32 else 1e-9
+    together, alone = np.asarray(together, float), [np.asarray(x, float) for x in alone]
+    grown = [a for a, n in enumerate(alone[0].shape) if n != together.shape[a]]
+    if any(x.shape != alone[0].shape for x in alone):
+        return False
+    if not grown:
+        joined = np.stack(alone)
+    elif (joined := np.concatenate(alone, grown[0])).shape != together.shape:
+        return False
+    size = np.abs(together[np.isfinite(together)]).max(initial=0)
+    return bool(np.allclose(together, joined, rtol, rtol * 1e-2 * size, equal_nan=True))
+
+
+class _Check:
+    """Evaluates graphs at some rows together, and at each of them alone."""
+
+    def __init__(self, prior: Prior, likelihood: RowLikelihood, typical: Floats) -> None:
+        self._likelihood = likelihood
+        self._arms, self._inputs = probe_rows(likelihood.inputs, likelihood.arms, 13)
+        own = typical[np.linspace(0, len(typical) - 1, min(len(typical), 6)).astype(int)]
+        self._inputs[: len(own)] = own
+        self.symbols = {rv: rv.type() for rv in prior.variables}
+        self.symbols |= {rv: prior.model.rvs_to_values[rv] for rv in prior.model.observed_RVs}
+        self._given = [*map(self.symbols.get, prior.variables), *likelihood.row_data.values()]
+        self._points = [list(prior.layout.named(x).values()) for x in prior.probes[:2]]
+
+    def passes(self, graphs: list[Graph]) -> bool:
+        """Whether all of the graphs treat each row by itself."""
+        program = Program(self._given, [substitute(x, self.symbols) for x in graphs])
+        parts = [slice(None), *(slice(at, at + 1) for at in range(len(self._arms)))]
+        rows = [self._likelihood.row_values(self._arms[at], self._inputs[at]) for at in parts]
+        for point in self._points:
+            by_graph = zip(*(program(*point, *data) for data in rows), strict=True)
+            if not all(_is_by_row(together, alone) for together, *alone in by_graph):
+                return False
+        return True
+
+
+def check_independence(prior: Prior, likelihood: RowLikelihood, typical: Floats) -> None:
+    """Refuse a likelihood or a mean reward that couples rows, or that fixes their number."""
+    variables, data = prior.model.basic_RVs, list(likelihood.row_data.values())
+    graphs = _arguments(likelihood.reward, variables)
+    graphs += [] if likelihood.own_mean is None else [likelihood.own_mean]
+    _refuse_fixed_lengths(graphs, prior, likelihood, len(typical))
+    check = _Check(prior, likelihood, typical)
+
+    def passes(graphs: list[Graph]) -> bool:
+        try:
+            return check.passes(graphs)
+        except _SHAPE_ERRORS:
+            return False
+
+    densities = []
+    if likelihood.family.needs == "rewards":  # The user's own log density could couple rows too.
+        for reward in (0.0, 0.5, 1.0, 7.0):
+            graph = likelihood.row_log_density(pt.zeros_like(data[0], dtype="float64") + reward)
+            densities.append(without_checks(substitute(graph, check.symbols)))
+    if passes(graphs + densities):
+        return
+    cause = f"the density of {likelihood.name!r} depends on the number or the order of the pulls"
+    for node in toposort(graphs, variables):
+        used = [name for name, x in likelihood.row_data.items() if uses_values(node.outputs[0], [x])]
+        if used and not passes(node.outputs[:1]):
+            op = str(node.op).split("{")[0]
+            cause = f"the model combines {', '.join(map(repr, used))} across pulls, by {op}"
+            break
+    raise UnsupportedModel(
+        f"pulls must be independent given the parameters, but {cause}. Compute such a thing "
+        "before the model and use it as a plain number or as an input: (x - 41.5) / 12, not "
+        "(x - x.mean()) / x.std()"
+    )
+
+
+def _refuse_fixed_lengths(
+    graphs: list[Graph], prior: Prior, likelihood: RowLikelihood, rows: int
+) -> None:
+    """Refuse an array of a fixed length where one entry per pull belongs."""
+    variables, data = prior.model.basic_RVs, likelihood.row_data.values()
+    op = likelihood.reward.owner.op
+    fixed = graphs.copy() if isinstance(op, RandomVariable) and not any(op.ndims_params) else []
+    fixed += [] if likelihood.own_mean is None else [likelihood.own_mean]
+    for node in reversed(list(toposort(graphs, variables))):
+        if isinstance(node.op, pt.elemwise.Elemwise) and node.outputs[0].ndim:
+            if any(x.type.shape[0] is None and depends_on(x, data) for x in node.inputs):
+                fixed = [x for x in node.inputs if x.ndim == 1] + fixed
+    for x in fixed:
+        if x.ndim != 1 or (length := x.type.shape[0]) in (None, 1):
+            continue
+        sources = [y for y in ancestors([x], variables) if y.type.__class__ is pt.TensorType]
+        sources = [y for y in sources if y.type.shape[:1] == (length,)]
+        latent = [y.name for y in sources if y in prior.variables]
+        if latent and length == likelihood.arms:
+            raise UnsupportedModel(
+                f"{latent[0]!r} has a value per arm where one per pull belongs: write "
+                f"{latent[0]}[arm_idx]"
+            )
+        if latent and length == rows:
+            raise UnsupportedModel(latent_per_pull(latent[0]))
+        named = [repr(y.name) for y in sources if y.name] or ["an array"]
+        raise UnsupportedModel(
+            f"{named[-1]} of the fixed length {length} stands where one value per pull belongs: "
+            f'make it an input, with pm.Data("x", values, dims="{likelihood.dim}"), or index it by one'
+        )

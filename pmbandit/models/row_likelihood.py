@@ -1,0 +1,215 @@
+"""The likelihood of a model with a row per pull, on any number of data rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import PartialObservedRV
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.basic import Alloc
+from pytensor.tensor.subtensor import AdvancedSubtensor
+
+from pmbandit.errors import UnsupportedModel
+from pmbandit.history import DataRows, Statistics
+from pmbandit.inputs import Input, Inputs
+from pmbandit.models.copying import hides_graphs, moved, resized
+from pmbandit.models.graphs import Graph, logp, parameters_of, shape_of, substitute, uncast, uses_values
+from pmbandit.models.likelihood import Likelihood, Linked, portable_term, weighted
+from pmbandit.models.row_contract import RowForm, labels_of, outcome_parts
+from pmbandit.numerics import tally
+from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.numerics.links import PROBIT
+
+_MOST_REPEATS = 10**6
+
+
+class RowLikelihood(Likelihood):
+    """The outcome's distribution, with its parameters by row as graphs of ``row_data``.
+
+    ``prior`` is the source without its rows, and the graphs stand on its variables.
+    """
+
+    inputs: Inputs
+
+    def __init__(self, source: pm.Model, form: RowForm, prior: pm.Model) -> None:
+        self.name, self.dim = form.outcome, form.dim
+        fields = {"arm_idx": Input("arm_idx", whole=True), **form.data}
+        self._data_names = {field.name: name for name, field in fields.items()}
+        self._dims = {name: source.named_vars_to_dims.get(name) for name in form.on_rows}
+        self.row_data = {
+            f.name: pt.tensor(f.name, shape=(None, *f.shape), dtype="int64" if f.whole else "float64")
+            for f in fields.values()
+        }
+        self._length = self.row_data["arm_idx"].shape[0]
+        parts = outcome_parts(source, form.outcome)
+        names = [x.name for x in source.deterministics if x.name in form.on_rows]
+        history = [x for x in source.data_vars if x.name in form.on_rows - {*fields}]
+        names = [x for x in names if not uses_values(source[x], [*parts, *history])]
+        graphs = [_before_imputation(parts[0]) if parts[1:] else parts[0], *(source[x] for x in names)]
+        reward, *others = moved(graphs, source, prior, self._stand_ins(source, form))
+        self.deterministics = dict(zip(names, others, strict=True))
+        """The model's deterministics that follow the pulls."""
+        variables = [*prior.basic_RVs]
+        reward = resized(reward, self._length, variables)
+        super().__init__(reward, variables, len(labels_of(source, "arm")))
+
+        self.own_mean = self.deterministics.get("mean_reward")
+        """``mean_reward`` by row, if the model has one."""
+        if "mean_reward" in prior.named_vars:
+            self.own_mean = prior["mean_reward"]
+            is_by_arm = shape_of(self.own_mean) == (self.arms,)
+            self.own_mean = self.own_mean[self.row_data["arm_idx"]] if is_by_arm else pt.zeros(())
+        if self.own_mean is not None and self.own_mean.ndim != 1:
+            raise UnsupportedModel(
+                '"mean_reward" needs one value per pull or per arm: pm.Deterministic("mean_reward", '
+                f'rate * price, dims="{self.dim}")'
+            )
+        mean = self.score() if self.own_mean is None else self.own_mean
+        self.inputs = Inputs(
+            _with_range(field, self.row_data[field.name], [reward, mean])._replace(
+                decides=uses_values(mean, [self.row_data[field.name]])
+            )
+            for field in form.data.values()
+        )
+        self.filler = DataRows(np.zeros(1, np.int64), self.inputs.filler[None], np.ones(1))
+        """A row that stands for no data, with a weight of 0: compiled code takes no empty arrays."""
+
+    def _stand_ins(self, source: pm.Model, form: RowForm) -> dict[Graph, Graph]:
+        """What replaces the source's data rows and their number."""
+        new = {source.dim_lengths[form.dim]: self._length}
+        for x in source.data_vars:
+            if x.name in form.on_rows:  # Of the observed rewards only the length is used.
+                new[x] = pt.zeros((self._length,), dtype=x.dtype)
+        keeps_types = hides_graphs(list(source.named_vars.values()))
+        for key, name in self._data_names.items():
+            symbol, dtype = self.row_data[key], source[name].dtype
+            is_wider = np.dtype(symbol.dtype).kind == np.dtype(dtype).kind
+            new[source[name]] = symbol if is_wider and not keeps_types else symbol.astype(dtype)
+        return new
+
+    def no_data(self) -> Statistics:
+        return Statistics.no_rows(self.inputs.width)
+
+    def row_values(self, arms: Ints, inputs: Floats) -> list[Any]:
+        return [arms, *self.inputs.split(inputs).values()]
+
+    def by_entry(self, graph: Graph) -> Graph:
+        """The graph as floats with one entry per row."""
+        graph = graph.astype("float64")
+        is_by_row = graph.type.shape == (None,) and uses_values(graph, self.row_data.values())
+        return graph if is_by_row else pt.broadcast_to(graph, (self._length,))
+
+    def data(self, statistics: Statistics) -> dict[str, Any]:
+        if not len(statistics.pulls):
+            statistics = Statistics.empty(1)._replace(rows=self.filler)
+        assert (rows := statistics.rows) is not None
+        if self.family.needs == "rewards":
+            data = {"weight": statistics.pulls, "seen": rows.rewards}
+        else:
+            data = self._sufficient(statistics)
+        values = self.row_values(rows.arms, rows.inputs)
+        data |= {f"row {key}": x for key, x in zip(self.row_data, values, strict=True)}
+        # Numba would compile again for an array of another layout.
+        return {k: x if x.flags.carray else np.array(x, order="C") for k, x in data.items()}
+
+    def data_name(self, key: str) -> str:
+        if key.startswith("row "):
+            return self._data_names[key.removeprefix("row ")]
+        name = super().data_name(key)
+        return f"{name}_" if name in self._dims else name
+
+    def on_data(self, graph: Graph, data: Mapping[str, Graph]) -> Graph:
+        return substitute(graph, {x: data[f"row {key}"] for key, x in self.row_data.items()})
+
+    def _given(self, data: Mapping[str, Graph]) -> list[Graph]:
+        # A σ that all rows share is left as one number, so that its logarithm is taken once.
+        parameters = [self.on_data(x, data) for x in (self.parameters[0], *self._unexpanded[1:])]
+        return [data["pulls"], *parameters, *([data["squares"]] if "squares" in data else [])]
+
+    def terms(self, data: Mapping[str, Graph], linked: Linked = portable_term) -> Graph:
+        """The log likelihood of each data row."""
+        if self.family.needs != "rewards":
+            return super().terms(data, linked)
+        return weighted(data["weight"], self.on_data(self.row_log_density(data["seen"]), data))
+
+    def row_log_density(self, rewards: Graph) -> Graph:
+        """The log density of one reward in each row."""
+        if self.link is not None:  # PyMC's own density loses its digits in the tails
+            return portable_term(self.link, self.parameters[0], rewards, 1 - rewards)
+        return logp(self.reward, rewards.astype(self.reward.dtype), self._variables)
+
+    def row_totals(self, pulls: Graph) -> Graph:
+        """A random graph of each row's total over so many pulls, if totals are sufficient."""
+        return self._predictive(pulls, *self.parameters, None)
+
+    def observe(self, statistics: Statistics, linked: Linked) -> None:
+        """Add the data to the enclosing model: if possible as the user's outcome, a row per pull."""
+        is_plain = linked is portable_term and self.link != PROBIT
+        singles = single_pulls(statistics, self.family.code == tally.BERNOULLI, _MOST_REPEATS) if is_plain else None
+        arrays = self.data(statistics if singles is None else singles)
+        data = {}
+        for key, array in arrays.items():
+            if singles is None or key.startswith("row "):
+                name = self.data_name(key)
+                dims = self._dims.get(name) or (self.dim,)
+                data[key] = pm.Data(name, array, dims=dims)
+                if data[key].dtype != array.dtype and array.dtype == np.int64:
+                    data[key] = data[key].astype("int64")
+        if linked is portable_term:
+            for name, graph in self.deterministics.items():
+                pm.Deterministic(name, self.on_data(graph, data), dims=self._dims[name])
+        if singles is None:
+            self._observe(data, linked)
+        else:
+            outcome = self.on_data(self.reward, data)
+            pm.modelcontext(None).register_rv(outcome, self.name, observed=singles.total, dims=self.dim)
+
+
+def single_pulls(statistics: Statistics, binary: bool, most: float) -> Statistics | None:
+    """The data with an entry per pull, if there are some, each is known and they are few enough."""
+    assert (rows := statistics.rows) is not None
+    pulls, total, rewards = statistics.pulls, statistics.total, rows.rewards
+    if not 0 < pulls.sum() <= max(most, len(pulls)) or (pulls % 1).any():
+        return None
+    each = np.repeat(np.arange(len(pulls)), pulls.astype(np.int64))
+    rewards = rewards[each]
+    if (unknown := np.isnan(rewards)).any():
+        # The total of zeros and ones tells them all, but for their order.
+        if not binary:
+            return None
+        turn = np.arange(len(each)) - (np.cumsum(pulls) - pulls)[each]
+        rewards = np.where(unknown, turn < total[each], rewards)
+    singles = DataRows(rows.arms[each], rows.inputs[each], rewards)
+    return Statistics(np.ones(len(each)), rewards, np.zeros(len(each)), rows=singles)
+
+
+def _before_imputation(observed: Graph) -> Graph:
+    """The distribution of all rows, from the part that PyMC kept for the observed ones."""
+    node = observed.owner
+    if isinstance(node.op, PartialObservedRV):
+        return node.inputs[0]
+
+    def whole(x: Graph) -> Graph:
+        if x.owner and isinstance(x.owner.op, AdvancedSubtensor) and x.owner.inputs[1].dtype == "bool":
+            x = x.owner.inputs[0]
+            return x.owner.inputs[0] if x.owner and isinstance(x.owner.op, Alloc) else x
+        return x
+
+    return node.op.make_node(node.inputs[0], None, *map(whole, parameters_of(observed))).outputs[1]
+
+
+def _with_range(field: Input, data: Graph, graphs: list[Graph]) -> Input:
+    """An input that indexes a vector may only hold its positions: compiled code would not check."""
+    if field.levels is not None or not field.whole:
+        return field
+    lengths = [
+        node.inputs[0].type.shape[axis]
+        for node in toposort(graphs)
+        if isinstance(node.op, AdvancedSubtensor)
+        for axis, entry in enumerate(node.op.idx_list)
+        if isinstance(entry, int) and uncast(node.inputs[1 + entry]) is data
+    ]
+    lengths = [length for length in lengths if length is not None]
+    return field._replace(levels=tuple(range(min(lengths)))) if lengths else field

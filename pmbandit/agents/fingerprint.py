@@ -28,7 +28,9 @@ def _measure(
             by_arm = [inverse_link(likelihood.link, np.ascontiguousarray(by_arm[0]))]
     else:
         arms = np.arange(model.arms)
-        by_arm = [model.support.reward_density(free, arms, np.full(model.arms, r))[0] for r in rewards]
+        by_arm = [
+            model.support.reward_density(free, arms, np.full(model.arms, r))[0] for r in rewards
+        ]
     return {
         "log_prior": prior.log_density(free)[0],
         "likelihood": np.stack(by_arm),

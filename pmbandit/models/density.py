@@ -132,7 +132,11 @@ class Density:
         }
         linked = likelihood.link is not None
         (of_data,) = model.replace_rvs_by_values(
-            [likelihood.on_data(likelihood.parameters[0], data) if linked else likelihood.terms(data).sum()]
+            [
+                likelihood.on_data(likelihood.parameters[0], data)
+                if linked
+                else likelihood.terms(data).sum()
+            ]
         )
         of_prior = model.logp()
         self.log_likelihood = Compiled([pt.zeros(()), of_data], free, data, likelihood)

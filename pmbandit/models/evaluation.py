@@ -99,7 +99,9 @@ class Program:
                 continue
             varying.update(node.outputs)
             call = _shortcut(node)
-            self._steps.append((call, reads, made[0]) if call else (_performed(node), reads, writes))
+            self._steps.append(
+                (call, reads, made[0]) if call else (_performed(node), reads, writes)
+            )
         self._results, self._values = [slot(x) for x in outputs], values
 
     @np.errstate(all="ignore")

@@ -104,7 +104,9 @@ def check_independence(prior: Prior, likelihood: RowLikelihood, typical: Floats)
         return
     cause = f"the density of {likelihood.name!r} depends on the number or the order of the pulls"
     for node in toposort(graphs, variables):
-        used = [name for name, x in likelihood.row_data.items() if uses_values(node.outputs[0], [x])]
+        used = [
+            name for name, x in likelihood.row_data.items() if uses_values(node.outputs[0], [x])
+        ]
         if used and not passes(node.outputs[:1]):
             op = str(node.op).split("{")[0]
             cause = f"the model combines {', '.join(map(repr, used))} across pulls, by {op}"

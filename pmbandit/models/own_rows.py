@@ -18,7 +18,9 @@ def own_rows(model: pm.Model, form: RowForm, inputs: Inputs) -> tuple[Floats, Hi
     arms, rewards = model["arm_idx"].get_value(), _observed_rewards(model, form)
     data = {name: model[name].get_value() for name in form.data}
     lengths = {name: len(x) for name, x in data.items()}
-    for name, length in (lengths | {form.outcome: len(arms if rewards is None else rewards)}).items():
+    for name, length in (
+        lengths | {form.outcome: len(arms if rewards is None else rewards)}
+    ).items():
         if length != len(arms):
             raise UnsupportedModel(
                 f"{name!r} has {length} rows, but 'arm_idx' has {len(arms)}: give all of them "
@@ -54,7 +56,10 @@ def _observed_rewards(model: pm.Model, form: RowForm) -> Floats | None:
     if not unobserved:
         return values
     joined = model[form.outcome]
-    marks = {joined.owner.inputs[0]: pt.zeros(model["arm_idx"].shape), observed: pt.ones(len(values))}
+    marks = {
+        joined.owner.inputs[0]: pt.zeros(model["arm_idx"].shape),
+        observed: pt.ones(len(values)),
+    }
     is_seen = constant(substitute(joined, marks)) == 1
     rewards = np.full(len(is_seen), np.nan)
     rewards[is_seen] = values

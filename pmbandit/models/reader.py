@@ -21,17 +21,23 @@ from pmbandit.errors import UnsupportedModel
 from pmbandit.history import DataRows, Statistics
 from pmbandit.models import contract
 from pmbandit.models.conjugacy import ConjugateArms
-from pmbandit.models.copying import double_precision, keep_custom_densities, shared_data, split, without_rows
+from pmbandit.models.copying import (
+    double_precision,
+    keep_custom_densities,
+    shared_data,
+    split,
+    without_rows,
+)
 from pmbandit.models.density import Density
 from pmbandit.models.graphs import Graph, substitute
 from pmbandit.models.independence import check_independence, probe_rows
+from pmbandit.models.likelihood import Likelihood, Linked, portable_term
 from pmbandit.models.own_rows import History, own_rows
+from pmbandit.models.predictor import LinearPredictor, NotRecognised
+from pmbandit.models.prior import Prior
 from pmbandit.models.row_functions import RowFunctions
 from pmbandit.models.row_likelihood import RowLikelihood
 from pmbandit.models.support import Support, inputs_can_break
-from pmbandit.models.likelihood import Likelihood, Linked, portable_term
-from pmbandit.models.predictor import LinearPredictor, NotRecognised
-from pmbandit.models.prior import Prior
 from pmbandit.numerics import linear
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.links import PROBIT, inverse_link
@@ -71,7 +77,10 @@ class ReadModel:
     def __init__(self, model: pm.Model) -> None:
         self.source, self._form = source, form = contract.checked_copy(model)
         on_rows = [] if form is None else [model[name] for name in form.on_rows]
-        shared = set(shared_data(model.named_vars.values())) - {*model.dim_lengths.values(), *on_rows}
+        shared = set(shared_data(model.named_vars.values())) - {
+            *model.dim_lengths.values(),
+            *on_rows,
+        }
         self._watched = [(x, x.get_value(borrow=True)) for x in shared]
         stripped, likelihood_of = self._split()
         self.prior = prior = Prior(stripped)
@@ -92,9 +101,14 @@ class ReadModel:
             self.row_functions = RowFunctions(prior, likelihood)
         else:
             score = stripped["mean_reward"] if self.has_own_mean else likelihood.score()
-            self._score = prior.layout.function([likelihood.by_entry(score), *likelihood.parameters])
+            self._score = prior.layout.function(
+                [likelihood.by_entry(score), *likelihood.parameters]
+            )
             self._check_probes()
-        self.support, self.family = Support(prior, likelihood, self.row_functions), likelihood.family
+        self.support, self.family = (
+            Support(prior, likelihood, self.row_functions),
+            likelihood.family,
+        )
         if self.family.needs == "rewards" or inputs_can_break(likelihood):
             self.family = replace(self.family, first_impossible=self.support.first_impossible)
         if isinstance(likelihood, RowLikelihood):
@@ -131,7 +145,9 @@ class ReadModel:
         """Pass over placeholders at which the model is not defined, such as 0 under a logarithm."""
         assert self.row_functions is not None
         own = self.typical_inputs
-        tried = np.vstack([likelihood.inputs.filler, own[:4], probe_rows(likelihood.inputs, 1, 4)[1]])
+        tried = np.vstack(
+            [likelihood.inputs.filler, own[:4], probe_rows(likelihood.inputs, 1, 4)[1]]
+        )
         rewards = [1.0, 0.0, *([] if self.family.whole else [0.5])]
         rewards += [] if self.history is None else self.history[2][:1].tolist()
         inputs, seen = tried.repeat(len(rewards), 0), np.tile(rewards, len(tried))

@@ -138,7 +138,9 @@ def _find_outcome(model: pm.Model, dim: str, on_rows: set[str]) -> str:
         others = [x for x in model.basic_RVs if _whole(model, x) != name]
         if rv in model.observed_RVs or not any(depends_on(x, [rv]) for x in others):
             found[name] = rv
-        elif dim in _dims(model, name) or not uses_values(rv, [x for x in model.data_vars if x.name in on_rows]):
+        elif dim in _dims(model, name) or not uses_values(
+            rv, [x for x in model.data_vars if x.name in on_rows]
+        ):
             raise UnsupportedModel(latent_per_pull(name))
         else:
             raise UnsupportedModel(

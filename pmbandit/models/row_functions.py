@@ -66,7 +66,9 @@ class RowFunctions:
         for start in range(0, len(values), step):
             part = slice(start, start + step)
             n = len(values[part])
-            square = self.scores(values[part], self._arms.repeat(n), np.tile(inputs[part], (count, 1)))
+            square = self.scores(
+                values[part], self._arms.repeat(n), np.tile(inputs[part], (count, 1))
+            )
             out[:, part] = square.reshape(count, n, n).diagonal(axis1=1, axis2=2)
         return out
 

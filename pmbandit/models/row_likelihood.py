@@ -15,7 +15,15 @@ from pmbandit.errors import UnsupportedModel
 from pmbandit.history import DataRows, Statistics
 from pmbandit.inputs import Input, Inputs
 from pmbandit.models.copying import hides_graphs, moved, resized
-from pmbandit.models.graphs import Graph, logp, parameters_of, shape_of, substitute, uncast, uses_values
+from pmbandit.models.graphs import (
+    Graph,
+    logp,
+    parameters_of,
+    shape_of,
+    substitute,
+    uncast,
+    uses_values,
+)
 from pmbandit.models.likelihood import Likelihood, Linked, portable_term, weighted
 from pmbandit.models.row_contract import RowForm, labels_of, outcome_parts
 from pmbandit.numerics import tally
@@ -39,7 +47,9 @@ class RowLikelihood(Likelihood):
         self._data_names = {field.name: name for name, field in fields.items()}
         self._dims = {name: source.named_vars_to_dims.get(name) for name in form.on_rows}
         self.row_data = {
-            f.name: pt.tensor(f.name, shape=(None, *f.shape), dtype="int64" if f.whole else "float64")
+            f.name: pt.tensor(
+                f.name, shape=(None, *f.shape), dtype="int64" if f.whole else "float64"
+            )
             for f in fields.values()
         }
         self._length = self.row_data["arm_idx"].shape[0]
@@ -47,7 +57,10 @@ class RowLikelihood(Likelihood):
         names = [x.name for x in source.deterministics if x.name in form.on_rows]
         history = [x for x in source.data_vars if x.name in form.on_rows - {*fields}]
         names = [x for x in names if not uses_values(source[x], [*parts, *history])]
-        graphs = [_before_imputation(parts[0]) if parts[1:] else parts[0], *(source[x] for x in names)]
+        graphs = [
+            _before_imputation(parts[0]) if parts[1:] else parts[0],
+            *(source[x] for x in names),
+        ]
         reward, *others = moved(graphs, source, prior, self._stand_ins(source, form))
         self.deterministics = dict(zip(names, others, strict=True))
         """The model's deterministics that follow the pulls."""
@@ -147,7 +160,11 @@ class RowLikelihood(Likelihood):
     def observe(self, statistics: Statistics, linked: Linked) -> None:
         """Add the data to the enclosing model: if possible as the user's outcome, a row per pull."""
         is_plain = linked is portable_term and self.link != PROBIT
-        singles = single_pulls(statistics, self.family.code == tally.BERNOULLI, _MOST_REPEATS) if is_plain else None
+        singles = (
+            single_pulls(statistics, self.family.code == tally.BERNOULLI, _MOST_REPEATS)
+            if is_plain
+            else None
+        )
         arrays = self.data(statistics if singles is None else singles)
         data = {}
         for key, array in arrays.items():
@@ -164,7 +181,9 @@ class RowLikelihood(Likelihood):
             self._observe(data, linked)
         else:
             outcome = self.on_data(self.reward, data)
-            pm.modelcontext(None).register_rv(outcome, self.name, observed=singles.total, dims=self.dim)
+            pm.modelcontext(None).register_rv(
+                outcome, self.name, observed=singles.total, dims=(self.dim,)
+            )
 
 
 def single_pulls(statistics: Statistics, binary: bool, most: float) -> Statistics | None:
@@ -192,7 +211,11 @@ def _before_imputation(observed: Graph) -> Graph:
         return node.inputs[0]
 
     def whole(x: Graph) -> Graph:
-        if x.owner and isinstance(x.owner.op, AdvancedSubtensor) and x.owner.inputs[1].dtype == "bool":
+        if (
+            x.owner
+            and isinstance(x.owner.op, AdvancedSubtensor)
+            and x.owner.inputs[1].dtype == "bool"
+        ):
             x = x.owner.inputs[0]
             return x.owner.inputs[0] if x.owner and isinstance(x.owner.op, Alloc) else x
         return x

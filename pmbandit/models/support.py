@@ -89,7 +89,9 @@ class Support:
         """The position of the first reward that no value of the parameters explains, or −1."""
         for start in range(0, len(arms), 4096):
             part = slice(start, start + 4096)
-            fine = self.possible(arms[part], rewards[part], None if inputs is None else inputs[part])
+            fine = self.possible(
+                arms[part], rewards[part], None if inputs is None else inputs[part]
+            )
             if not fine.all():
                 return start + int(fine.argmin())
         return -1

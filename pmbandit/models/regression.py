@@ -279,8 +279,10 @@ def linear(
     sigma = None if sigma is None else checks.number("sigma", sigma, above=0)
     alpha, beta = checks.number("alpha", alpha), checks.number("beta", beta, least=0)
     rows = Coefficients(arms, formula, context)
-    prior = rows.conjugate(mu, kappa) | {"sigma": sigma, "alpha": alpha, "beta": beta}
-    return linear_rows(rows.table, rows.design._asdict(), **prior)
+    prior = rows.conjugate(mu, kappa)
+    return linear_rows(
+        rows.table, rows.design._asdict(), **prior, sigma=sigma, alpha=alpha, beta=beta
+    )
 
 
 def _separates(block: Any) -> bool:

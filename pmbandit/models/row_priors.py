@@ -55,6 +55,8 @@ class Coefficients:
     def pooled(self, effect_scale: float, arm_scale: float) -> dict[str, Any]:
         """The pool of each coefficient but the intercept, and the prior of each pool's scale."""
         is_shared = any(t.of_arms and t.factors and t.pool != "(arm)" for t in self._terms)
+        # Where a column tells the arms apart, their own effects are that column's.
+        is_shared &= any(term.name == "arm" for term in self._terms)
         pool_of, pools = pd.factorize(pd.Index([term.pool for term in self._terms[1:]]))
         own = ("(arm)", "(arm):(context)") if is_shared else ()
         scales = [arm_scale if pool in own else effect_scale for pool in pools]
@@ -93,7 +95,7 @@ class Coefficients:
         if not isinstance(mu, Mapping) and np.ndim(mu) == 0:  # type: ignore[arg-type]
             if means.any() and not self._is_intercept.any():
                 raise ValueError("the formula has no intercept, so give mu by term or coefficient")
-            return means * self._is_intercept
+            return np.where(self._is_intercept, means, 0)
         return means
 
     def _filled(self, name: str, given: PerArm | None, default: Floats) -> PerArm:

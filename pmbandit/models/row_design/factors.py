@@ -6,7 +6,7 @@ it for each, so it may be any code. The rest is translated operation by operatio
 
 import ast
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -198,9 +198,10 @@ def _rescaled(name: str, x: Expression, typical: Floats, *args: Any, **keywords:
     return _single(("divide", shifted, number(state["scale"] or 1)))
 
 
-_FROM_SAMPLE: dict[str, Any] = {"poly": _polynomial} | dict.fromkeys(
-    ("center", "scale", "standardize"), _rescaled
-)
+_FROM_SAMPLE: dict[str, Callable[..., Numbers]] = {
+    "poly": _polynomial,
+    **dict.fromkeys(("center", "scale", "standardize"), _rescaled),
+}
 
 
 def _single(expression: Expression) -> Numbers:

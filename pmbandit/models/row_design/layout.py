@@ -17,6 +17,7 @@ from pmbandit.models.row_design.factors import Levels
 from pmbandit.models.row_design.scaling import Scaling
 from pmbandit.models.row_design.tables import Tables, encoded
 from pmbandit.models.row_design.terms import INTERCEPT, Factor, Term
+from pmbandit.numerics.jit import Mask
 
 type Block = tuple[Expression | None, int, tuple[Expression, ...]]
 """A pull's cell, the number of cells, and the features. Each cell has a coefficient per feature."""
@@ -54,15 +55,15 @@ class RowDesign(NamedTuple):
             parts.append((own * pt.stack([graph(x) for x in features], axis=1)).sum(axis=1))
         return sum(parts[1:], parts[0])
 
-    def over_arms(self, chosen: Any, arms: int) -> "sparse.csc_array":
+    def over_arms(self, chosen: Mask, arms: int) -> "sparse.csc_array":
         """The columns, by arm, of some coefficients whose terms are the same for all visitors."""
         rows, start, columns = {"arm": np.arange(arms)}, 0, []
         for cell, cells, features in self.blocks:
             own = chosen[start : (start := start + cells * len(features))].reshape(cells, -1)
             if used := [features[at] for at in np.flatnonzero(own[0])]:
                 first = np.zeros((arms, 1)) if cell is None else values_at([cell], rows) * len(used)
-                places = np.repeat(rows["arm"], len(used)), (first + np.arange(len(used))).ravel()
-                entries = values_at(used, rows).ravel(), np.array(places, np.int64)
+                places = (first + np.arange(len(used))).astype(np.int64).ravel()
+                entries = values_at(used, rows).ravel(), (rows["arm"].repeat(len(used)), places)
                 columns.append(sparse.csc_array(entries, (arms, cells * len(used))))
         return sparse.csc_array(sparse.hstack(columns))
 

@@ -123,8 +123,9 @@ def _default_terms(tables: Tables, pooled: bool) -> list[Term]:
     )
     alone = [Term((), INTERCEPT), *(Term((factor,), factor.name) for factor in of_arms)]
     if pooled:
-        alone = [term for term in alone if not separates_arms(term, tables)]
-        alone.append(Term((_arm(tables),), "(arm)"))
+        own = [term for term in alone if separates_arms(term, tables)]
+        alone = [term for term in alone if term not in own]
+        alone.append(Term(own[0].factors if own else (_arm(tables),), "(arm)"))
     elif not of_arms:
         alone = [Term((_arm(tables),), "arm")]
     # A few scales serve any number of columns, which keeps the model quick to sample.

@@ -39,10 +39,10 @@ def _values(cells: "pd.Index[str]", decimal: str, thousands: str | None) -> NDAr
     """The numbers under one decimal mark, and NaN for what is none."""
     group = f"[{re.escape(thousands or _OTHER_MARK[decimal])}{_NEVER_DECIMAL}]"
     point = re.escape(decimal)
-    digits = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+)"
-    fine = cells.str.fullmatch(
-        f"[+-]?(?:{digits}(?:{point}[0-9]*)?|{point}[0-9]+)(?:e[+-]?[0-9]+)?"
-    )
+    grouped = f"[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+(?:{point}[0-9]*)?"
+    # Nobody groups digits before an exponent, so the mark in 1.200E+03 is a decimal one.
+    ungrouped = f"(?:[0-9]+(?:{point}[0-9]*)?|{point}[0-9]+)(?:e[+-]?[0-9]+)?"
+    fine = cells.str.fullmatch(f"[+-]?(?:{grouped}|{ungrouped})")
     plain = cells.where(fine, "nan").str.replace(group, "", regex=True).str.replace(decimal, ".")
     return plain.to_numpy(object).astype(float)
 

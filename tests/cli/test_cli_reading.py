@@ -54,6 +54,7 @@ SAME = {
     "dots for thousands": SEMICOLONS.replace("1016", "1.016").replace("12000", "12.000"),
     "other thousands": CLEAN.replace("1016", "1\u202f016").replace("12000", "12'000"),
     "floats": CLEAN.replace("1016", "1016.0").replace("12000", "1.2E+04"),
+    "three decimals and an exponent": CLEAN.replace("1016", "1.016E+03"),
     "decimal commas": SEMICOLONS.replace("1016", "1016,00"),
     "wide digits": CLEAN.replace("1016", "１０１６"),
     "two trailing separators below": f"{HEADER}\n" + BODY.replace("\n", ", ,\n").strip(),

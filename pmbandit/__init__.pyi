@@ -19,6 +19,7 @@ from .agents.frequentist import EmpiricalKLUCB as EmpiricalKLUCB
 from .agents.frequentist import EpsilonGreedy as EpsilonGreedy
 from .agents.frequentist import Softmax as Softmax
 from .agents.frequentist import UCBTuned as UCBTuned
+from .agents.linucb import LinUCB as LinUCB
 from .agents.loading import editing as editing
 from .agents.loading import load as load
 from .agents.profitable import Profitable as Profitable

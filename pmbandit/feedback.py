@@ -1,39 +1,87 @@
 """Checks the rewards that users pass, and pairs them with the arms' positions."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pmbandit.arms import Arms, is_one_label
 from pmbandit.families import Family
+from pmbandit.history import Observations
+from pmbandit.inputs import PLAIN_NUMBERS, Context, Inputs
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Ints
 
 _MOST_TRIALS = 2.0**53
 
 
+class Batch(NamedTuple):
+    """Checked feedback."""
+
+    arms: Ints
+    rewards: Floats
+    """As ``tally.record`` takes them."""
+    inputs: Floats | None
+
+
 def checked_batch(
-    arms: Arms, family: Family, is_kept: bool, labels: Any, rewards: Any, trials: Any, squares: Any
-) -> tuple[Ints, Floats]:
-    """The arguments of ``Agent.update`` as positions and a batch for ``tally.record``."""
-    values = _floats("rewards", rewards)
-    if is_one_label(labels):
-        played = arms.positions([np.asarray(labels, object)[()]]).repeat(len(values))
-    elif len(played := arms.positions(labels)) != len(values):
-        raise ValueError(f"got {len(played)} arms but {len(values)} rewards: give one of each")
-    for name, given in (("rewards", rewards), ("trials", trials), ("squares", squares)):
-        _check_order(arms, name, given, played)
+    arms: Arms,
+    data: Observations,
+    inputs: Inputs,
+    labels: Any,
+    rewards: Any,
+    trials: Any = None,
+    squares: Any = None,
+    context: Context = None,
+) -> Batch:
+    """The arguments of ``Agent.update``, for these arms, data and inputs."""
+    if type(rewards) in PLAIN_NUMBERS and type(labels) in (str, int) and labels in arms.position:
+        played, values = np.array([arms.position[labels]]), np.array([rewards], np.float64)
+    else:
+        values = _floats("rewards", rewards)
+        if is_one_label(labels):
+            played = arms.positions([np.asarray(labels, object)[()]]).repeat(len(values))
+        elif len(played := arms.positions(labels)) != len(values):
+            raise ValueError(f"got {len(played)} arms but {len(values)} rewards: give one of each")
+        for name, given in (("rewards", rewards), ("trials", trials), ("squares", squares)):
+            _check_order(arms, name, given, played)
+    if isinstance(context, pd.DataFrame):
+        _check_pairing(context, len(values), arms=labels, rewards=rewards, trials=trials)
+    encoded = None
+    if data.rows is not None:
+        is_empty = context is None and not len(values)
+        encoded = np.empty((0, inputs.width)) if is_empty else inputs.encode(context)
+        encoded = encoded if len(encoded) == len(values) else encoded.repeat(len(values), axis=0)
+    family = data.family
     if trials is None:
         if squares is not None:
             raise ValueError("squares= describes totals, so it needs trials= too")
-        check_rewards(arms, family, played, values)
-        return played, values[None]
+        check_rewards(arms, family, played, values, encoded)
+        return Batch(played, values[None], encoded)
     counts = _beside(values, "trials", trials)
-    spreads = _check_totals(family, is_kept, values, counts, squares)
-    if is_kept:
-        check_rewards(arms, family, played[counts == 1], values[counts == 1])
-    return played, np.array([counts, values, spreads])
+    spreads = _check_totals(family, data.keeps_rewards, values, counts, squares)
+    if family.first_impossible is not None:  # One reward of each total stands for the others.
+        single = values / np.maximum(counts, 1)
+        single = np.where(counts > 1, np.ceil(single), single) if family.whole else single
+        tried = np.flatnonzero(counts)
+        check_rewards(arms, family, played, single, encoded, tried)
+    return Batch(played, np.array([counts, values, spreads]), encoded)
+
+
+def _check_pairing(context: pd.DataFrame, length: int, **series: Any) -> None:
+    """Refuse a table of another length than the rewards, or in another order than a Series."""
+    if len(context) != length:
+        raise ValueError(
+            f"got {length} rewards but a context of {len(context)} rows: give a row for each"
+        )
+    for name, given in series.items():
+        is_other = isinstance(given, pd.Series) and not given.index.equals(context.index)
+        if is_other and given.index.isin(context.index).all():
+            raise ValueError(
+                f"{name} are paired with the context's rows by position, but their index has those "
+                f"rows in another order; pass {name}.loc[context.index] to pair them by index, or "
+                f"{name}.to_numpy() to pair them as they stand"
+            )
 
 
 def _check_order(arms: Arms, name: str, given: Any, played: Ints) -> None:
@@ -49,11 +97,21 @@ def _check_order(arms: Arms, name: str, given: Any, played: Ints) -> None:
         )
 
 
-def check_rewards(arms: Arms, family: Family, played: Ints, values: Floats) -> None:
-    """Refuse a reward outside the family's support."""
-    at = tally.first_outside(values, family.low, family.high, family.whole)
+def check_rewards(
+    arms: Arms,
+    family: Family,
+    played: Ints,
+    values: Floats,
+    inputs: Floats | None,
+    among: Ints | None = None,
+) -> None:
+    """Refuse a reward outside the family's support, or one that its inputs rule out."""
+    at = tally.first_outside(values, family.low, family.high, family.whole) if among is None else -1
     if at < 0 and family.first_impossible is not None:
-        at = family.first_impossible(played, values)
+        among = np.arange(len(values)) if among is None else among
+        rows = () if inputs is None else (inputs[among],)
+        at = family.first_impossible(played[among], values[among], *rows)
+        at = at if at < 0 else int(among[at])
     if at >= 0:
         raise ValueError(
             f"reward {values[at]:.15g} at position {at} (arm {arms.labels[played[at]]!r}) "

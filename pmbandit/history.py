@@ -10,7 +10,7 @@ from pmbandit.families import Family
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.rows import DataRows as DataRows
-from pmbandit.rows import RowTable
+from pmbandit.rows import RowStore, RowTable
 
 _NO_REWARDS, _NOTHING_KEPT = np.empty((0, 3)), tally.new_kept(0)
 _SAVED_ROWS = {
@@ -113,6 +113,8 @@ class Observations:
     step_size: float
     table: Floats
     kept: tally.Kept
+    rows: RowStore | None = None
+    """For an agent whose pulls differ. ``table`` holds each arm's sums all the same."""
     batches: int = 0
     """The number of times that this value was replaced."""
     earlier: float = 0.0
@@ -120,11 +122,18 @@ class Observations:
 
     @classmethod
     def empty(
-        cls, arms: int, family: Family, discount: float, step_size: float, keep_rewards: bool
+        cls,
+        arms: int,
+        family: Family,
+        discount: float,
+        step_size: float,
+        keep_rewards: bool,
+        rows: RowStore | None = None,
     ) -> "Observations":
-        """No data yet."""
-        kept = tally.new_kept(arms if keep_rewards or family.needs == "rewards" else 0)
-        return cls(family, discount, step_size, tally.new_table(arms), kept)
+        """No data yet. A table of rows keeps its own rewards."""
+        is_kept = (keep_rewards or family.needs == "rewards") and not isinstance(rows, RowTable)
+        kept = tally.new_kept(arms if is_kept else 0)
+        return cls(family, discount, step_size, tally.new_table(arms), kept, rows)
 
     @property
     def pulls(self) -> Floats:
@@ -144,35 +153,51 @@ class Observations:
     @property
     def keeps_rewards(self) -> bool:
         """Whether each reward is kept."""
-        return self.kept.last.size > 0
+        return self.rows.by_reward if type(self.rows) is RowTable else self.kept.last.size > 0
 
     def rewards(self) -> Floats:
         """The kept rewards, as rows of (arm position, reward, weight)."""
+        if isinstance(self.rows, RowTable) and self.rows.by_reward:
+            pulls, _, _, rows = self.rows.snapshot()
+            return np.column_stack([rows.arms, rows.rewards, pulls])
         return np.column_stack([x[: self.kept.size[0]] for x in self.kept[:3]])
 
     def statistics(self) -> Statistics:
         """A snapshot for a backend."""
+        return Statistics.of_rows(self.rows) if type(self.rows) is RowTable else self.by_arm()
+
+    def by_arm(self) -> Statistics:
+        """A snapshot of each arm's sums."""
         rows = self.table[:3].copy()
         rewards = self.rewards() if self.family.needs == "rewards" else _NO_REWARDS
         return Statistics(rows[0], rows[1], rows[2], rewards)
 
-    def added(self, arms: Ints, batch: Floats, elapsed: float) -> "Observations":
+    def added(
+        self, arms: Ints, batch: Floats, elapsed: float, inputs: Floats | None = None
+    ) -> "Observations":
         """These data, discounted by the time elapsed, and a batch as ``tally.record`` takes it."""
-        is_fading = self.discount < 1 and elapsed > 0
-        if not (is_fading or len(arms)):
+        if (fade := self.discount**elapsed) == 1 and not len(arms):
             return self
         table, kept = self.table.copy(), tally.with_room(self.kept, 2 * len(arms))
-        if is_fading:
+        if fade < 1:
             kept = kept._replace(weights=kept.weights.copy())
-            tally.fade(table, kept, self.discount**elapsed)
+            tally.fade(table, kept, fade)
         tally.record(table, kept, arms, batch, self.family.code, self.step_size)
-        return Observations(
-            self.family, self.discount, self.step_size, table, kept, self.batches + 1, self.earlier
-        )
+        if (rows := self.rows) is not None and inputs is not None:
+            rows = rows.added(arms, inputs, batch, fade)
+        settings = self.family, self.discount, self.step_size
+        return Observations(*settings, table, kept, rows, self.batches + 1, self.earlier)
+
+    def fitted(self) -> "Observations":
+        """The same data, with a note that the agent's fit has seen all their rows."""
+        if type(self.rows) is not RowTable:
+            return self
+        parts = self.family, self.discount, self.step_size, self.table, self.kept
+        return Observations(*parts, self.rows.fitted(), self.batches, self.earlier)
 
     def direct_pool(self) -> tuple[Callable[..., bool], tuple[Any, ...]] | None:
         """A kernel that adds one reward to the table, if that is all it takes, and its settings."""
-        if self.discount < 1 or self.keeps_rewards:
+        if self.discount < 1 or self.keeps_rewards or self.rows is not None:
             return None
         family = self.family
         return tally.direct_pool(), (
@@ -183,9 +208,11 @@ class Observations:
             self.step_size,
         )
 
-    def moved(self, target: Ints, arms: int, family: Family) -> "Observations":
+    def moved(
+        self, target: Ints, arms: int, family: Family, rows: RowStore | None
+    ) -> "Observations":
         """The data for other arms, in which each old arm has the position ``target``, or −1."""
-        new = self.empty(arms, family, self.discount, self.step_size, self.keeps_rewards)
+        new = self.empty(arms, family, self.discount, self.step_size, self.keeps_rewards, rows)
         new.table[:, target[target >= 0]] = self.table[:, target >= 0]
         rewards = self.rewards()
         rewards[:, 0] = target[rewards[:, 0].astype(np.int64)]
@@ -219,7 +246,8 @@ class Observations:
         """The part ``history`` of a file."""
         return {
             **{name: self.table[row] for name, row in _SAVED_ROWS.items()},
-            "rewards": self.rewards() if self.keeps_rewards else None,
+            "rewards": self.rewards() if self.kept.last.size else None,
+            "rows": None if self.rows is None else self.rows.saved(),
             "updates": self.batches,
             "observations": self.count,
         }
@@ -229,4 +257,6 @@ class Observations:
         table = self.table.copy()
         table[list(_SAVED_ROWS.values())] = [saved[name] for name in _SAVED_ROWS]
         rewards = _NO_REWARDS if saved["rewards"] is None else saved["rewards"]
-        return replace(self, table=table).resumed(rewards, saved["updates"], saved["observations"])
+        rows = None if self.rows is None else self.rows.restored(saved["rows"])
+        filled = replace(self, table=table, rows=rows)
+        return filled.resumed(rewards, saved["updates"], saved["observations"])

@@ -48,6 +48,10 @@ class Inputs:
         """What stands for the inputs that a decision does not need."""
         for field, where in zip(self.fields, self.slices, strict=True):
             self.deciding[where], self.filler[where] = field.decides, field.levels is None
+        self.decide = any(field.decides for field in self.fields)
+        """Whether a decision depends on any."""
+        self.known = _names(self.fields)
+        self.deciding_names = _names(field for field in self.fields if field.decides)
         self._positions = {
             field.name: {level: float(at) for at, level in enumerate(field.levels)}
             for field in self.fields
@@ -67,9 +71,16 @@ class Inputs:
     def __repr__(self) -> str:
         return f"Inputs({', '.join(map(repr, self.names))})"
 
-    def knows(self, name: Any) -> bool:
-        """Whether a name in a context is that of an input, or of one of its entries."""
-        return any(name == field.name or name in (field.columns or ()) for field in self.fields)
+    def named(self, context: Context) -> Any:
+        """The context, if its values have names. None is an empty one."""
+        if type(context) is dict or isinstance(context, Mapping | pd.Series | pd.DataFrame):
+            return context
+        if context is None:
+            return {}
+        raise TypeError(
+            "context must be a DataFrame or a mapping, so that each value has a name, not "
+            f"{type(context).__name__}" + (f"; the inputs are {self.names}" if self else "")
+        )
 
     def split(self, matrix: Floats) -> dict[str, NDArray[Any]]:
         """Encoded rows by name, as a model takes them."""
@@ -94,7 +105,7 @@ class Inputs:
         return pd.DataFrame(columns, pd.RangeIndex(len(matrix)))
 
     def _has_own_columns(self, field: Input) -> bool:
-        taken = {x for f in self.fields if f is not field for x in (f.name, *(f.columns or ()))}
+        taken = _names(other for other in self.fields if other is not field)
         return taken.isdisjoint(field.columns or ())
 
     def encode(self, context: Context, deciding: bool = False) -> Floats:
@@ -104,13 +115,7 @@ class Inputs:
         """
         if type(context) is dict and (row := self._plain_row(context, deciding)) is not None:
             return row
-        is_table = isinstance(context, pd.DataFrame)
-        given: Any = {} if context is None else context
-        if not isinstance(given, Mapping | pd.Series | pd.DataFrame):
-            raise TypeError(
-                "context must be a DataFrame or a mapping, so that each value has a name, not "
-                f"{type(given).__name__}" + (f"; the inputs are {self.names}" if self else "")
-            )
+        given, is_table = self.named(context), isinstance(context, pd.DataFrame)
         out = np.tile(self.filler, (len(given) if is_table else 1, 1))
         for field, where in zip(self.fields, self.slices, strict=True):
             if field.decides or not deciding:
@@ -203,6 +208,11 @@ class Inputs:
             codes, seen = np.arange(len(labels)), pd.Index(labels, object)
         known = [positions.get(x, np.nan) if is_one_label(x) else np.nan for x in seen.tolist()]
         return np.array([*known, np.nan])[codes]
+
+
+def _names(fields: Iterable[Input]) -> frozenset[Any]:
+    """The names under which these inputs, or their entries, may stand in a context."""
+    return frozenset(name for field in fields for name in (field.name, *(field.columns or ())))
 
 
 def _entries(field: Input, cell: Any) -> NDArray[Any]:

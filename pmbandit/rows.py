@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self, final
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,31 @@ def group_equal(columns: Iterable[NDArray[Any]], rows: int) -> tuple[Ints, Ints]
     return group, np.flatnonzero(np.diff(np.maximum.accumulate(group), prepend=-1))
 
 
+def equal_rows(columns: Iterable[Any], rows: int) -> list[Ints]:
+    """The positions of the rows of each group of ``group_equal``."""
+    if rows < 2:
+        return [np.zeros(1, np.int64)] * rows
+    group = group_equal(columns, rows)[0]
+    return np.split(np.argsort(group, kind="stable"), np.cumsum(np.bincount(group))[:-1])
+
+
+class RowStore(Protocol):
+    """What an agent keeps of its pulls' inputs. New data give a new value."""
+
+    def added(self, arms: Ints, inputs: Floats, batch: Floats, fade: float) -> Self:
+        """With the old weights times ``fade``, and a batch as ``tally.record`` takes it."""
+
+    def moved(self, target: Ints, arms: int, recode: Callable[[Floats], Floats]) -> Self:
+        """For other arms, among which each has the position ``target`` or −1, and other inputs."""
+
+    def saved(self) -> dict[str, Any]:
+        """The part ``history.rows`` of a file."""
+
+    def restored(self, saved: Mapping[str, Any]) -> Self:
+        """A store like this empty one, with what ``saved`` gave."""
+
+
+@final
 @dataclass(slots=True)
 class RowTable:
     """A value that never changes. Its successors append to the same arrays, past its ``size``."""
@@ -97,7 +122,6 @@ class RowTable:
         return RowTable(*arrays, self.by_reward, n, n, 1.0, self.pool_at, self.filled)
 
     def added(self, arms: Ints, inputs: Floats, batch: Floats, fade: float) -> "RowTable":
-        """These rows with their weights times ``fade``, and a batch as ``tally.record`` takes it."""
         if len(batch) > 1:
             arms, inputs, batch = _from_totals(arms, inputs, batch, self.by_reward)
         start, end = self.size, self.size + len(arms)
@@ -135,21 +159,17 @@ class RowTable:
         known = int((~is_new[first]).sum())
         return RowTable.of(arms[first], inputs[first], columns, self.by_reward, known, self.faded)
 
-    def moved(
-        self, target: Ints, recode: Callable[[Floats], Floats], by_reward: bool
-    ) -> "RowTable":
-        """The rows for other arms and inputs. Each arm has the position ``target``, or −1."""
-        arms, inputs, columns = self._part(np.flatnonzero(target[self.arms[: self.size]] >= 0))
-        return RowTable.of(target[arms], recode(inputs), columns, by_reward)
+    def moved(self, target: Ints, arms: int, recode: Callable[[Floats], Floats]) -> "RowTable":
+        played, inputs, columns = self._part(np.flatnonzero(target[self.arms[: self.size]] >= 0))
+        return RowTable.of(target[played], recode(inputs), columns, self.by_reward)
 
     def saved(self) -> dict[str, Any]:
-        """The part ``history.rows`` of a file."""
         arrays = zip(("arms", "inputs", "columns"), self._part(slice(self.size)), strict=True)
-        return {**dict(arrays), "known": self.known, "faded": self.faded, "pool_at": self.pool_at}
+        settings = ("by_reward", "known", "faded", "pool_at")
+        return dict(arrays) | {name: getattr(self, name) for name in settings}
 
     def restored(self, saved: Mapping[str, Any]) -> "RowTable":
-        """A table like this one, with the rows that ``saved`` gave."""
-        return RowTable.of(**saved, by_reward=self.by_reward)
+        return RowTable.of(**saved)
 
 
 def _from_totals(

@@ -5,28 +5,30 @@ import threading
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any, Concatenate, NamedTuple, Self, TypedDict, overload
+from typing import Any, Concatenate, NamedTuple, Self, TypedDict
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from pmbandit import __version__, checks, families, storage
+from pmbandit.agents.moving import moved
 from pmbandit.agents.randomness import Randomness
 from pmbandit.agents.rules import Rule, Situation, UsersRule
 from pmbandit.agents.settings import Setting, attributes, describe_class, sort_out
 from pmbandit.agents.slates import inclusion
+from pmbandit.agents.visitors import Visitors, check_slate, filters
 from pmbandit.arms import Arms, ArmsLike, Labels
 from pmbandit.display import table_html
 from pmbandit.errors import interrupt_behind
-from pmbandit.feedback import check_rewards, checked_batch
+from pmbandit.feedback import checked_batch
 from pmbandit.history import Observations, Statistics
+from pmbandit.inputs import PLAIN_NUMBERS, Context, Inputs
 from pmbandit.numerics import decisions
 from pmbandit.numerics.jit import Floats, Ints, Mask
+from pmbandit.rows import RowStore, equal_rows
 
-type Context = Mapping[str, Any] | None
-
-_PLAIN_NUMBERS = frozenset({int, float, bool, np.int64, np.float64, np.bool_})
+_DRAWS_IN_ALL, _LEAST_DRAWS = 4_000_000, 4000  # for the figures of a table's visitors
 
 
 class Options(TypedDict, total=False):
@@ -92,6 +94,9 @@ class Agent:
     """
 
     _arms: Arms
+    _inputs: Inputs
+    _visitor: Floats | None
+    """The inputs of the visitor for whom a user's own policy is being asked."""
     _observations: Observations
     _random: Randomness
     _floor: float
@@ -116,9 +121,10 @@ class Agent:
         discount = checks.number("discount", discount, above=0, most=1)
         family = families.family_named(family) if isinstance(family, str) else family
         self._lock, self._shortcut, self._pool = threading.RLock(), None, None
-        self._arms, step_size = Arms(arms), self._step_size()
+        self._arms, self._visitor = Arms(arms), None
+        self._inputs, rows = self._new_rows(keep_rewards or family.needs == "rewards")
         self._observations = Observations.empty(
-            len(self._arms), family, discount, step_size, keep_rewards
+            len(self._arms), family, discount, self._step_size(), keep_rewards, rows
         )
         self.floor, self._digests = floor, {}
         self._restart(seed)
@@ -140,11 +146,14 @@ class Agent:
     def _step_size(self) -> float:
         return 0.0
 
+    def _new_rows(self, keep_rewards: bool) -> tuple[Inputs, RowStore | None]:
+        return Inputs(), None
+
     def _restart(self, seed: checks.Seed) -> None:
         self._random = Randomness.start(seed, has_backend=False)
 
     def _situation(self) -> Situation:
-        return Situation(self._observations, self._random)
+        return Situation(self._observations, self._random, None, self._visitor)
 
     def _rule(self) -> Rule:
         """The built-in rule, unless a subclass has written its own."""
@@ -152,14 +161,28 @@ class Agent:
         has_indices = kind.compute_indices is not Agent.compute_indices
         if not has_indices and kind.compute_probabilities is Agent.compute_probabilities:
             return rule
-        hooks = self.compute_indices, self.compute_probabilities
-        return UsersRule(*hooks, getattr(rule, "draws", None), has_indices or rule.has_indices)
+        hooks = (partial(self._ask, x) for x in (self.compute_indices, self.compute_probabilities))
+        return UsersRule(*hooks, getattr(rule, "draws", None), has_indices or rule.has_indices)  # type: ignore[call-arg, arg-type]
+
+    def _ask(self, method: Callable[[Any], ArrayLike], now: Situation, argument: Any) -> ArrayLike:
+        """Call a user's method, in which ``sample()`` and ``super()`` are for the visitor."""
+        earlier = self._visitor
+        try:
+            self._visitor = now.inputs
+            return method(argument)
+        finally:
+            self._visitor = earlier
 
     # What a policy of your own reads and writes.
 
     @property
     def statistics(self) -> Statistics:
         """Each arm's pulls, total and centred sum of squares, as arrays."""
+        return self._observations.by_arm()
+
+    @property
+    def row_statistics(self) -> Statistics:
+        """What a backend sees: for a model with a row per pull, an entry for each row of data."""
         return self._observations.statistics()
 
     @property
@@ -197,6 +220,19 @@ class Agent:
     def _run[R](self, decide: Callable[[Rule, Situation], R], fit: bool) -> R:
         return decide(self._rule(), self._situation())
 
+    def read_each(
+        self, visitors: Visitors, width: int, read: Callable[[Rule, Situation, Mask], Any]
+    ) -> Floats:
+        """A row of ``width`` figures for each visitor. Call it on a copy from ``read_with``."""
+
+        def read_all(rule: Rule, now: Situation) -> Floats:
+            if visitors.inputs is not None:
+                distinct = max(1, sum(1 for _ in visitors.alike()))
+                now = now._replace(most_draws=max(_LEAST_DRAWS, _DRAWS_IN_ALL // distinct))
+            return visitors.read(width, lambda mask, inputs: read(rule, now.at(inputs), mask))
+
+        return self.decide_with(read_all, fit=True)
+
     def read_with[R](self, read: Callable[[Self], R]) -> R:
         """Call a function of a copy that shares all but the random numbers, which it may use up."""
         with self._lock:
@@ -211,6 +247,11 @@ class Agent:
     def arms(self) -> "pd.Index[Any]":
         """The arms' labels."""
         return self._arms.index
+
+    @property
+    def inputs(self) -> Inputs:
+        """What a context says of each pull: ``inputs.names``, and each one's levels or shape."""
+        return self._inputs
 
     @property
     def floor(self) -> float:
@@ -230,25 +271,12 @@ class Agent:
         """The weight that data keep per unit of time."""
         return self._observations.discount
 
-    @overload
-    def select(
-        self,
-        n: None = None,
-        *,
-        available: Labels | None = None,
-        context: Context = None,
-        distinct: bool = False,
-    ) -> Any: ...
-
-    @overload
-    def select(
-        self,
-        n: int,
-        *,
-        available: Labels | None = None,
-        context: Context = None,
-        distinct: bool = False,
-    ) -> NDArray[Any]: ...
+    def _visitors(
+        self, available: Labels | None, context: Context, or_everybody: bool = False
+    ) -> Visitors:
+        visitors = Visitors.of(self._arms, self._inputs, available, context, or_everybody)
+        is_asked = visitors.inputs is None and self._visitor is not None
+        return visitors._replace(inputs=self._visitor) if is_asked else visitors
 
     def select(
         self,
@@ -257,50 +285,73 @@ class Agent:
         available: Labels | None = None,
         context: Context = None,
         distinct: bool = False,
+        propensity: bool = False,
     ) -> Any:
         """Decide which arm to play.
 
         Parameters
         ----------
         n
-            Make this many decisions from the present state, and return an array of labels.
+            Make this many decisions from the present state, for each visitor.
         available
             The labels to choose among.
         context
-            Keep the arms whose columns have these values, as in ``{"device": "phone"}``.
+            A mapping for one visitor, or a DataFrame with a row for each. It holds the model's
+            inputs. A column of the arms' table keeps the arms with that value, as in
+            ``{"device": "phone"}``.
         distinct
-            Make each decision among the arms that the earlier ones left.
+            Make each of a visitor's decisions among the arms that the earlier ones left.
+        propensity
+            Also return the chance of each decision, as ``probabilities`` gives it.
+
+        Returns
+        -------
+        A label, or an array of labels with an axis for a DataFrame's rows and one for ``n``. With
+        ``propensity``, those and their propensities.
         """
-        if n is None and available is None and context is None:
+        if n is None and available is None and context is None and not propensity:
             with self._lock:
                 if shortcut := self._shortcut:
                     return self._arms.labels[
                         shortcut(self._observations.table, self._random.stream)
                     ]
-        mask = self._arms.mask(available, context)
-        if n is None:
-            return self._arms.labels[self.decide_with(partial(self._decide, 1, mask))[0]]
-        if distinct:
-            slate = partial(self._slate, _slate_size(n, mask), mask)
-            return self._arms.array[self.decide_with(slate)]
-        if checks.whole("n", n, 0) == 0:
-            return self._arms.array[:0].copy()
-        return self._arms.array[self.decide_with(partial(self._decide, n, mask))]
+        visitors = Visitors.of(self._arms, self._inputs, available, context)
+        if n is None and visitors.index is None and not propensity:
+            mask, inputs = visitors.segments[0][1], visitors.inputs
+            choice = self.decide_with(lambda rule, now: self._decide(rule, now, 1, mask, inputs))
+            return self._arms.labels[choice[0]]
+        size = 1 if n is None else checks.whole("n", n, 0)
 
-    def _decide(self, n: int, mask: Mask, rule: Rule, now: Situation) -> Ints:
-        choices = rule.choose(now, n, mask)
+        def decide(rule: Rule, now: Situation) -> Ints:
+            return visitors.choices(partial(self._decide, rule, now), size, distinct)
+
+        with self._lock:
+            chances = self._chances(visitors, size if distinct else None) if propensity else None
+            choices = self.decide_with(decide)
+        axes = 0 if visitors.index is None else slice(None), 0 if n is None else slice(None)
+        is_one = axes == (0, 0)
+        labels = self._arms.labels[choices[0, 0]] if is_one else self._arms.array[choices[axes]]
+        if chances is None:
+            return labels
+        chances = np.take_along_axis(chances, choices, axis=1)
+        return labels, chances.item() if is_one else chances[axes]
+
+    def _decide(
+        self, rule: Rule, now: Situation, n: int, mask: Mask, inputs: Floats | None
+    ) -> Ints:
+        if inputs is None:
+            choices = rule.choose(now, n, mask)
+        elif len(inputs) == 1 or rule.takes_many_visitors:
+            choices = rule.choose(now.at(inputs), n, mask)
+        else:
+            choices = np.empty(n, np.int64)
+            for rows in equal_rows(inputs.T, n):
+                choices[rows] = rule.choose(now.at(inputs[rows[:1]]), len(rows), mask)
         if self._floor:
             decisions.apply_floor(choices, mask, self._floor, now.random.stream)
         if self._shortcut is None and n == 1 and (compiled := rule.compiled()):
             self._shortcut = compiled.shortcut(self._floor)
         return choices
-
-    def _slate(self, n: int, mask: Mask, rule: Rule, now: Situation) -> list[int]:
-        left, slate = mask.copy(), []
-        for _ in range(n):
-            slate.append(int(self._decide(1, left, rule, now)[0]))
-            left[slate[-1]] = False
-        return slate
 
     def update(
         self,
@@ -310,6 +361,7 @@ class Agent:
         trials: ArrayLike | None = None,
         squares: ArrayLike | None = None,
         elapsed: float | None = None,
+        context: Context = None,
     ) -> None:
         """Learn from rewards, for any arms, in any order, at any time. All or nothing.
 
@@ -324,28 +376,32 @@ class Agent:
         elapsed
             The time since the last update, by which the past is discounted first. Required under
             a discount.
+        context
+            The inputs: a DataFrame with a row for each reward, paired by position, or a mapping
+            that holds for all of them.
         """
         with self._lock:
             data = self._observations
-            if trials is None and squares is None and elapsed is None and (pool := self._pool):
+            if trials is squares is elapsed is context is None and (pool := self._pool):
                 try:  # The usual single reward takes a short way, and any other goes on below.
-                    if type(rewards) in _PLAIN_NUMBERS and pool[0](
+                    if type(rewards) in PLAIN_NUMBERS and pool[0](
                         data.table, self._arms.position[arms], rewards, pool[1]
                     ):
                         return
                 except (KeyError, TypeError):
                     pass
-            played, batch = checked_batch(
-                self._arms, data.family, data.keeps_rewards, arms, rewards, trials, squares
+            played, batch, inputs = checked_batch(
+                self._arms, data, self._inputs, arms, rewards, trials, squares, context
             )
+            if context is not None and not isinstance(context, pd.DataFrame):
+                filters(self._arms, self._inputs, self._inputs.named(context))
             if elapsed is None and data.discount < 1:
                 raise ValueError("with a discount, pass elapsed=: the time since the last update")
             elapsed = 0.0 if elapsed is None else checks.number("elapsed", elapsed, least=0)
             if len(played) == 1 and self._pool is None:
                 self._pool = data.direct_pool()
-            self._observations = data.added(played, batch, elapsed)
+            self._observations = data.added(played, batch, elapsed, inputs)
 
-    @reading
     def probabilities(
         self,
         *,
@@ -353,32 +409,41 @@ class Agent:
         context: Context = None,
         n: int | None = None,
         distinct: bool = False,
-    ) -> "pd.Series[float]":
+    ) -> Any:
         """The chance that ``select`` picks each arm now: the propensity to log.
 
-        With ``n`` and ``distinct=True``, the chance of being among the ``n``.
+        With ``n`` and ``distinct=True``, the chance of being among the ``n``. It is a Series by
+        arm, or for a DataFrame of visitors a DataFrame of rows by arms.
         """
-        mask = self._arms.mask(available, context)
+        visitors = self._visitors(available, context)
+        slate = (1 if n is None else checks.whole("n", n, 0)) if distinct else None
+        return visitors.by_arm(self._arms, self._chances(visitors, slate), "probability")
 
-        def chances(rule: Rule, now: Situation) -> Floats:
+    @reading
+    def _chances(self, visitors: Visitors, slate: int | None) -> Floats:
+        def chances(rule: Rule, now: Situation, mask: Mask) -> Floats:
             def among(mask: Mask) -> Floats:
                 left = 1 - self._floor * int(mask.sum())
                 return self._floor * mask + left * rule.chances(now, mask)
 
-            if distinct:
-                return inclusion(among, mask, _slate_size(n, mask), self.rng)
-            return among(mask)
+            if slate is None:
+                return among(mask)
+            check_slate(slate, mask)
+            return inclusion(among, mask, slate, self.rng)
 
-        return self._arms.series(self.decide_with(chances, fit=True), "probability")
+        return self.read_each(visitors, len(self._arms), chances)
 
     @reading
-    def indices(self, t: float | None = None) -> "pd.Series[float]":
+    def indices(self, t: float | None = None, *, context: Context = None) -> Any:
         """An index policy's indices at time t, by default the number of observations."""
         t = None if t is None else checks.number("t", t, least=0)
-        values = self.decide_with(
-            lambda rule, now: rule.indices(now, now.t if t is None else t), True
+        visitors = self._visitors(None, context)
+        values = self.read_each(
+            visitors,
+            len(self._arms),
+            lambda rule, now, _: rule.indices(now, now.t if t is None else t),
         )
-        return self._arms.series(values, "index")
+        return visitors.by_arm(self._arms, values, "index")
 
     def summary(self) -> pd.DataFrame:
         """Each arm's pulls, total and mean reward, which is NaN without data."""
@@ -394,20 +459,20 @@ class Agent:
         other._restart(seed)
         return other
 
-    def _moved(self, arms: ArmsLike, family: families.Family, drop: bool) -> Self:
+    def _moved(
+        self, arms: ArmsLike, family: families.Family, inputs: Inputs | None, drop: bool
+    ) -> Self:
         """A copy with its history carried over to other arms. It is yet to be restarted."""
         other: Self = copy.deepcopy(self)
-        other._arms = new = Arms(arms)
-        target, old = new.index.get_indexer(self.arms), self._observations
-        if (lost := (target < 0) & (old.pulls > 0)).any() and not drop:
-            raise ValueError(
-                f"the arm {self._arms.labels[lost.argmax()]!r} has data but is not among the new "
-                "arms; keep it and use available=, or pass drop=True to discard its history"
-            )
-        rewards = old.rewards()[target[old.rewards()[:, 0].astype(np.int64)] >= 0]
-        check_rewards(new, family, target[rewards[:, 0].astype(np.int64)], rewards[:, 1].copy())
-        other._observations, other.floor = old.moved(target, len(new), family), self._floor
+        other._arms, other._inputs = Arms(arms), inputs or Inputs()
+        before = self._observations, self._arms, self._inputs
+        other._observations = moved(*before, other._arms, inputs, family, drop)
+        other.floor = self._floor
         return other
+
+    def _same_data_on(self, arms: ArmsLike, drop: bool) -> Self:
+        data = self._observations
+        return self._moved(arms, data.family, None if data.rows is None else self._inputs, drop)
 
     @reading
     def with_arms(self, arms: ArmsLike, *, drop: bool = False, seed: checks.Seed = None) -> Self:
@@ -415,7 +480,7 @@ class Agent:
 
         An arm that has data may be left out only with ``drop=True``.
         """
-        other: Self = self._moved(arms, self._observations.family, drop)
+        other: Self = self._same_data_on(arms, drop)
         other._restart(self._random.seed_of_successor(seed))
         return other
 
@@ -461,10 +526,3 @@ class Agent:
 
     def _repr_html_(self) -> str:
         return table_html(repr(self)[1:-1], self.summary())
-
-
-def _slate_size(n: int | None, mask: Mask) -> int:
-    size = 1 if n is None else checks.whole("n", n, 0)
-    if size > mask.sum():
-        raise ValueError(f"cannot pick {size} distinct arms of the {mask.sum()} available")
-    return size

@@ -1,6 +1,5 @@
 """What Bayesian agents add to the interface."""
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any, Self, Unpack
 
@@ -10,8 +9,8 @@ import pymc as pm
 import xarray as xr
 
 from pmbandit import checks
-from pmbandit.agents import saved_model
-from pmbandit.agents.base import Agent, Context, Options, reading
+from pmbandit.agents import readings, saved_model
+from pmbandit.agents.base import Agent, Options, reading
 from pmbandit.agents.bayesian_rules import ImproperFirst
 from pmbandit.agents.datatree import to_datatree
 from pmbandit.agents.posterior import Posterior
@@ -22,13 +21,15 @@ from pmbandit.backends.base import Backend
 from pmbandit.backends.choice import resolve
 from pmbandit.backends.smc import SMC
 from pmbandit.errors import UnsupportedModel
-from pmbandit.history import Statistics
+from pmbandit.feedback import check_rewards
+from pmbandit.inputs import Context, Inputs
 from pmbandit.models.reader import ReadModel
 from pmbandit.models.recipe import Recipe, recipe_of
-from pmbandit.numerics import conjugate, samples, tally
+from pmbandit.numerics import tally
 from pmbandit.numerics.indices import CompiledRule
-from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.jit import Floats, Mask
 from pmbandit.numerics.threads import one_blas_thread
+from pmbandit.rows import RowTable
 
 
 class ModelOptions(Options, total=False):
@@ -55,8 +56,9 @@ class BayesianAgent(Agent):
     Parameters
     ----------
     model
-        A ``pm.Model`` with a coordinate ``arm`` and an unobserved ``reward``. It is read once and
-        never changed.
+        A ``pm.Model`` with a coordinate ``arm``, and either an unobserved ``reward`` on it, or a
+        row per pull and the data ``arm_idx``. It is read once and never changed. What it has
+        ``observed=`` of its rows is the agent's first history.
     backend
         ``"auto"``, ``"conjugate"``, ``"smc"``, ``"sun"``, ``"gibbs"``, ``"nuts"``, ``"ep"``, or an
         object of ``pmb.backends``.
@@ -93,6 +95,15 @@ class BayesianAgent(Agent):
         read, self._recipe = ReadModel(model), recipe_of(model)
         self._posterior = _unstarted(read, backend)
         super().__init__(_table(read, self._recipe, arms), read.family, **options)
+        if read.history is not None:
+            played, inputs, rewards = read.history
+            check_rewards(self._arms, read.family, played, rewards, inputs)
+            self._observations = self._observations.added(played, rewards[None], 0.0, inputs)
+
+    def _new_rows(self, keep_rewards: bool) -> tuple[Inputs, RowTable | None]:
+        if (inputs := self._posterior.model.inputs) is None:
+            return Inputs(), None
+        return inputs, RowTable.empty(inputs.width, keep_rewards)
 
     def _restart(self, seed: checks.Seed) -> None:
         model, backend = self._posterior.model, self._posterior.backend
@@ -115,11 +126,14 @@ class BayesianAgent(Agent):
         return ImproperFirst(rule) if self._posterior.model.prior.flat else rule
 
     def _fitted(self) -> Posterior:
-        self._posterior = self._posterior.given(self._observations, self._random.for_backend)
-        return self._posterior
+        posterior = self._posterior.given(self._observations, self._random.for_backend)
+        if posterior is not self._posterior:  # No interrupt can fall between these two stores.
+            self._posterior, self._observations = posterior, self._observations.fitted()
+        return posterior
 
     def _situation(self) -> Situation:
-        return Situation(self._observations, self._random, self._fitted())
+        posterior = self._fitted()
+        return Situation(self._observations, self._random, posterior, self._visitor)
 
     def _run[R](self, decide: Callable[[Rule, Situation], R], fit: bool) -> R:
         rule, posterior = self._rule(), self._posterior
@@ -149,14 +163,20 @@ class BayesianAgent(Agent):
             self._recipe = Recipe(**recipe)
 
     @reading
-    def sample(self, draws: int = 4000) -> tuple[Floats, Floats]:
+    def sample(self, draws: int = 4000, *, context: Context = None) -> tuple[Floats, Floats]:
         """Joint posterior draws of the mean rewards, of shape (draws, arms), and their weights.
 
         They stay the same until new data. A backend that holds a sample gives all of it. The draws
         of an independent arm whose posterior is still improper are NaN.
+
+        They are for the one visitor of ``context``, or else averaged over the visitors seen.
+        Inside a policy of your own, they are for the visitor at hand.
         """
-        (posterior := self._fitted()).require(~self._arms.everything)
-        sample = posterior.sample(self._random, checks.whole("draws", draws))
+        visitors = self._visitors(None, context, or_everybody=True)
+        if visitors.count != 1:
+            raise ValueError(f"sample takes one visitor, not a context of {visitors.count} rows")
+        self._fitted().require(~self._arms.everything)
+        sample = self._situation().at(visitors.inputs).sample(checks.whole("draws", draws))
         return sample.means.T.copy(), sample.weights.copy()
 
     @property
@@ -174,7 +194,7 @@ class BayesianAgent(Agent):
     def model(self) -> pm.Model:
         """A new ``pm.Model`` conditioned on the data so far, ready for ``pm.sample``."""
         with self._lock:
-            return self.read_model.conditioned(self.statistics)
+            return self.read_model.conditioned(self.row_statistics)
 
     @reading
     def diagnostics(self) -> dict[str, Any]:
@@ -185,14 +205,21 @@ class BayesianAgent(Agent):
             return about
         return about | posterior.backend.diagnostics(self.read_model, posterior.state)
 
+    def _by_arm(
+        self, read: readings.Reading, name: str, available: Labels | None, context: Context
+    ) -> Any:
+        visitors = self._visitors(available, context, or_everybody=True)
+        values = self.read_each(visitors, len(self._arms), lambda _, now, mask: read(now, mask))
+        return visitors.by_arm(self._arms, values, name)
+
     @reading
-    def prob_best(
-        self, *, available: Labels | None = None, context: Context = None
-    ) -> "pd.Series[float]":
-        """The posterior probability that each arm has the largest mean among those available."""
-        mask = self._arms.mask(available, context)
-        (posterior := self._fitted()).require(mask)
-        return self._arms.series(posterior.prob_best(self._random, mask), "prob_best")
+    def prob_best(self, *, available: Labels | None = None, context: Context = None) -> Any:
+        """The posterior probability that each arm has the largest mean among those available.
+
+        It is a Series by arm, or for a DataFrame of visitors a DataFrame of rows by arms. Without
+        inputs, the means are those over the visitors seen: which one arm is best for everybody.
+        """
+        return self._by_arm(readings.prob_best, "prob_best", available, context)
 
     @reading
     def posterior(
@@ -223,7 +250,7 @@ class BayesianAgent(Agent):
             By default the draws follow from the agent's own seed and state.
         """
         draws, chains = checks.whole("draws", draws), checks.whole("chains", chains)
-        model, statistics, backend = self.read_model, self.statistics, self._posterior.backend
+        model, statistics, backend = self.read_model, self.row_statistics, self._posterior.backend
         if model.prior.flat:  # Otherwise the live fit is made only for a backend that asks for it.
             self._fitted().require(self._arms.everything)
         rng = self.rng if seed is None else checks.generator(seed)
@@ -257,7 +284,7 @@ class BayesianAgent(Agent):
             )
         if self.discount < 1:
             raise ValueError("a discounted agent has no evidence: its counts are not rewards")
-        statistics, backend = self.statistics, self._posterior.backend
+        statistics, backend = self.row_statistics, self._posterior.backend
         if model.family.code == tally.GAUSSIAN and np.isnan(statistics.squares).any():
             raise ValueError("the evidence of Gaussian totals needs update(..., squares=)")
         value = backend.log_evidence(model, statistics, lambda: self._fitted().state, self.rng)
@@ -274,59 +301,55 @@ class BayesianAgent(Agent):
         The columns are ``pulls``, ``total``, ``mean``, ``sd``, the equal-tailed interval ``lower``
         to ``upper``, ``prob_best``, and ``expected_loss``, which is E[max μ − μ]. What an improper
         posterior leaves undefined is NaN.
+
+        The posterior is for the visitor of ``context``, or else averaged over the visitors seen. A
+        DataFrame of visitors gives such a table for each, under its row's label. The data are
+        always those of all visitors.
         """
         outside = (1 - checks.number("interval", interval, above=0, below=1)) / 2
-        mask = self._arms.mask(available, context)
-        columns = ["mean", "sd", "lower", "upper", "prob_best", "expected_loss"]
-        table, figures, posterior = (
-            super().summary(),
-            np.full((6, len(mask)), np.nan),
-            self._fitted(),
-        )
-        if closed := posterior.closed_form:
-            figures[:4] = conjugate.describe(*closed, outside)
-        elif posterior.exists:
-            sample = posterior.sample(self._random)
-            figures[:4] = samples.describe(sample.means, sample.weights, outside)
-        if posterior.covers(mask):
-            sample = posterior.sample(self._random)
-            best = samples.leaders(sample.means, mask)[0]
-            figures[4] = posterior.prob_best(self._random, mask)
-            figures[5] = np.maximum(best @ sample.weights - sample.means @ sample.weights, 0)
-        table[columns] = figures.T
-        table.attrs["approximate"] = self.backend.approximate
-        return table[mask]
+        visitors, data = self._visitors(available, context, or_everybody=True), super().summary()
+
+        def read(_: Rule, now: Situation, mask: Mask) -> Floats:
+            return np.vstack([readings.figures(now, mask, outside), mask]).T.ravel()
+
+        columns = len(readings.FIGURES) + 1
+        figures = self.read_each(visitors, len(data) * columns, read).reshape(-1, columns)
+        if visitors.index is not None:
+            data = data.iloc[np.tile(np.arange(len(data)), visitors.count)]
+            rows = visitors.index.to_flat_index().repeat(len(self._arms))
+            data = data.set_axis(pd.MultiIndex.from_arrays([rows, data.index]))
+        data[readings.FIGURES] = figures[:, :-1]
+        data.attrs["approximate"] = self.backend.approximate
+        return data[figures[:, -1] > 0]
 
     @reading
-    def expected_loss(
-        self, *, available: Labels | None = None, context: Context = None
-    ) -> "pd.Series[float]":
-        """E[max μ − μ]: what each pull would lose if one committed to an arm now."""
-        self._fitted().require(self._arms.mask(available, context))
-        return self.summary(available=available, context=context)["expected_loss"]
+    def expected_loss(self, *, available: Labels | None = None, context: Context = None) -> Any:
+        """E[max μ − μ]: what each pull would lose if one committed to an arm now.
+
+        A Series holds the available arms. For a DataFrame of visitors it is a DataFrame of rows
+        by arms, with NaN for the others.
+        """
+        losses = self._by_arm(readings.expected_loss, "expected_loss", available, context)
+        return losses.dropna() if losses.ndim == 1 else losses
 
     @reading
     def value_remaining(
         self, quantile: float = 0.95, *, available: Labels | None = None, context: Context = None
-    ) -> float:
+    ) -> Any:
         """A quantile of (max μ − μ)/|μ| for the arm most likely to be best.
 
         Below 0.01, another arm is unlikely to beat it by more than 1%. It is infinite while that
-        arm has no data, since it then leads by its prior alone.
+        arm has no data, since it then leads by its prior alone. For a DataFrame of visitors it is
+        a Series by row.
         """
         level = checks.number("quantile", quantile, above=0, below=1)
-        mask = self._arms.mask(available, context)
-        (posterior := self._fitted()).require(mask)
-        sample, leader = (
-            posterior.sample(self._random),
-            posterior.prob_best(self._random, mask).argmax(),
-        )
-        if self._observations.pulls[leader] < 1:
-            return math.inf
-        best, champion = samples.leaders(sample.means, mask)[0], sample.means[leader]
-        with np.errstate(all="ignore"):
-            shortfall = np.where(best > champion, (best - champion) / np.abs(champion), 0.0)
-        return float(np.quantile(shortfall, level, weights=sample.weights, method="inverted_cdf"))
+        visitors = self._visitors(available, context, or_everybody=True)
+        values = self.read_each(
+            visitors, 1, lambda _, now, mask: readings.value_remaining(now, mask, level)
+        )[:, 0]
+        if visitors.index is None:
+            return values.item()
+        return pd.Series(values, visitors.index, name="value_remaining")
 
     @reading
     def with_model(
@@ -340,13 +363,14 @@ class BayesianAgent(Agent):
     ) -> Self:
         """A new agent that believes another model, on the same history, matched by label.
 
-        The model may add arms. It may lack one that has data only with ``drop=True``. Without
-        ``backend``, the new agent takes what this one was given.
+        The model may add arms and levels. It may lack an arm that has data only with
+        ``drop=True``, and its inputs must be among those of the history. What it has
+        ``observed=`` is not added. Without ``backend``, the new agent takes what this one was given.
         """
         read, recipe = ReadModel(model), recipe_of(model)
         if arms is None and recipe is None and set(read.labels) <= set(self._arms.labels):
             arms = self._arms.table.reindex(read.labels)
-        other: Self = self._moved(_table(read, recipe, arms), read.family, drop)
+        other: Self = self._moved(_table(read, recipe, arms), read.family, read.inputs, drop)
         other._recipe = recipe
         other._posterior = _unstarted(read, self._posterior.backend if backend is None else backend)
         other._restart(self._random.seed_of_successor(seed))
@@ -355,7 +379,7 @@ class BayesianAgent(Agent):
     @reading
     def with_backend(self, backend: str | Backend, *, seed: checks.Seed = None) -> Self:
         """A new agent with the same model and history, and another backend."""
-        other: Self = self._moved(self._arms.table, self._observations.family, False)
+        other: Self = self._same_data_on(self._arms.table, False)
         other._posterior = _unstarted(self.read_model, backend)
         other._restart(self._random.seed_of_successor(seed))
         return other
@@ -366,4 +390,4 @@ class BayesianAgent(Agent):
 
 
 def _unstarted(model: ReadModel, backend: str | Backend) -> Posterior:
-    return Posterior(model, resolve(backend), {}, Statistics.empty(model.arms))
+    return Posterior(model, resolve(backend), {}, model.no_data())

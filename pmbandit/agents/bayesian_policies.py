@@ -13,7 +13,7 @@ from pmbandit.agents.rules import Rule, Situation
 from pmbandit.agents.settings import Setting
 from pmbandit.backends.base import Backend
 from pmbandit.numerics import indices
-from pmbandit.numerics.jit import Ints, Mask
+from pmbandit.numerics.jit import Floats, Ints, Mask
 
 
 class ThompsonSampling(BayesianAgent):
@@ -26,6 +26,9 @@ class ThompsonSampling(BayesianAgent):
     draws
         The decisions of one ``select`` share this many joint draws (probability matching). By
         default each has a draw of its own.
+    average
+        Decide on the mean of this many draws, which explores less: with 4, as if the posterior
+        were half as wide. The posterior itself, and all that is read from it, stay as they are.
 
     Examples
     --------
@@ -37,19 +40,24 @@ class ThompsonSampling(BayesianAgent):
     """
 
     draws: Setting[int | None] = Setting(checks.whole, optional=True)
+    average: Setting[int] = Setting(checks.whole)
 
     def __init__(
         self,
         model: pm.Model,
         backend: str | Backend = "auto",
         draws: int | None = None,
+        *,
+        average: int = 1,
         **options: Unpack[ModelOptions],
     ) -> None:
-        self.draws = draws
+        self.draws, self.average = draws, average
         super().__init__(model, backend, **options)
 
     def _built_in_rule(self) -> Rule:
-        return rules.Thompson(self.draws, self._kernel(indices.THOMPSON, draws=self.draws or 0))
+        draws, average = self.draws, self.average
+        kernel = self._kernel(indices.THOMPSON, draws=draws or 0) if average == 1 else None
+        return rules.Thompson(draws, average, kernel)
 
 
 class BayesUCB(BayesianAgent):
@@ -135,8 +143,10 @@ class InformationDirected(BayesianAgent):
         batch = self.batch or self._observations.count - seen or last_batch
         return rules.LeastRatio(self.horizon, batch)
 
-    def _decide(self, n: int, mask: Mask, rule: Rule, now: Situation) -> Ints:
-        choices = super()._decide(n, mask, rule, now)
+    def _decide(
+        self, rule: Rule, now: Situation, n: int, mask: Mask, inputs: Floats | None
+    ) -> Ints:
+        choices = super()._decide(rule, now, n, mask, inputs)
         self._memory = self._observations.count, self._built_in_rule().batch
         return choices
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from pmbandit.agents.posterior import Sample
 from pmbandit.agents.rules import Compiled, Rule, Situation, sharing
 from pmbandit.numerics import decisions, indices, samples
 from pmbandit.numerics.jit import Floats, Ints, Mask
@@ -18,24 +19,67 @@ _PULLS_AT_PAR = 14  # With so many left, a unit of √v is worth one of regret. 
 
 @dataclass(slots=True)
 class Thompson(Rule):
-    """The best arm of a posterior draw. ``kernel`` makes the draws of a closed form."""
+    """The best arm of the mean of ``average`` draws. ``kernel`` makes those of a closed form."""
 
     draws: int | None
+    average: int
     kernel: Compiled | None
-    has_indices = True
+    has_indices = takes_many_visitors = True
 
     def compiled(self) -> Compiled | None:
         return self.kernel
 
+    def _scores(self, now: Situation, n: int, shared: Floats | None = None) -> Floats:
+        """Those of n decisions, from fresh draws or from ``average`` points for each."""
+        inputs, m = now.inputs, self.average
+        if m > 1 and inputs is not None and len(inputs) > 1:
+            inputs = inputs.repeat(m, axis=0)
+        if shared is None:
+            scores = now.posterior.draw(n * m, now.random, inputs)
+        else:
+            scores = now.posterior.scores(shared.reshape(n * m, -1), inputs)
+        return scores if m == 1 else scores.reshape(-1, n, m).mean(axis=2)
+
+    def _sample(self, now: Situation) -> Sample:
+        """What the decisions' scores are drawn from."""
+        sample, m = now.sample(), self.average
+        if m == 1:
+            return sample
+        n, stream = len(sample.weights), new_streams(np.random.default_rng(0))
+        picks = (categorical(stream, sample.weights, n) for _ in range(m))
+        scores = sum(sample.scores.take(pick, axis=1) for pick in picks)
+        return sample.with_scores(np.divide(scores, m), np.full(n, 1 / n))
+
     def indices(self, now: Situation, t: float) -> Floats:
         if self.kernel:
             return self.kernel.indices(now, t)
-        return now.posterior.model.means(now.posterior.draw(1, now.random)[:, 0])
+        return now.posterior.model.means(self._scores(now, 1)[:, 0])
 
     def choose(self, now: Situation, n: int, mask: Mask) -> Ints:
         if self.kernel:
             return self.kernel.choose(now, n, mask)
-        return sharing(self.draws, now, n, partial(_winners, now, mask))
+        if n == 1:
+            return samples.winners(self._scores(now, 1), mask, now.random.stream)
+        if now.inputs is None or len(now.inputs) == 1:
+            return sharing(self.draws, now, n, partial(self._winners, now, mask))
+        return self._winners(now, mask, n, self.draws)
+
+    def _winners(self, now: Situation, mask: Mask, n: int, draws: int | None = None) -> Ints:
+        """n choices, a few thousand at a time. Visitors who differ may share ``draws`` points."""
+        m, inputs, out = self.average, now.inputs, []
+        step = max(1, now.posterior.most_draws(n * m) // m)
+        if draws:
+            slots = decisions.share_draws(n, draws, now.random.stream)
+            used = int(slots.max()) + 1
+            points = now.posterior.points(used * m, now.random).reshape(used, m, -1)
+        for start in range(0, n, step):
+            part = slice(start, start + step)
+            here = now if inputs is None or len(inputs) == 1 else now.at(inputs[part])
+            scores = self._scores(
+                here, min(step, n - start), points[slots[part]] if draws else None
+            )
+            out.append(samples.winners(scores, mask, now.random.stream))
+        return np.concatenate(out)
 
     def profitable(self, now: Situation, t: float, mask: Mask, thresholds: Floats) -> Mask:
         if self.kernel:
@@ -46,33 +90,31 @@ class Thompson(Rule):
         """Fresh draws can pick an arm that the estimate has not seen win."""
         if self.kernel:
             return np.where(mask, chances.clip(1e-15), 0.0)
-        sample = now.posterior.sample(now.random)
-        share = 0.0 if sample.is_exact else 1 / (len(sample.weights) + 1)
+        sample = now.sample()
+        share = 0.0 if sample.is_exact and self.average == 1 else 1 / (len(sample.weights) + 1)
         return (1 - share) * chances + share * mask / int(mask.sum())
 
     def chances(self, now: Situation, mask: Mask) -> Floats:
-        return self._never_zero(now, now.posterior.prob_best(now.random, mask), mask)
+        if self.average == 1:
+            return self._never_zero(now, now.prob_best(mask), mask)
+        sample = self._sample(now)
+        return self._never_zero(now, samples.win_shares(sample.scores, sample.weights, mask), mask)
 
     def profitable_chances(
         self, now: Situation, t: float, mask: Mask, thresholds: Floats
     ) -> Floats:
-        above = now.posterior.prob_above(now.random, thresholds)
+        above = now.prob_above(thresholds)
         sure = (now.observations.pulls == 0) | np.isnan(above)
         if sure.all():
             return mask.astype(float)
+        if self.average > 1:
+            above = self._sample(now).above(thresholds)
         return np.where(sure, mask, self._never_zero(now, above * mask, mask))
-
-
-def _winners(now: Situation, mask: Mask, n: int) -> Ints:
-    if n > 2000 and n > (most := now.posterior.most_draws(n)):
-        parts = [min(most, n - start) for start in range(0, n, most)]
-        return np.concatenate([_winners(now, mask, part) for part in parts])
-    return samples.winners(now.posterior.draw(n, now.random), mask, now.random.stream)
 
 
 def _evened(now: Situation, chances: Floats, mask: Mask, draws: int) -> Floats:
     """The chances with equal ones for equal arms, which the noise in a sample would tell apart."""
-    sample = now.posterior.sample(now.random, draws)
+    sample = now.sample(draws)
     if closed := now.posterior.closed_form:
         data, scores = closed[1], np.empty((0, 0))
     else:
@@ -89,7 +131,7 @@ class Quantile(Rule):
     has_indices = True
 
     def _scores(self, now: Situation, t: float) -> Floats:
-        sample = now.posterior.sample(now.random, 2 * _DECIDING_DRAWS)
+        sample = now.sample(2 * _DECIDING_DRAWS)
         order = sample.derived("order", lambda: np.argsort(sample.scores, axis=1))
         tail = min(0.5, math.exp(-indices.exploration(t, self.c)))
         return samples.upper_quantiles(sample.scores, order, sample.weights, tail)
@@ -111,7 +153,7 @@ class LeastRatio(Rule):
     batch: float
 
     def chances(self, now: Situation, mask: Mask) -> Floats:
-        sample = now.posterior.sample(now.random, _DECIDING_DRAWS)
+        sample = now.sample(_DECIDING_DRAWS)
         worth = self.batch**-0.5  # of one pull in a batch
         spread = 1 - worth
         by_draw = sample.derived("by draw", lambda: np.ascontiguousarray(sample.means.T))
@@ -141,7 +183,7 @@ class LeaderOrChallenger(Rule):
     beta: float
 
     def chances(self, now: Situation, mask: Mask) -> Floats:
-        prob_best = partial(now.posterior.prob_best, now.random, size=_DECIDING_DRAWS)
+        prob_best = partial(now.prob_best, size=_DECIDING_DRAWS)
         best = prob_best(mask)
         if mask.sum() == 1:
             return best
@@ -164,6 +206,10 @@ class ImproperFirst(Rule):
     @property
     def has_indices(self) -> bool:  # type: ignore[override]
         return self.rule.has_indices
+
+    @property
+    def takes_many_visitors(self) -> bool:  # type: ignore[override]
+        return self.rule.takes_many_visitors
 
     def compiled(self) -> Compiled | None:
         return self.rule.compiled()  # Kernels see to improper arms themselves.

@@ -1,25 +1,24 @@
 """A posterior as a value: a read model, a backend and its state, given some observations."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
+from pmbandit.agents.averaging import mean_over_visitors, visitors_evaluated
 from pmbandit.agents.randomness import Randomness
 from pmbandit.backends.base import Backend, State
 from pmbandit.history import Observations, Statistics
 from pmbandit.models.conjugacy import ConjugateArms
 from pmbandit.models.improper import improper_arms
 from pmbandit.models.reader import ReadModel
-from pmbandit.numerics import conjugate, samples
 from pmbandit.numerics.jit import Floats, Mask
 from pmbandit.numerics.random import categorical
 
-READING_DRAWS = 40_000
-"""Draws behind a reported figure, from a backend without a sample of its own."""
 _MOST_NUMBERS = 4_000_000  # draws times arms, in one array
+_MOST_AVERAGED = 40_000_000  # draws times arms times visitors
 
 
 @dataclass(slots=True)
@@ -34,6 +33,8 @@ class Sample:
     improper: Mask | None = None
     cache: dict[str, Any] = field(default_factory=dict)
     """What follows from the points alone, shared with later samples that only weigh them anew."""
+    inputs: Floats | None = None
+    """The one visitor whose mean rewards these are, in a model with a row per pull."""
 
     def derived[T](self, key: str, compute: Callable[[], T]) -> T:
         """What ``compute`` returned the first time for this key."""
@@ -46,12 +47,20 @@ class Sample:
     def scores(self) -> Floats:
         """Numbers in the order of the mean rewards, of shape (arms, draws); NaN if improper."""
         compute = self.model.defined_scores if self.improper is None else self.model.scores
-        return self.derived("scores", lambda: compute(self.points))
+        return self.derived("scores", lambda: compute(self.points, self.inputs))
 
     @property
     def means(self) -> Floats:
         """The mean rewards, of shape (arms, draws)."""
         return self.derived("means", lambda: self.model.means(self.scores))
+
+    def above(self, levels: Floats) -> Floats:
+        """The weight of the draws in which each arm's mean reaches its level."""
+        return np.minimum((self.means >= levels[:, None]) @ self.weights, 1.0)
+
+    def with_scores(self, scores: Floats, weights: Floats) -> "Sample":
+        """Other draws of the scores, made from these."""
+        return replace(self, weights=weights, is_exact=False, cache={"scores": scores})
 
 
 @dataclass(slots=True)
@@ -73,13 +82,15 @@ class Posterior:
     held: Sample | None = None
     """The backend's own sample, if it has one."""
     drawn: dict[int, Sample] = field(default_factory=dict)
+    visited: tuple[Any, Sample] | None = None
+    """The latest sample for a visitor, or for all visitors, and what tells it from others."""
     successor: tuple["Posterior", Any] | None = None
     """The latest result of ``given``, with the state in which it left the generator."""
 
     @classmethod
     def start(cls, model: ReadModel, backend: Backend, rng: Generator) -> "Posterior":
         """Before any fit."""
-        return cls(model, backend, backend.start(model, rng), Statistics.empty(model.arms))
+        return cls(model, backend, backend.start(model, rng), model.no_data())
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = self.model, self.backend, self.state, self.statistics, self.version
@@ -110,7 +121,7 @@ class Posterior:
         """Take up the backend's own sample, with what is known of its points."""
         if self.improper is None and (atoms := self.backend.atoms(self.model, self.state)):
             cache = earlier.cache if earlier and earlier.points is atoms[0] else {}
-            self.held = Sample(self.model, *atoms, True, None, cache)
+            self.held = Sample(self.model, *atoms, True, None, cache, _anybody(self.model))
 
     @property
     def exists(self) -> bool:
@@ -145,7 +156,7 @@ class Posterior:
         """As many draws as wanted, or as fit in memory."""
         return min(wanted, max(2000, _MOST_NUMBERS // max(self.model.arms, self.model.size)))
 
-    def _fresh(self, n: int, rng: Generator) -> Sample:
+    def _fresh(self, n: int, rng: Generator) -> Floats:
         model = self.model
         if self.improper is not None and model.conjugate is not None:
             points = model.conjugate.draw(self.statistics, n, rng)
@@ -156,41 +167,65 @@ class Posterior:
                 f"{type(self.backend).__name__}.draw must return shape {(n, model.size)}, "
                 f"not {points.shape}; model.points({{name: values}}) makes such an array"
             )
-        return Sample(model, points, np.full(n, 1 / n), False, self.improper)
+        return points
 
-    def draw(self, n: int, random: Randomness) -> Floats:
-        """The scores of n joint draws, of shape (arms, n)."""
+    def points(self, n: int, random: Randomness) -> Floats:
+        """n joint draws of the parameters."""
         if (held := self.held) is None:
-            return self._fresh(n, random.for_backend).scores
-        chosen = categorical(random.stream, held.weights, n)
-        if self.model.latent is None:  # A graph's overhead is paid once per move, not per draw.
-            return held.scores.take(chosen, axis=1)
-        return self.model.defined_scores(held.points[chosen])
+            return self._fresh(n, random.for_backend)
+        return held.points[categorical(random.stream, held.weights, n)]
 
-    def sample(self, random: Randomness, size: int = READING_DRAWS) -> Sample:
-        """The backend's own sample, or else ``size`` draws that stay the same until new data."""
+    def scores(self, points: Floats, inputs: Floats | None) -> Floats:
+        """Of shape (arms, points), for one visitor, or for each point at a visitor of its own."""
+        model = self.model
+        if inputs is not None and len(inputs) == len(points):
+            return model.paired_scores(points, inputs)
+        compute = model.defined_scores if self.improper is None else model.scores
+        return compute(points, _anybody(model) if inputs is None else inputs[0])
+
+    def draw(self, n: int, random: Randomness, inputs: Floats | None) -> Floats:
+        """The scores of n joint draws."""
+        if (held := self.held) and inputs is None and self.model.latent is None:
+            # A graph's overhead is paid once per move, not per draw.
+            return held.scores.take(categorical(random.stream, held.weights, n), axis=1)
+        return self.scores(self.points(n, random), inputs)
+
+    def _drawn(self, random: Randomness, size: int) -> Sample:
         if self.held is None and size not in self.drawn:
             rng = np.random.default_rng([random.sample_seed, int((self.version or (0, 0))[1])])
-            self.drawn[size] = self._fresh(self.most_draws(size), rng)
+            points = self._fresh(n := self.most_draws(size), rng)
+            if self.model.inputs is not None:  # Each visitor's scores read them column by column.
+                points = np.asfortranarray(points)
+            weights, anybody = np.full(n, 1 / n), _anybody(self.model)
+            self.drawn[size] = Sample(
+                self.model, points, weights, False, self.improper, {}, anybody
+            )
         return self.held or self.drawn[size]
 
-    def prob_best(self, random: Randomness, mask: Mask, size: int = READING_DRAWS) -> Floats:
-        """Each arm's chance of having the largest mean among those in ``mask``."""
-        if (closed := self.closed_form) and conjugate.can_race(*closed, mask):
-            return conjugate.prob_best(*closed, mask)
-        sample = self.sample(random, size)
-        return samples.win_shares(sample.scores, sample.weights, mask)
+    def sample(self, random: Randomness, size: int, inputs: Floats | None) -> Sample:
+        """The backend's own sample, or else ``size`` draws that stay the same until new data.
 
-    def prob_above(self, random: Randomness, levels: Floats) -> Floats:
-        """Each arm's chance of a mean that reaches its level; NaN where there is no posterior."""
-        if not self.exists:
-            return np.full(len(levels), np.nan)
-        if closed := self.closed_form:
-            above = conjugate.exceedance(*closed, levels)
-        else:
-            sample = self.sample(random)
-            above = np.minimum((sample.means >= levels[:, None]) @ sample.weights, 1.0)
-        return above if self.improper is None else np.where(self.improper, np.nan, above)
+        Where visitors differ, it is of one visitor, or without ``inputs`` of the mean over all.
+        """
+        model = self.model
+        if model.inputs is None or not model.inputs.decide:
+            return self._drawn(random, size)
+        key = size, None if inputs is None else inputs.tobytes()
+        if self.visited is None or self.visited[0] != key:
+            if inputs is not None:
+                sample = replace(self._drawn(random, size), cache={}, inputs=inputs[0])
+            else:
+                work = model.arms * visitors_evaluated(model, self.statistics)
+                sample = self._drawn(random, min(size, max(4000, _MOST_AVERAGED // work)))
+                means = mean_over_visitors(model, self.statistics, sample.points)
+                sample = replace(sample, cache={"scores": means, "means": means})
+            self.visited = key, sample
+        return self.visited[1]
+
+
+def _anybody(model: ReadModel) -> Floats | None:
+    """The inputs to use where no decision depends on them."""
+    return None if model.inputs is None else model.inputs.filler
 
 
 def _unpickled(*parts: Any) -> Posterior:

@@ -4,15 +4,17 @@ import copy
 from collections.abc import Mapping
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from pmbandit import checks, storage
-from pmbandit.agents.base import Agent, Context
+from pmbandit.agents.base import Agent
 from pmbandit.agents.rules import Rule, Situation
 from pmbandit.agents.settings import describe_class
+from pmbandit.agents.visitors import Visitors
 from pmbandit.arms import Labels, PerArm, per_label
 from pmbandit.display import table_html
+from pmbandit.inputs import Context
 from pmbandit.numerics import decisions
 from pmbandit.numerics.jit import Floats, Mask
 
@@ -81,50 +83,67 @@ class Profitable:
         """The clock: the t at which the next ``select`` takes the indices."""
         return float(self.agent.statistics.pulls.mean()) if self._clock is None else self._clock
 
-    def select(self, *, available: Labels | None = None, context: Context = None) -> NDArray[Any]:
-        """The labels of the arms to serve this round, possibly none."""
+    def _visitors(
+        self, available: Labels | None, context: Context, or_everybody: bool = False
+    ) -> Visitors:
         arms = self.agent.current_parts().arms
-        mask = arms.mask(available, context)
+        return Visitors.of(arms, self.agent.inputs, available, context, or_everybody)
+
+    def select(self, *, available: Labels | None = None, context: Context = None) -> Any:
+        """The labels of the arms to serve this round, possibly none.
+
+        For a DataFrame of applicants, a DataFrame of rows by arms that is true where an arm serves
+        a row. Each row has a decision of its own.
+        """
+        arms, visitors = self.agent.current_parts().arms, self._visitors(available, context)
 
         def decide(rule: Rule, now: Situation) -> Mask:
-            t = self.rounds
-            played = rule.profitable(now, t, mask, self._thresholds)
-            decisions.widen_to_floor(played, mask, self.agent.floor, now.random.stream)
+            t, played = self.rounds, np.empty((visitors.count, len(arms)), bool)
+            for rows, mask, inputs in visitors.alike():
+                for row in rows:
+                    played[row] = rule.profitable(now.at(inputs), t, mask, self._thresholds)
+                    decisions.widen_to_floor(played[row], mask, self.agent.floor, now.random.stream)
             self._clock = t + 1
             return played
 
-        return arms.array[self.agent.decide_with(decide)]
+        played = self.agent.decide_with(decide)
+        return (
+            arms.array[played[0]] if visitors.index is None else visitors.by_arm(arms, played, "")
+        )
 
-    def probabilities(
-        self, *, available: Labels | None = None, context: Context = None
-    ) -> "pd.Series[float]":
-        """Each arm's chance of being played now. They need not sum to 1."""
+    def probabilities(self, *, available: Labels | None = None, context: Context = None) -> Any:
+        """Each arm's chance of being played now, by row for a DataFrame. They need not sum to 1."""
         arms, floor = self.agent.current_parts().arms, self.agent.floor
-        mask = arms.mask(available, context)
+        visitors = self._visitors(available, context)
 
-        def compute(rule: Rule, now: Situation) -> Floats:
-            return rule.profitable_chances(now, self.rounds, mask, self._thresholds)
+        def compute(rule: Rule, now: Situation, mask: Mask) -> Floats:
+            chances = rule.profitable_chances(now, self.rounds, mask, self._thresholds)
+            return floor * mask + (1 - floor) * chances
 
-        chances = self.agent.read_with(lambda reader: reader.decide_with(compute, fit=True))
-        return arms.series(floor * mask + (1 - floor) * chances, "probability")
+        chances = self.agent.read_with(
+            lambda reader: reader.read_each(visitors, len(arms), compute)
+        )
+        return visitors.by_arm(arms, chances, "probability")
 
-    def indices(self, t: float | None = None) -> "pd.Series[float]":
+    def indices(self, t: float | None = None, *, context: Context = None) -> Any:
         """The wrapped agent's indices, by default at the clock's time."""
         by_rounds = t is None and not getattr(self.agent, "plus", False)
-        return self.agent.indices(self.rounds if by_rounds else t)
+        return self.agent.indices(self.rounds if by_rounds else t, context=context)
 
     def summary(self, *args: Any, **kwargs: Any) -> pd.DataFrame:
         """The wrapped agent's summary, with ``threshold`` and, if Bayesian, ``prob_profitable``."""
 
-        def above(rule: Rule, now: Situation) -> Floats | None:
-            return (
-                None if now.fitted is None else now.fitted.prob_above(now.random, self._thresholds)
-            )
+        def above(_: Rule, now: Situation, mask: Mask) -> Floats:
+            return np.where(mask, now.prob_above(self._thresholds), -1.0)
 
         def read(reader: Agent) -> pd.DataFrame:
-            table = reader.summary(*args, **kwargs).assign(threshold=self.thresholds)
-            if (chances := reader.decide_with(above, fit=True)) is not None:
-                table["prob_profitable"] = pd.Series(chances, reader.arms)
+            table = reader.summary(*args, **kwargs)
+            arms = reader.arms.get_indexer(table.index.get_level_values(-1))
+            table = table.assign(threshold=self._thresholds[arms])
+            if "prob_best" in table:
+                visitors = self._visitors(kwargs.get("available"), kwargs.get("context"), True)
+                chances = reader.read_each(visitors, len(reader.arms), above)
+                table["prob_profitable"] = chances[chances != -1]
             return table
 
         return self.agent.read_with(read)

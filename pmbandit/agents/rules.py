@@ -10,14 +10,16 @@ from numpy.typing import ArrayLike
 
 from pmbandit.agents.randomness import Randomness
 from pmbandit.history import Observations
-from pmbandit.numerics import decisions
+from pmbandit.numerics import conjugate, decisions, samples
 from pmbandit.numerics.indices import EMPIRICAL_KL, EPSILON, SOFTMAX, CompiledRule, fill_indices
 from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.numerics.random import categorical
 
 if TYPE_CHECKING:  # It loads PyMC, which frequentist agents do without.
-    from pmbandit.agents.posterior import Posterior
+    from pmbandit.agents.posterior import Posterior, Sample
 
+READING_DRAWS = 40_000
+"""Draws behind a reported figure, from a backend without a sample of its own."""
 _REPEATS = 4000  # of a user's random rule, to estimate its probabilities
 
 
@@ -27,6 +29,35 @@ class Situation(NamedTuple):
     observations: Observations
     random: Randomness
     fitted: "Posterior | None" = None
+    inputs: Floats | None = None
+    """One visitor's row, or a row for each decision. None stands for all visitors seen."""
+    most_draws: int | None = None
+    """A limit on the draws behind a figure, where a call reads those of many visitors."""
+
+    def at(self, inputs: Floats | None) -> "Situation":
+        """The same for other visitors."""
+        return Situation(self.observations, self.random, self.fitted, inputs, self.most_draws)
+
+    def sample(self, size: int = READING_DRAWS) -> "Sample":
+        """Draws of the visitor's mean rewards, which stay the same until new data."""
+        return self.posterior.sample(self.random, min(size, self.most_draws or size), self.inputs)
+
+    def prob_best(self, mask: Mask, size: int = READING_DRAWS) -> Floats:
+        """Each arm's chance of having the largest mean among those in ``mask``."""
+        if (closed := self.posterior.closed_form) and conjugate.can_race(*closed, mask):
+            return conjugate.prob_best(*closed, mask)
+        sample = self.sample(size)
+        return samples.win_shares(sample.scores, sample.weights, mask)
+
+    def prob_above(self, levels: Floats) -> Floats:
+        """Each arm's chance of a mean that reaches its level; NaN where there is no posterior."""
+        if not (posterior := self.posterior).exists:
+            return np.full(len(levels), np.nan)
+        if closed := posterior.closed_form:
+            above = conjugate.exceedance(*closed, levels)
+        else:
+            above = self.sample().above(levels)
+        return above if posterior.improper is None else np.where(posterior.improper, np.nan, above)
 
     @property
     def posterior(self) -> "Posterior":
@@ -44,6 +75,8 @@ class Rule:
     """A record of settings. A rule writes ``indices`` or ``chances``, and the rest follows."""
 
     has_indices = False
+    takes_many_visitors = False
+    """Whether ``choose`` takes a row of inputs for each decision. Else it gets one visitor."""
 
     def compiled(self) -> "Compiled | None":
         """The kernel that makes this rule's choices, if there is one."""
@@ -152,16 +185,16 @@ class Compiled(Rule):
 class UsersRule(Rule):
     """A rule that calls the methods of a user's subclass, and checks what they give."""
 
-    compute_indices: Callable[[float], ArrayLike]
-    compute_probabilities: Callable[[Mask], ArrayLike]
+    compute_indices: Callable[[Situation, float], ArrayLike]
+    compute_probabilities: Callable[[Situation, Mask], ArrayLike]
     draws: int | None
     has_indices: bool
 
     def indices(self, now: Situation, t: float) -> Floats:
-        return _by_arm(now, "compute_indices", self.compute_indices(t))
+        return _by_arm(now, "compute_indices", self.compute_indices(now, t))
 
     def _once(self, now: Situation, mask: Mask) -> Floats:
-        given = _by_arm(now, "compute_probabilities", self.compute_probabilities(mask.copy()))
+        given = _by_arm(now, "compute_probabilities", self.compute_probabilities(now, mask.copy()))
         chances = np.where(mask, given, 0.0)
         if chances.min() < 0 or not 0 < chances.sum() < np.inf:
             raise ValueError(

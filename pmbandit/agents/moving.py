@@ -1,0 +1,73 @@
+"""Carries an agent's history over to other arms, inputs or rewards."""
+
+import numpy as np
+
+from pmbandit.arms import Arms
+from pmbandit.families import Family
+from pmbandit.feedback import check_rewards
+from pmbandit.history import Observations
+from pmbandit.inputs import Inputs
+from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.rows import RowStore, RowTable
+
+
+def moved(
+    data: Observations,
+    old_arms: Arms,
+    old_inputs: Inputs,
+    arms: Arms,
+    inputs: Inputs | None,
+    family: Family,
+    drop: bool,
+) -> Observations:
+    """The data with arms and inputs matched by name. ``inputs`` is None for the short form."""
+    target = arms.index.get_indexer(old_arms.index)
+    if (lost := (target < 0) & (data.pulls > 0)).any() and not drop:
+        raise ValueError(
+            f"the arm {old_arms.labels[lost.argmax()]!r} has data but is not among the new "
+            "arms; keep it and use available=, or pass drop=True to discard its history"
+        )
+    rows = None if inputs is None else _rows(data, old_inputs, inputs, target, len(arms), family)
+    new = data.moved(target, len(arms), family, rows)
+    if isinstance(rows, RowTable):
+        seen = rows.snapshot()[3]
+        known = ~np.isnan(seen.rewards)
+        check_rewards(arms, family, seen.arms[known], seen.rewards[known], seen.inputs[known])
+    else:
+        rewards = new.rewards()
+        check_rewards(arms, family, rewards[:, 0].astype(np.int64), rewards[:, 1].copy(), None)
+    return new
+
+
+def _rows(
+    data: Observations, old: Inputs, new: Inputs, target: Ints, arms: int, family: Family
+) -> RowStore:
+    def recode(matrix: Floats) -> Floats:
+        if old is new or not len(matrix):
+            return matrix.reshape(len(matrix), new.width)
+        try:
+            return new.encode(old.frame(matrix))
+        except ValueError as error:
+            raise ValueError(
+                f"the history does not suit the new model: {error}. Build a new agent, and update "
+                "it from your log"
+            ) from None
+
+    rows = (_arms_as_rows(data) if data.rows is None else data.rows).moved(target, arms, recode)
+    if isinstance(rows, RowTable):
+        rows.by_reward |= family.needs == "rewards"
+    return rows
+
+
+def _arms_as_rows(data: Observations) -> RowTable:
+    """Data of the short form, as rows without inputs."""
+    if data.keeps_rewards:
+        played, rewards, weights = data.rewards().T
+        columns = np.array([weights, weights * rewards, np.zeros(len(weights)), rewards])
+    else:
+        played = np.arange(len(data.pulls))
+        columns = np.array([*data.by_arm()[:3], np.full(len(played), np.nan)])
+    seen = columns[0] > 0
+    return RowTable.of(
+        played[seen], np.empty((seen.sum(), 0)), columns[:, seen], data.keeps_rewards
+    )

@@ -1,0 +1,54 @@
+"""The figures that are reported of a posterior, for one visitor or for all."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from pmbandit.agents.rules import Situation
+from pmbandit.numerics import conjugate, samples
+from pmbandit.numerics.jit import Floats, Mask
+
+type Reading = Callable[[Situation, Mask], Floats]
+
+FIGURES = ["mean", "sd", "lower", "upper", "prob_best", "expected_loss"]
+
+
+def prob_best(now: Situation, mask: Mask) -> Floats:
+    """Each arm's chance of having the largest mean among those in ``mask``."""
+    now.posterior.require(mask)
+    return now.prob_best(mask)
+
+
+def expected_loss(now: Situation, mask: Mask) -> Floats:
+    """E[max μ − μ] for the arms in ``mask``, and NaN for the others."""
+    now.posterior.require(mask)
+    sample = now.sample()
+    best = samples.leaders(sample.means, mask)[0]
+    losses = np.maximum(best @ sample.weights - sample.means @ sample.weights, 0)
+    return np.where(mask, losses, np.nan)
+
+
+def figures(now: Situation, mask: Mask, outside: float) -> Floats:
+    """A row for each of ``FIGURES``, with NaN for what an improper posterior leaves undefined."""
+    posterior, out = now.posterior, np.full((len(FIGURES), len(mask)), np.nan)
+    if closed := posterior.closed_form:
+        out[:4] = conjugate.describe(*closed, outside)
+    elif posterior.exists:
+        sample = now.sample()
+        out[:4] = samples.describe(sample.means, sample.weights, outside)
+    if posterior.covers(mask):
+        out[4:] = now.prob_best(mask), expected_loss(now, mask)
+    return out
+
+
+def value_remaining(now: Situation, mask: Mask, level: float) -> float:
+    """A quantile of the leader's relative shortfall, or infinity while the leader has no data."""
+    leader = prob_best(now, mask).argmax()
+    if now.observations.pulls[leader] < 1:
+        return math.inf
+    sample = now.sample()
+    best, champion = samples.leaders(sample.means, mask)[0], sample.means[leader]
+    with np.errstate(all="ignore"):
+        shortfall = np.where(best > champion, (best - champion) / np.abs(champion), 0.0)
+    return float(np.quantile(shortfall, level, weights=sample.weights, method="inverted_cdf"))

@@ -365,7 +365,7 @@ class BayesianAgent(Agent):
 
         The model may add arms and levels. It may lack an arm that has data only with
         ``drop=True``, and its inputs must be among those of the history. What it has
-        ``observed=`` is not added. Without ``backend``, the new agent takes what this one was given.
+        ``observed=`` is not added. Without ``backend``, it takes what this agent was given.
         """
         read, recipe = ReadModel(model), recipe_of(model)
         if arms is None and recipe is None and set(read.labels) <= set(self._arms.labels):

@@ -117,17 +117,16 @@ def filters(arms: Arms, inputs: Inputs, context: Any) -> dict[Any, Any]:
         return {}
     others = {name: value for name, value in context.items() if name not in inputs.known}
     unknown = [name for name in others if name not in arms.table.columns]
-    if unknown and not isinstance(context, pd.Series):
+    if isinstance(context, pd.Series):
+        return {name: value for name, value in others.items() if name not in unknown}
+    if unknown:
         columns = f"the arms' columns are {list(arms.table.columns)}"
-        if inputs:
-            raise ValueError(
-                f"the context names {unknown[0]!r}, but the inputs are {inputs.names} and {columns}"
-            )
+        known = f"the inputs are {inputs.names} and {columns}" if inputs else columns
         raise ValueError(
-            f"the context names {unknown[0]!r}, but {columns}; with a hand-written model, pass "
+            f"the context names {unknown[0]!r}, but {known}; with a hand-written model, pass "
             "arms=table"
         )
-    return {name: value for name, value in others.items() if name not in unknown}
+    return others
 
 
 def _segments(

@@ -2,7 +2,9 @@
 
 import sys
 
-from benchmarks.targets import TARGETS
+from benchmarks import context, targets
+
+TARGETS = targets.TARGETS | context.TARGETS
 
 names = [name.upper() for name in sys.argv[1:]] or list(TARGETS)
 if unknown := [name for name in names if name not in TARGETS]:
@@ -10,6 +12,6 @@ if unknown := [name for name in names if name not in TARGETS]:
 print("| | Work; against | Ours | Against | Ratio | Target |\n" + "| --- " * 6 + "|")
 for name in names:
     for work, ours, peer, ratio, target in TARGETS[name]():
-        verdict = f"{target:.3g}" + ("" if ratio >= target else ", **missed**")
+        verdict = f"{target:.3g}" + ("" if ratio >= target else ", **missed**") if target else ""
         shown = f"{ratio:,.0f}" if ratio >= 100 else f"{ratio:.3g}"
         print(f"| {name} | {work} | {ours} | {peer} | {shown} | {verdict} |", flush=True)

@@ -311,7 +311,9 @@ def test_a_lender_decides_for_each_applicant():
     mean, sd = np.array([exact(DATA, x) for x in TWO.x]).transpose(1, 0, 2)
     right = stats.norm.sf([2.0, 1.0], mean, sd)
     np.testing.assert_allclose(lender.probabilities(context=TWO), right, atol=0.01)
-    np.testing.assert_allclose(lender.summary(context=TWO).prob_profitable, right.ravel(), atol=0.01)
+    np.testing.assert_allclose(
+        lender.summary(context=TWO).prob_profitable, right.ravel(), atol=0.01
+    )
     served = lender.select(context=TWO.loc[[10, 20] * 1000])
     np.testing.assert_allclose(served.groupby(level=0).mean(), right, atol=0.06)
     assert lender.select(context={"x": 30}).tolist() == ["A"]

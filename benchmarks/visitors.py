@@ -4,6 +4,7 @@ A player gets all visitors ahead, in the form that suits it best, so that only i
 """
 
 import time
+import warnings
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -89,6 +90,8 @@ class BayesianBandits:
 
     def __init__(self, kind, run, seed):
         import bayesianbandits as bb
+
+        warnings.filterwarnings("ignore", "Posterior approximation did not converge")
 
         def learner():
             if kind == "linear":

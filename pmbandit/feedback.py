@@ -56,15 +56,14 @@ def checked_batch(
     if trials is None:
         if squares is not None:
             raise ValueError("squares= describes totals, so it needs trials= too")
-        check_rewards(arms, family, played, values, encoded)
+        check_rewards(arms, inputs, family, played, values, encoded)
         return Batch(played, values[None], encoded)
     counts = _beside(values, "trials", trials)
     spreads = _check_totals(family, data.keeps_rewards, values, counts, squares)
     if family.first_impossible is not None:  # One reward of each total stands for the others.
         single = values / np.maximum(counts, 1)
         single = np.where(counts > 1, np.ceil(single), single) if family.whole else single
-        tried = np.flatnonzero(counts)
-        check_rewards(arms, family, played, single, encoded, tried)
+        _check_by_model(arms, inputs, family, Batch(played, single, encoded), counts.nonzero()[0])
     return Batch(played, np.array([counts, values, spreads]), encoded)
 
 
@@ -98,25 +97,37 @@ def _check_order(arms: Arms, name: str, given: Any, played: Ints) -> None:
 
 
 def check_rewards(
-    arms: Arms,
-    family: Family,
-    played: Ints,
-    values: Floats,
-    inputs: Floats | None,
-    among: Ints | None = None,
+    arms: Arms, inputs: Inputs, family: Family, played: Ints, values: Floats, encoded: Floats | None
 ) -> None:
-    """Refuse a reward outside the family's support, or one that its inputs rule out."""
-    at = tally.first_outside(values, family.low, family.high, family.whole) if among is None else -1
-    if at < 0 and family.first_impossible is not None:
-        among = np.arange(len(values)) if among is None else among
-        rows = () if inputs is None else (inputs[among],)
-        at = family.first_impossible(played[among], values[among], *rows)
-        at = at if at < 0 else int(among[at])
-    if at >= 0:
-        raise ValueError(
-            f"reward {values[at]:.15g} at position {at} (arm {arms.labels[played[at]]!r}) "
-            f"is impossible: a {family.name} reward is {family.describe()}"
+    """Refuse a reward outside the family's support, or one that the model rules out."""
+    if (at := tally.first_outside(values, family.low, family.high, family.whole)) >= 0:
+        raise _impossible(
+            arms, played, values, at, f"a {family.name} reward is {family.describe()}"
         )
+    if family.first_impossible is not None:
+        _check_by_model(
+            arms, inputs, family, Batch(played, values, encoded), np.arange(len(values))
+        )
+
+
+def _check_by_model(arms: Arms, inputs: Inputs, family: Family, batch: Batch, among: Ints) -> None:
+    played, values, encoded = batch
+    rows = () if encoded is None else (encoded[among],)
+    assert family.first_impossible is not None
+    if (at := family.first_impossible(played[among], values[among], *rows)) < 0:
+        return
+    at, why = int(among[at]), f"a {family.name} reward is {family.describe()}"
+    if encoded is not None and inputs:
+        given = inputs.frame(encoded[at : at + 1]).to_dict("records")[0]
+        why = f"the model gives it no finite log density in row {at}, at the inputs {given}"
+    raise _impossible(arms, played, values, at, why)
+
+
+def _impossible(arms: Arms, played: Ints, values: Floats, at: int, why: str) -> ValueError:
+    arm = arms.labels[played[at]]
+    return ValueError(
+        f"reward {values[at]:.15g} at position {at} (arm {arm!r}) is impossible: {why}"
+    )
 
 
 def _check_totals(

@@ -178,7 +178,7 @@ class Inputs:
             if wrong := [i for i, cell in enumerate(cells) if cell.shape != field.shape]:
                 labels = f", with the entries {list(field.columns)}" if field.columns else ""
                 raise refuse(wrong[0], f"it must have shape {field.shape}{labels}")
-            flat = np.concatenate([cell.ravel() for cell in cells] or [[]])
+            flat = np.concatenate([cell.ravel() for cell in cells] or [np.empty(0)])
         elif is_table:
             flat = column.to_numpy()
         elif is_one_label(column):
@@ -205,7 +205,7 @@ class Inputs:
         try:
             codes, seen = pd.factorize(pd.Index(labels, tupleize_cols=False))
         except TypeError:  # A list in a cell cannot be hashed.
-            codes, seen = np.arange(len(labels)), pd.Index(labels, object)
+            codes, seen = np.arange(len(labels)), pd.Index(labels)
         known = [positions.get(x, np.nan) if is_one_label(x) else np.nan for x in seen.tolist()]
         return np.array([*known, np.nan])[codes]
 

@@ -316,7 +316,7 @@ class Agent:
                         shortcut(self._observations.table, self._random.stream)
                     ]
         visitors = Visitors.of(self._arms, self._inputs, available, context)
-        if n is None and visitors.index is None and not propensity:
+        if n is None and visitors.labels is None and not propensity:
             mask, inputs = visitors.segments[0][1], visitors.inputs
             choice = self.decide_with(lambda rule, now: self._decide(rule, now, 1, mask, inputs))
             return self._arms.labels[choice[0]]
@@ -328,7 +328,7 @@ class Agent:
         with self._lock:
             chances = self._chances(visitors, size if distinct else None) if propensity else None
             choices = self.decide_with(decide)
-        axes = 0 if visitors.index is None else slice(None), 0 if n is None else slice(None)
+        axes = 0 if visitors.labels is None else slice(None), 0 if n is None else slice(None)
         is_one = axes == (0, 0)
         labels = self._arms.labels[choices[0, 0]] if is_one else self._arms.array[choices[axes]]
         if chances is None:
@@ -382,7 +382,7 @@ class Agent:
         """
         with self._lock:
             data = self._observations
-            if trials is squares is elapsed is context is None and (pool := self._pool):
+            if (pool := self._pool) and trials is squares is elapsed is None and context is None:
                 try:  # The usual single reward takes a short way, and any other goes on below.
                     if type(rewards) in PLAIN_NUMBERS and pool[0](
                         data.table, self._arms.position[arms], rewards, pool[1]

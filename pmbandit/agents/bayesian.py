@@ -97,7 +97,7 @@ class BayesianAgent(Agent):
         super().__init__(_table(read, self._recipe, arms), read.family, **options)
         if read.history is not None:
             played, inputs, rewards = read.history
-            check_rewards(self._arms, read.family, played, rewards, inputs)
+            check_rewards(self._arms, self._inputs, read.family, played, rewards, inputs)
             self._observations = self._observations.added(played, rewards[None], 0.0, inputs)
 
     def _new_rows(self, keep_rewards: bool) -> tuple[Inputs, RowTable | None]:
@@ -173,8 +173,8 @@ class BayesianAgent(Agent):
         Inside a policy of your own, they are for the visitor at hand.
         """
         visitors = self._visitors(None, context, or_everybody=True)
-        if visitors.count != 1:
-            raise ValueError(f"sample takes one visitor, not a context of {visitors.count} rows")
+        if visitors.size != 1:
+            raise ValueError(f"sample takes one visitor, not a context of {visitors.size} rows")
         self._fitted().require(~self._arms.everything)
         sample = self._situation().at(visitors.inputs).sample(checks.whole("draws", draws))
         return sample.means.T.copy(), sample.weights.copy()
@@ -314,9 +314,9 @@ class BayesianAgent(Agent):
 
         columns = len(readings.FIGURES) + 1
         figures = self.read_each(visitors, len(data) * columns, read).reshape(-1, columns)
-        if visitors.index is not None:
-            data = data.iloc[np.tile(np.arange(len(data)), visitors.count)]
-            rows = visitors.index.to_flat_index().repeat(len(self._arms))
+        if visitors.labels is not None:
+            data = data.iloc[np.tile(np.arange(len(data)), visitors.size)]
+            rows = visitors.labels.to_flat_index().repeat(len(self._arms))
             data = data.set_axis(pd.MultiIndex.from_arrays([rows, data.index]))
         data[readings.FIGURES] = figures[:, :-1]
         data.attrs["approximate"] = self.backend.approximate
@@ -347,9 +347,9 @@ class BayesianAgent(Agent):
         values = self.read_each(
             visitors, 1, lambda _, now, mask: readings.value_remaining(now, mask, level)
         )[:, 0]
-        if visitors.index is None:
+        if visitors.labels is None:
             return values.item()
-        return pd.Series(values, visitors.index, name="value_remaining")
+        return pd.Series(values, visitors.labels, name="value_remaining")
 
     @reading
     def with_model(

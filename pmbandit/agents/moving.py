@@ -32,10 +32,11 @@ def moved(
     if isinstance(rows, RowTable):
         seen = rows.snapshot()[3]
         known = ~np.isnan(seen.rewards)
-        check_rewards(arms, family, seen.arms[known], seen.rewards[known], seen.inputs[known])
+        played, rewards, encoded = seen.arms[known], seen.rewards[known], seen.inputs[known]
     else:
-        rewards = new.rewards()
-        check_rewards(arms, family, rewards[:, 0].astype(np.int64), rewards[:, 1].copy(), None)
+        kept = new.rewards()
+        played, rewards, encoded = kept[:, 0].astype(np.int64), kept[:, 1].copy(), None
+    check_rewards(arms, inputs or Inputs(), family, played, rewards, encoded)
     return new
 
 

@@ -98,7 +98,7 @@ class Profitable:
         arms, visitors = self.agent.current_parts().arms, self._visitors(available, context)
 
         def decide(rule: Rule, now: Situation) -> Mask:
-            t, played = self.rounds, np.empty((visitors.count, len(arms)), bool)
+            t, played = self.rounds, np.empty((visitors.size, len(arms)), bool)
             for rows, mask, inputs in visitors.alike():
                 for row in rows:
                     played[row] = rule.profitable(now.at(inputs), t, mask, self._thresholds)
@@ -108,7 +108,7 @@ class Profitable:
 
         played = self.agent.decide_with(decide)
         return (
-            arms.array[played[0]] if visitors.index is None else visitors.by_arm(arms, played, "")
+            arms.array[played[0]] if visitors.labels is None else visitors.by_arm(arms, played, "")
         )
 
     def probabilities(self, *, available: Labels | None = None, context: Context = None) -> Any:

@@ -25,8 +25,8 @@ class Visitors(NamedTuple):
     """A row for each, or None if the agent has no inputs or the call is about everybody."""
     segments: list[tuple[Ints, Mask]]
     """The rows that share a mask, and that mask."""
-    index: "pd.Index[Any] | None" = None
-    """The DataFrame's."""
+    labels: "pd.Index[Any] | None" = None
+    """The DataFrame's index."""
 
     @classmethod
     def of(
@@ -47,9 +47,9 @@ class Visitors(NamedTuple):
         return cls(encoded, [(_ONLY_ROW, arms.mask(available, filters(arms, inputs, given)))])
 
     @property
-    def count(self) -> int:  # type: ignore[override]
+    def size(self) -> int:
         """Their number."""
-        return 1 if self.index is None else len(self.index)
+        return 1 if self.labels is None else len(self.labels)
 
     def alike(self) -> Iterator[tuple[Ints, Mask, Floats | None]]:
         """The rows of visitors who do not differ, with their mask and their one row of inputs."""
@@ -62,20 +62,20 @@ class Visitors(NamedTuple):
 
     def read(self, width: int, read: Callable[[Mask, Floats | None], Any]) -> Floats:
         """A row of ``width`` figures for each visitor, computed once for those who are alike."""
-        out = np.empty((self.count, width))
+        out = np.empty((self.size, width))
         for rows, mask, inputs in self.alike():
             out[rows] = read(mask, inputs)
         return out
 
     def by_arm(self, arms: Arms, values: NDArray[Any], name: str) -> Any:
         """A row of values for each visitor, as a DataFrame of rows by arms, or else a Series."""
-        if self.index is None:
+        if self.labels is None:
             return arms.series(values[0], name)
-        return pd.DataFrame(values, self.index, arms.index, copy=False)
+        return pd.DataFrame(values, self.labels, arms.index, copy=False)
 
     def choices(self, decide: Decide, n: int, distinct: bool) -> Ints:
         """n choices for each visitor. A distinct one is among the arms that the earlier left."""
-        out, segments = np.empty((self.count, n), np.int64), self.segments
+        out, segments = np.empty((self.size, n), np.int64), self.segments
         if distinct:
             for _, mask in segments:
                 check_slate(n, mask)

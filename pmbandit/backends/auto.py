@@ -10,6 +10,7 @@ from pmbandit.backends.conjugate import Conjugate
 from pmbandit.backends.modes import can_hide_modes
 from pmbandit.backends.nuts import NUTS, WORST_R_HAT, fault_of, scores_r_hat
 from pmbandit.backends.smc import SMC
+from pmbandit.backends.smc.row_targets import blocks_of
 from pmbandit.backends.smc.targets import MultilevelTarget, target_of
 from pmbandit.errors import SampleCollapsed
 from pmbandit.history import Statistics
@@ -20,6 +21,9 @@ from pmbandit.numerics.threads import one_blas_thread
 # Beyond the first number of parameters, moving every particle by gradients costs more than a NUTS
 # refit. Beyond the second it takes too long even as a last resort.
 _WIDEST_FOR_SMC, _WIDEST_FOR_REPAIR = 200, 500
+_WIDEST_ON_KERNELS = (
+    500  # a block of a regression on rows, whose Cholesky factors must fit in memory
+)
 _DRAWS_TO_CHECK = 1000
 _CONJUGATE, _NUTS = Conjugate(), NUTS()
 
@@ -55,10 +59,7 @@ class Auto(Backend):
             return _CONJUGATE
         if state:
             return _NUTS if "target_accept" in state else self._smc
-        is_wide = model.size > _WIDEST_FOR_SMC
-        if model.prior.flat or (is_wide and not isinstance(target_of(model), MultilevelTarget)):
-            return _NUTS
-        return self._smc
+        return _NUTS if model.prior.flat or _is_too_wide(model) else self._smc
 
     def _repairing[T](self, model: ReadModel, first: Backend, run: Callable[[Backend], T]) -> T:
         """``run`` on the first backend, or on the other sampler if that one fails."""
@@ -135,6 +136,15 @@ class Auto(Backend):
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
         return self.serving(model, state).diagnostics(model, state)
+
+
+def _is_too_wide(model: ReadModel) -> bool:
+    if model.size <= _WIDEST_FOR_SMC:
+        return False
+    if model.inputs is None:
+        return not isinstance(target_of(model), MultilevelTarget)
+    blocks = blocks_of(model)
+    return blocks.widest > (_WIDEST_ON_KERNELS if blocks.on_kernels else _WIDEST_FOR_SMC)
 
 
 def _checked(state: State) -> State:

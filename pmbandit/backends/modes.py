@@ -2,8 +2,9 @@
 
 import numpy as np
 import pymc as pm
+from pytensor.graph.traversal import toposort
 
-from pmbandit.models.graphs import depends_on
+from pmbandit.models.graphs import Graph, depends_on, is_polynomial, uses_values
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
 
@@ -33,6 +34,11 @@ def _has_one_peak(model: ReadModel) -> bool:
         return False
     inputs = (x for rv in prior.variables for x in rv.owner.inputs)
     learned = [x for x in inputs if depends_on(x, prior.variables)]
+    if model.inputs is not None:  # probes could not visit every row that may come
+        bounded = [rv for rv in prior.variables if prior.model.rvs_to_transforms[rv] is not None]
+        groups = [[rv for rv in prior.variables if rv not in bounded], *([rv] for rv in bounded)]
+        graphs = [*model.likelihood.parameters, *learned]
+        return all(_is_linear(graph, group) for graph in graphs for group in groups)
     parameters = layout.function([*model.likelihood.parameters, *learned])
     unbounded, blocks = np.zeros(layout.size, dtype=bool), []
     for rv, where in zip(prior.variables, layout.slices, strict=True):
@@ -48,6 +54,17 @@ def _has_one_peak(model: ReadModel) -> bool:
             if not np.allclose(middle - near, far - middle, 1e-6, 1e-12 * np.abs(middle).max()):
                 return False
     return True
+
+
+def _is_linear(graph: Graph, variables: list[Graph]) -> bool:
+    """Whether the graph is a polynomial in which no product has two factors of the variables."""
+    for node in toposort([graph], blockers=variables):
+        name = type(getattr(node.op, "scalar_op", getattr(node.op, "core_op", node.op))).__name__
+        if name in ("Mul", "Dot", "StructuredDot", "Sqr"):
+            factors = sum(uses_values(x, variables) for x in node.inputs)
+            if factors > (name != "Sqr"):
+                return False
+    return is_polynomial(graph, variables)
 
 
 def initial_point(model: ReadModel) -> Floats:

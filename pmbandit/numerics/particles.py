@@ -153,3 +153,15 @@ def accept(
             old, proposed = row[i], new[i]
             row[i] = proposed if taken[i] else old
     return taken
+
+
+@kernel
+def join_draws(particles: Floats, weights: Floats, block: Ints, n: int, stream: Stream) -> Floats:
+    """``n`` columns, in which the rows of each block come from a pick by its own weights."""
+    chosen, out = np.empty((len(weights), n), np.int64), np.empty((len(particles), n))
+    for k in range(len(weights)):
+        random.fill_categorical(stream, weights[k], chosen[k])
+    for j in range(len(particles)):
+        for i in range(n):
+            out[j, i] = particles[j, chosen[block[j], i]]
+    return out

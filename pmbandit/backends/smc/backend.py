@@ -1,7 +1,6 @@
 """The ``smc`` backend."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +9,12 @@ from numpy.random import Generator
 from pmbandit import checks
 from pmbandit.backends.base import Chains, Live, SampleBackend, State, saved_statistics
 from pmbandit.backends.modes import can_hide_modes
+from pmbandit.backends.smc import blocks
+from pmbandit.backends.smc.changes import ArmChange
 from pmbandit.backends.smc.importance_start import importance_start
 from pmbandit.backends.smc.loop import Population, advance, advance_plainly, resample_move
 from pmbandit.backends.smc.mode_check import mode_check
+from pmbandit.backends.smc.row_targets import blocks_of
 from pmbandit.backends.smc.targets import GeneralTarget, LinearTarget, target_of
 from pmbandit.backends.smc.warm_up import EXACT, exact_state, exact_warm_up
 from pmbandit.errors import UnsupportedModel
@@ -46,7 +48,8 @@ class SMC(SampleBackend):
     Parameters
     ----------
     particles
-        Their number. Between half and all of them are effective.
+        Their number. Between half and all of them are effective. A row model with more than eight
+        parameters takes fewer, down to a fifth, for each independent block of them.
     move
         Temper large batches in, and move the particles after resampling. Without it this is plain
         SMC, a baseline whose particles collapse onto a few values, after which it stops learning.
@@ -75,29 +78,30 @@ class SMC(SampleBackend):
                 f"smc starts from the prior, and that of {model.prior.flat[0]!r} is improper; "
                 f"use backend={others}"
             )
-        nothing = Statistics.empty(model.arms)
-        state = {**nothing.arrays(), "rounds": np.array(0)}
+        nothing = model.no_data()
+        state = {**({} if nothing.rows else nothing.arrays()), "rounds": np.array(0)}
         return exact_warm_up(model, state, nothing, self.cutoff, 0, rng) if self.cutoff else state
 
     def update(
         self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
     ) -> State:
         """Carry the particles from the data in the state to ``statistics``."""
-        n, parts = self.particles, model.once("smc parts", lambda: _Parts.of(model))
-        if self.cutoff and "points" not in state:
+        n = blocks.sample_size(model, self.particles) if statistics.rows else self.particles
+        if self.cutoff and "weights" not in state:
             state = exact_warm_up(model, state, statistics, self.cutoff, n, rng)
-            if "points" not in state:
+            if "weights" not in state or statistics.rows:
                 return state
+        if statistics.rows:
+            return blocks.update(model, state, statistics, n, self.move, rng)
+        parts = model.once("smc parts", lambda: _Parts.of(model))
         target, old = parts.target, saved_statistics(state)
         before = _population(state) if "points" in state else Population.even(target.prior(n, rng))
         after, new = before, statistics.arrays()
         if self.move:
             started = parts.importance_start(target, old, statistics, n, rng)
-            gain = partial(target.gain, old=old, new=statistics)
-            after = started or advance(
-                before, gain, lambda share: target.move(old.toward(statistics, share)), rng
-            )
-            after, for_next_check = parts.mode_check(target, after, state, statistics, rng)
+            change = ArmChange(target, old, statistics)
+            after = started or advance(before, change.gain, change.move_at, rng)
+            after, for_next_check = parts.mode_check(target, after, state, change, rng)
             new |= for_next_check
         elif not np.array_equal(old.pulls, statistics.pulls):
             after = advance_plainly(before, target.gain(before.particles, old, statistics), rng)
@@ -111,13 +115,24 @@ class SMC(SampleBackend):
 
     def limits_blas(self, model: ReadModel) -> bool:
         """On kernels, only moves and importance starts call BLAS, and most rounds have none."""
-        on_kernels = isinstance(target_of(model), LinearTarget) and not model.has_own_mean
-        return on_kernels and not self.cutoff
+        if model.inputs is None:
+            on_kernels = isinstance(target_of(model), LinearTarget)
+        else:
+            on_kernels = blocks_of(model).on_kernels
+        return on_kernels and not (model.has_own_mean or self.cutoff)
+
+    def atoms(self, model: ReadModel, state: State) -> tuple[Floats, Floats] | None:
+        """None where blocks have weights of their own, since ``draw`` then joins their picks."""
+        if model.inputs is None or "points" not in state:
+            return super().atoms(model, state)
+        return state["points"], state["weights"][0]
 
     def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
-        if "points" in state:
+        if "weights" not in state:
+            return EXACT.draw(model, exact_state(state), n, rng)
+        if model.inputs is None:
             return super().draw(model, state, n, rng)
-        return EXACT.draw(model, exact_state(state), n, rng)
+        return blocks.draw(model, state, n, rng)
 
     def chains(
         self,
@@ -129,36 +144,49 @@ class SMC(SampleBackend):
         rng: Generator,
     ) -> Chains:
         """Fresh fits, each ending in a move. Plain SMC shows its live particles instead."""
-        if self.cutoff and "points" not in live():
+        if self.cutoff and "weights" not in live():
             return EXACT.chains(model, statistics, live, draws, chains, rng)
         if not self.move:
-            return Chains(live()["points"][None])
-        fresh, target = SMC(max(self.particles, draws)), target_of(model)
-        points, log_evidence = [], []
-        for _ in range(chains):
-            population = _population(fresh.fit(model, statistics, rng))
-            population = resample_move(population, target.move(statistics), rng)
-            chosen = rng.permutation(fresh.particles)[:draws]
-            points.append(target.points(population.particles[:, chosen]))
-            log_evidence.append(np.full(draws, population.log_evidence))
-        return Chains(np.stack(points), {"log_marginal_likelihood": np.stack(log_evidence)})
+            state = live()
+            points = state["points"] if "points" in state else self.draw(model, state, draws, rng)
+            return Chains(points[None])
+        chain = blocks.chain if statistics.rows else _chain
+        n = blocks.sample_size(model, self.particles) if statistics.rows else self.particles
+        fits = [chain(model, statistics, max(n, draws), draws, rng) for _ in range(chains)]
+        log_evidence = np.array([np.full(draws, value) for _, value in fits])
+        return Chains(np.stack([x for x, _ in fits]), {"log_marginal_likelihood": log_evidence})
 
     def log_evidence(
         self, model: ReadModel, statistics: Statistics, live: Live, rng: Generator
     ) -> float | None:
-        if "points" not in (state := live()):
+        if "weights" not in (state := live()):
             return EXACT.log_evidence(model, statistics, live, rng)
-        return float(state["log_evidence"])
+        return float(np.sum(state["log_evidence"]))
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
-        if "points" not in state:
+        """For a row model, the counts are those of one block: the poorest."""
+        if "weights" not in state:
             return EXACT.diagnostics(model, exact_state(state))
-        points, weights = state["points"], state["weights"]
+        on_rows = model.inputs is not None
+        found = blocks.populations(model, state) if on_rows else [_population(state)]
         # Copies of a particle count as one, with their weights summed.
-        _, which = np.unique(points, axis=0, return_inverse=True)
-        merged = np.bincount(which, weights)
+        merged = [
+            np.bincount(np.unique(particles.T, axis=0, return_inverse=True)[1], weights)
+            for particles, weights, _ in found
+        ]
         return {
-            "particles": len(weights),
-            "distinct_particles": len(merged),
-            "effective_size": float(1 / (merged @ merged)),
+            **({"blocks": len(found)} if on_rows else {}),
+            "particles": len(found[0].weights),
+            "distinct_particles": min(map(len, merged)),
+            "effective_size": min(float(1 / (weights @ weights)) for weights in merged),
         }
+
+
+def _chain(
+    model: ReadModel, statistics: Statistics, n: int, draws: int, rng: Generator
+) -> tuple[Floats, float]:
+    """Points from a fresh fit of a model in the short form, and its log evidence."""
+    target, population = target_of(model), _population(SMC(n).fit(model, statistics, rng))
+    population = resample_move(population, target.move(statistics), rng)
+    chosen = rng.permutation(n)[:draws]
+    return target.points(population.particles[:, chosen]), population.log_evidence

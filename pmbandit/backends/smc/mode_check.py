@@ -4,72 +4,121 @@ A check is due once a share of the data is new, and as soon as new data favour a
 points from all stages of the last fresh fit, and so from the modes that it dropped on the way.
 """
 
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, Protocol
+
 import numpy as np
 from numpy.random import Generator
+from scipy.cluster.vq import vq
 
-from pmbandit.backends.base import State, saved_statistics
+from pmbandit.backends.base import State
+from pmbandit.backends.smc.changes import Change
 from pmbandit.backends.smc.loop import Population, advance
 from pmbandit.backends.smc.moves import shows_modes
-from pmbandit.backends.smc.targets import GeneralTarget
 from pmbandit.errors import SampleCollapsed
 from pmbandit.history import Statistics
-from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.jit import Floats, Mask
 
-_MOST_TURNOVER = 0.05
 _PILOT_SIZE, _RIVALS = 500, 1000
 _EVIDENCE_NOISE = 0.5  # nats
 _LEAST_SLACK, _SLACK_SHARE = 1.0, 0.08  # nats, and a share of how far a rival lies behind
+_VALLEY = 1.0  # nats
+
+
+class Target(Protocol):
+    """What the check needs of a model, beside the change in its data."""
+
+    def prior(self, n: int, rng: Generator) -> Floats:
+        """``n`` particles from the prior, as columns."""
+
+    def log_posterior(self, particles: Floats, statistics: Statistics) -> Floats:
+        """Each particle's log posterior density, but for a constant."""
+
+
+class Schedule(NamedTuple):
+    """When a check is due."""
+
+    turnover: float
+    """The share of the data that may be new."""
+    slack_in_mode: float
+    """The further nats that a rival may gain if no valley parts it from the particles."""
+
+
+# A fresh fit on rows costs in proportion to all rows, so a round's share of it stays bounded only
+# if the rows grow by a good factor in between, and rivals in the particles' own mode keep quiet.
+BY_ARM, ON_ROWS = Schedule(0.05, 0.0), Schedule(0.5, 7.0)
 
 
 def mode_check(
-    target: GeneralTarget, live: Population, state: State, statistics: Statistics, rng: Generator
+    target: Target,
+    live: Population,
+    state: State,
+    change: Change,
+    rng: Generator,
+    schedule: Schedule = BY_ARM,
 ) -> tuple[Population, State]:
     """The updated particles, or a fresh fit if they lack a mode, and what the next check needs."""
     is_suspect = False
     if "rivals" in state:
-        old, rivals = saved_statistics(state), state["rivals"]
-        turnover = np.array(state["turnover"] + _turnover(old, statistics))
+        rivals, turnover = state["rivals"], np.array(state["turnover"] + change.turnover())
         with np.errstate(invalid="ignore"):  # a rival that the data rule out
-            slack = state["slack"] - target.gain(rivals, old, statistics)
+            slack = state["slack"] - change.gain(rivals)
         slack += live.log_evidence - state["log_evidence"]
-        if turnover < _MOST_TURNOVER and not (slack < 0).any():
+        if turnover < schedule.turnover and not (slack < 0).any():
             return live, {"turnover": turnover, "rivals": rivals, "slack": slack}
         # A mode that grows from a few particles would keep the error of their count.
         is_suspect = bool((slack < 0).any()) and _has_outliers(live.particles)
 
-    empty, stages = Statistics.empty(len(statistics.pulls)), []
+    whole, stages = change.from_prior(), []
 
     def fit(n: int) -> Population:
         def gain(particles: Floats) -> Floats:
             stages.append(particles[:, :: max(1, n // _PILOT_SIZE)])
-            return target.gain(particles, empty, statistics)
+            return whole.gain(particles)
 
-        start = Population.even(target.prior(n, rng))
-        return advance(start, gain, lambda share: target.move(empty.toward(statistics, share)), rng)
+        return advance(Population.even(target.prior(n, rng)), gain, whole.move_at, rng)
 
     try:
         is_suspect = is_suspect or _differ(live, fit(_PILOT_SIZE))
     except SampleCollapsed:  # so few particles may fail where many do not
         is_suspect = True
-    if is_suspect and "points" in state:  # else the particles are a fresh fit themselves
+    if is_suspect and "weights" in state:  # else the particles are a fresh fit themselves
         fresh = fit(len(live.weights))
         if fresh.log_evidence > live.log_evidence - _EVIDENCE_NOISE:
             live = fresh
     stages.append(live.particles[:, :: max(1, len(live.weights) // _PILOT_SIZE)])
-    rivals = np.ascontiguousarray(rng.permutation(np.hstack(stages).T)[:_RIVALS].T)
-    heights = target.model.density.log_posterior(np.hstack([rivals, live.particles]).T, statistics)
-    of_rivals, of_particles = np.split(heights, [rivals.shape[1]])
+    rivals = rng.permutation(np.hstack(stages).T)[:_RIVALS]
+    if schedule is ON_ROWS:  # all blocks keep theirs in one array
+        rivals = np.resize(rivals, (_RIVALS, rivals.shape[1]))
+    rivals = np.ascontiguousarray(rivals.T)
+    height = partial(target.log_posterior, statistics=change.new)
+    of_rivals, of_particles = np.split(
+        height(np.hstack([rivals, live.particles])), [rivals.shape[1]]
+    )
     behind = np.fmax(np.median(of_particles[live.weights > 0]) - of_rivals, 0)
     slack = _LEAST_SLACK + _SLACK_SHARE * behind
+    if schedule.slack_in_mode:
+        slack += schedule.slack_in_mode * ~_beyond_valley(
+            rivals, of_rivals, live, of_particles, height
+        )
     return live, {"turnover": np.array(0.0), "rivals": rivals, "slack": slack}
 
 
-def _turnover(old: Statistics, new: Statistics) -> float:
-    """The share of the data that is new. Under a discount it may show in the totals alone."""
-    change, pulls = new.since(old), new.pulls.sum()
-    size = np.abs(new.total).sum() + np.sqrt(pulls * np.nansum(new.squares))
-    shares = np.abs(change.pulls).sum(), pulls * np.abs(change.total).sum() / (size or 1.0)
-    return float(max(shares) / (pulls + 20))
+def _beyond_valley(
+    rivals: Floats,
+    of_rivals: Floats,
+    live: Population,
+    of_particles: Floats,
+    height: Callable[[Floats], Floats],
+) -> Mask:
+    """Whether the density sinks below both ends, between each rival and the nearest particle."""
+    some = np.flatnonzero(live.weights > 0)[:: 1 + len(live.weights) // _PILOT_SIZE]
+    spread = live.particles[:, some].std(axis=1) + 1e-100
+    nearest = some[vq(rivals.T / spread, live.particles[:, some].T / spread, check_finite=False)[0]]
+    way = live.particles[:, nearest] - rivals
+    lowest = np.min([height(rivals + share * way) for share in (0.2, 0.5, 0.8)], axis=0)
+    return np.asarray(~(lowest >= np.minimum(of_rivals, of_particles[nearest]) - _VALLEY))
 
 
 def _has_outliers(particles: Floats) -> bool:

@@ -13,13 +13,23 @@ from pmbandit.backends.smc.transport import Split, Transport
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics import linear
-from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.random import new_streams, standard_normal
 
 if TYPE_CHECKING:
     from pmbandit.models.density import Chart
 
 _SKEWED, _SKEW_NOISE = 0.3, 0.04
+
+
+def standard_prior(group: Ints, scale_sds: Floats, n: int, rng: Generator) -> Floats:
+    """``n`` columns from the prior of a ``LinearPredictor``: coefficients, then scales."""
+    scales = np.vstack(
+        [scale_sds[:, None] * np.abs(rng.normal(size=(len(scale_sds), n))), np.ones(n)]
+    )
+    return np.vstack(
+        [standard_normal(new_streams(rng), len(group), n) * scales[group], scales[:-1]]
+    )
 
 
 class LinearTarget:
@@ -30,7 +40,7 @@ class LinearTarget:
 
     def prior(self, n: int, rng: Generator) -> Floats:
         """``n`` particles from the prior, as columns."""
-        return standard_normal(new_streams(rng), len(self.latent.group), n)
+        return standard_prior(self.latent.group, self.latent.scale_sds, n, rng)
 
     def gain(self, particles: Floats, old: Statistics, new: Statistics) -> Floats:
         """The change in each particle's log likelihood."""
@@ -65,11 +75,6 @@ class LinearTarget:
 
 class MultilevelTarget(LinearTarget):
     """The same with learned scales. Particles are the points: coefficients, then scales."""
-
-    def prior(self, n: int, rng: Generator) -> Floats:
-        sds = self.latent.scale_sds
-        scales = np.vstack([sds[:, None] * np.abs(rng.normal(size=(len(sds), n))), np.ones(n)])
-        return np.vstack([super().prior(n, rng) * scales[self.latent.group], scales[:-1]])
 
     def move(self, statistics: Statistics) -> Move:
         def move(particles: Floats, rng: Generator) -> Floats:
@@ -122,7 +127,7 @@ class GeneralTarget:
         guide[:4] = np.where(np.isnan(guide[:4]), [[-1.5], [-0.5], [0.5], [1.5]], guide[:4])
         low, centre, high = np.nanquantile(guide, [0.16, 0.5, 0.84], axis=0)[..., None]
         width, nu = np.maximum(high - low, 1e-12) / 2, 5.0
-        nothing = Statistics.empty(self.model.arms)
+        nothing = self.model.no_data()
 
         def log_start(x: Floats) -> Floats:
             return np.asarray(-0.5 * (nu + 1) * np.log1p(((x - centre) / width) ** 2 / nu).sum(0))
@@ -162,9 +167,17 @@ class GeneralTarget:
         with np.errstate(invalid="ignore"):  # a Gaussian's statistics do not subtract
             return log_likelihood(particles.T, new) - log_likelihood(particles.T, old)
 
+    def log_posterior(self, particles: Floats, statistics: Statistics) -> Floats:
+        """Each particle's log posterior density, but for a constant."""
+        return self.model.density.log_posterior(particles.T, statistics)
+
+    def views(self, statistics: Statistics) -> list[View]:
+        """The posterior given these statistics, in each of the model's charts."""
+        return [_view(chart, statistics) for chart in self.model.density.charts]
+
     def move(self, statistics: Statistics) -> Move:
         """A move that keeps the posterior given these statistics."""
-        return best_move(*(_view(chart, statistics) for chart in self.model.density.charts))
+        return best_move(*self.views(statistics))
 
     def points(self, particles: Floats) -> Floats:
         """The particles as the model's points."""

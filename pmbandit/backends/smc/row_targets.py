@@ -1,0 +1,154 @@
+"""What the SMC loop needs of a row model: its independent blocks, each with its own target."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from pmbandit.backends.smc.loop import Move
+from pmbandit.backends.smc.moves import View, best_move
+from pmbandit.backends.smc.regression import move_regression
+from pmbandit.backends.smc.targets import GeneralTarget, standard_prior
+from pmbandit.history import Statistics
+from pmbandit.models.predictor import LinearPredictor
+from pmbandit.models.reader import ReadModel
+from pmbandit.models.separation import arms_of_values
+from pmbandit.numerics import regression
+from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.numerics.regression import Regression
+
+
+class RegressionBlock:
+    """Some coefficients of a probit, logit or Poisson regression, then their scales; on kernels."""
+
+    def __init__(self, latent: LinearPredictor, coordinates: Ints, position: Ints) -> None:
+        """``position`` is each of the model's coordinates' place in its own block."""
+        self.latent, self.coordinates, self._position = latent, coordinates, position
+        size = len(latent.group)
+        group, scales = (
+            latent.group[coordinates[coordinates < size]],
+            coordinates[coordinates >= size],
+        )
+        self.group = np.where(group < 0, -1, np.searchsorted(scales - size, group))
+        self.scale_sds = latent.scale_sds[scales - size]
+
+    def _data(self, statistics: Statistics) -> Regression:
+        assert statistics.rows is not None
+        starts, columns, values, offset = self.latent.rows_of(*statistics.rows[:2])
+        rows = starts, self._position[columns], values, offset
+        return Regression(rows, self.latent.link, statistics.pulls, statistics.total)
+
+    def prior(self, n: int, rng: Generator) -> Floats:
+        """``n`` particles from the prior, as columns."""
+        return standard_prior(self.group, self.scale_sds, n, rng)
+
+    def log_likelihood(self, particles: Floats, statistics: Statistics) -> Floats:
+        """Each particle's log likelihood."""
+        return regression.log_likelihood(self._data(statistics), particles)
+
+    def move(self, statistics: Statistics) -> Move:
+        """A move that keeps the posterior given these rows."""
+        return partial(move_regression, self._data(statistics), self.group, self.scale_sds)
+
+
+class GeneralBlock:
+    """Some unconstrained values of any model, on its own compiled log density.
+
+    The others are held at ``rest``. They are independent of these, so that adds only a constant.
+    """
+
+    def __init__(self, whole: GeneralTarget, coordinates: Ints, rest: Floats | None = None) -> None:
+        self.whole, self.coordinates, self._rest = whole, coordinates, rest
+
+    def _completed(self, particles: Floats) -> Floats:
+        if self._rest is None:
+            return particles
+        rows = np.tile(self._rest, (particles.shape[1], 1))
+        rows[:, self.coordinates] = particles.T
+        return rows.T
+
+    def _own(self, function: Callable[[Floats], Floats]) -> Callable[[Floats], Floats]:
+        return lambda x: function(self._completed(x))[self.coordinates]
+
+    def prior(self, n: int, rng: Generator) -> Floats:
+        """``n`` particles from the prior, as columns."""
+        return self.whole.prior(n, rng)[self.coordinates]
+
+    def log_likelihood(self, particles: Floats, statistics: Statistics) -> Floats:
+        """Each particle's log likelihood."""
+        return self.whole.model.density.log_likelihood(self._completed(particles).T, statistics)
+
+    def log_posterior(self, particles: Floats, statistics: Statistics) -> Floats:
+        """Each particle's log posterior density, but for a constant."""
+        return self.whole.log_posterior(self._completed(particles), statistics)
+
+    def move(self, statistics: Statistics) -> Move:
+        """A move that keeps the posterior given these rows."""
+        if self._rest is None:
+            return self.whole.move(statistics)
+        return best_move(*map(self._view, self.whole.views(statistics)))
+
+    def _view(self, view: View) -> View:
+        own = map(self._own, (view.gradient, view.enter, view.leave))
+        return View(lambda x: view.log_density(self._completed(x)), *own)  # type: ignore[arg-type]
+
+
+class Blocks(NamedTuple):
+    """A row model's parameters, in groups that the posterior leaves independent."""
+
+    targets: Sequence[RegressionBlock | GeneralBlock]
+    of_arm: Ints
+    """The block that each arm's rows speak about."""
+    of_coordinate: Ints
+    points: Callable[[Floats], Floats]
+    """Particles of all blocks together as the model's points."""
+
+    @property
+    def on_kernels(self) -> bool:
+        """Whether the model's own graph is never compiled."""
+        return isinstance(self.targets[0], RegressionBlock)
+
+    @property
+    def widest(self) -> int:
+        """The size of the largest block."""
+        return max(len(target.coordinates) for target in self.targets)
+
+
+def _members(of_coordinate: Ints) -> list[Ints]:
+    order = np.argsort(of_coordinate, kind="stable")
+    return np.split(order, np.cumsum(np.bincount(of_coordinate))[:-1])
+
+
+def _regression_blocks(latent: LinearPredictor) -> Blocks:
+    of_coefficient = latent.blocks.block_of_coefficient
+    of_scale = np.zeros(len(latent.scale_sds) + 1, np.int64)  # the last stands for no scale
+    of_scale[latent.group] = of_coefficient
+    of_coordinate = np.r_[of_coefficient, of_scale[:-1]]
+    members, position = _members(of_coordinate), np.empty(len(of_coordinate), np.int64)
+    for coordinates in members:
+        position[coordinates] = np.arange(len(coordinates))
+    targets = [RegressionBlock(latent, coordinates, position) for coordinates in members]
+    return Blocks(targets, latent.blocks.block_of_arm, of_coordinate, np.transpose)
+
+
+def _general_blocks(model: ReadModel) -> Blocks:
+    whole, size = GeneralTarget(model), model.prior.free.size
+    if (owner := arms_of_values(model.prior, model.likelihood)) is None:
+        of_arm, owner = np.zeros(model.arms, np.int64), np.zeros(size, np.int64)
+        return Blocks([GeneralBlock(whole, np.arange(size))], of_arm, owner, whole.points)
+    rest = np.median(whole.prior(101, np.random.default_rng(0)), axis=1)
+    targets = [GeneralBlock(whole, coordinates, rest) for coordinates in _members(owner)]
+    return Blocks(targets, np.arange(model.arms), owner, whole.points)
+
+
+def blocks_of(model: ReadModel) -> Blocks:
+    """The blocks of a row model, with the fastest targets that serve it."""
+
+    def build() -> Blocks:
+        if model.latent is not None and model.family.name in ("bernoulli", "poisson"):
+            return _regression_blocks(model.latent)
+        return _general_blocks(model)
+
+    return model.once("smc blocks", build)

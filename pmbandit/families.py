@@ -44,8 +44,9 @@ class Family:
     def can_total(self, totals: Floats, trials: Floats) -> Mask:
         """Whether each total can be the sum of so many rewards."""
         with np.errstate(all="ignore"):
-            inside = (self.low * trials <= totals) & (totals <= self.high * trials)
-            return inside & np.isfinite(totals) & ((totals == np.floor(totals)) | (not self.whole))
+            fine: Mask = (self.low * trials <= totals) & (totals <= self.high * trials)
+            fine &= np.isfinite(totals) & ((totals == np.floor(totals)) | (not self.whole))
+        return fine
 
     def covers(self, other: "Family") -> bool:
         """Whether every reward of ``other`` is one of this family."""

@@ -8,7 +8,7 @@ import pandas as pd
 from pmbandit.arms import Arms, is_one_label
 from pmbandit.families import Family
 from pmbandit.history import Observations
-from pmbandit.inputs import PLAIN_NUMBERS, Context, Inputs
+from pmbandit.inputs import Context, Inputs
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Ints
 
@@ -35,16 +35,13 @@ def checked_batch(
     context: Context = None,
 ) -> Batch:
     """The arguments of ``Agent.update``, for these arms, data and inputs."""
-    if type(rewards) in PLAIN_NUMBERS and type(labels) in (str, int) and labels in arms.position:
-        played, values = np.array([arms.position[labels]]), np.array([rewards], np.float64)
-    else:
-        values = _floats("rewards", rewards)
-        if is_one_label(labels):
-            played = arms.positions([np.asarray(labels, object)[()]]).repeat(len(values))
-        elif len(played := arms.positions(labels)) != len(values):
-            raise ValueError(f"got {len(played)} arms but {len(values)} rewards: give one of each")
-        for name, given in (("rewards", rewards), ("trials", trials), ("squares", squares)):
-            _check_order(arms, name, given, played)
+    values = _floats("rewards", rewards)
+    if is_one_label(labels):
+        played = arms.positions([np.asarray(labels, object)[()]]).repeat(len(values))
+    elif len(played := arms.positions(labels)) != len(values):
+        raise ValueError(f"got {len(played)} arms but {len(values)} rewards: give one of each")
+    for name, given in (("rewards", rewards), ("trials", trials), ("squares", squares)):
+        _check_order(arms, name, given, played)
     if isinstance(context, pd.DataFrame):
         _check_pairing(context, len(values), arms=labels, rewards=rewards, trials=trials)
     encoded = None

@@ -12,6 +12,9 @@ from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.rows import DataRows as DataRows
 from pmbandit.rows import RowStore, RowTable
 
+type Pool = tuple[Callable[..., bool], tuple[Any, ...]]
+"""A kernel that records one plain reward, and what it must know of the family."""
+
 _NO_REWARDS, _NOTHING_KEPT = np.empty((0, 3)), tally.new_kept(0)
 _SAVED_ROWS = {
     "pulls": tally.COUNT,
@@ -147,8 +150,11 @@ class Observations:
 
     @property
     def version(self) -> tuple[int, float]:
-        """Changes whenever the data do, so that what is computed from them can be cached."""
-        return self.batches, self.count
+        """Changes whenever the data do, so that what is computed from them can be cached.
+
+        Data with rows never change in place, so they need not be counted.
+        """
+        return self.batches, self.count if self.rows is None else self.batches
 
     @property
     def keeps_rewards(self) -> bool:
@@ -195,18 +201,24 @@ class Observations:
         parts = self.family, self.discount, self.step_size, self.table, self.kept
         return Observations(*parts, self.rows.fitted(), self.batches, self.earlier)
 
-    def direct_pool(self) -> tuple[Callable[..., bool], tuple[Any, ...]] | None:
-        """A kernel that adds one reward to the table, if that is all it takes, and its settings."""
-        if self.discount < 1 or self.keeps_rewards or self.rows is not None:
-            return None
+    def direct_pool(self) -> Pool | None:
+        """A kernel that checks one reward and adds it to the table, if that is all it takes."""
         family = self.family
-        return tally.direct_pool(), (
-            family.code,
-            family.low,
-            family.high,
-            family.whole,
-            self.step_size,
-        )
+        if self.discount < 1 or self.kept.last.size or family.first_impossible is not None:
+            return None
+        rules = family.code, family.low, family.high, family.whole, self.step_size
+        return tally.direct_pool(), rules
+
+    def with_row(
+        self, pool: Pool, arm: int, reward: float, inputs: Floats
+    ) -> "Observations | None":
+        """``added`` for a single pull, in half the time. None if the reward is impossible."""
+        table, rows = self.table.copy(), self.rows
+        if rows is None or not pool[0](table, arm, reward, pool[1]):
+            return None
+        rows = rows.with_row(arm, inputs, float(reward))
+        settings = self.family, self.discount, self.step_size
+        return Observations(*settings, table, self.kept, rows, self.batches + 1, self.earlier)
 
     def moved(
         self, target: Ints, arms: int, family: Family, rows: RowStore | None

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate, pairwise
 from numbers import Real
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +58,16 @@ class Inputs:
             for field in self.fields
             if field.levels is not None
         }
-        self._are_numbers = all(field == Input(field.name) for field in self.fields)
+        self._columns = {
+            field.name: field.columns
+            for field in self.fields
+            if field.columns
+            and _names(x for x in self.fields if x is not field).isdisjoint(field.columns)
+        }
+        """The columns under which a vector may be given, unless another input has one of them."""
+        are_numbers = len(self) > 1 and all(field == Input(field.name) for field in self.fields)
+        self._numbers = itemgetter(*self.names) if are_numbers else None
+        self._latest: tuple[tuple[Any, ...] | None, Floats | None] = None, None
 
     def __iter__(self) -> Iterator[Input]:
         return iter(self.fields)
@@ -66,10 +76,14 @@ class Inputs:
         return len(self.fields)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Inputs":
-        return self  # never changed, so copies of an agent share it
+        return self  # Its fields never change, so copies of an agent share it.
 
     def __repr__(self) -> str:
         return f"Inputs({', '.join(map(repr, self.names))})"
+
+    def is_all_of(self, context: Context) -> bool:
+        """Whether a context is none, or a plain mapping that names nothing but inputs."""
+        return context is None or (type(context) is dict and self.known.issuperset(context))
 
     def named(self, context: Context) -> Any:
         """The context, if its values have names. None is an empty one."""
@@ -98,20 +112,17 @@ class Inputs:
         for field, values in zip(self.fields, self.split(matrix).values(), strict=True):
             if field.levels is not None:
                 values = pd.Index(field.levels, tupleize_cols=False).to_numpy()[values]
-            if field.columns and self._has_own_columns(field):
-                columns.update(zip(field.columns, values.T, strict=True))
+            if field.name in self._columns:
+                columns.update(zip(self._columns[field.name], values.T, strict=True))
             else:
                 columns[field.name] = list(values) if field.shape else values
         return pd.DataFrame(columns, pd.RangeIndex(len(matrix)))
 
-    def _has_own_columns(self, field: Input) -> bool:
-        taken = _names(other for other in self.fields if other is not field)
-        return taken.isdisjoint(field.columns or ())
-
     def encode(self, context: Context, deciding: bool = False) -> Floats:
         """A row for a mapping, or one for each row of a DataFrame. Other names are ignored.
 
-        With ``deciding``, only the inputs on which a decision depends are read.
+        With ``deciding``, only the inputs on which a decision depends are read. The result must
+        not be written to.
         """
         if type(context) is dict and (row := self._plain_row(context, deciding)) is not None:
             return row
@@ -125,32 +136,44 @@ class Inputs:
     def _plain_row(self, context: dict[str, Any], deciding: bool) -> Floats | None:
         """The usual mapping of numbers and known levels, quickly. Any other gives None."""
         try:
-            if self._are_numbers:
-                values = [context[name] for name in self.names]
-            else:
-                values = []
-                for name, shape, levels, _, whole, decides in self.fields:
-                    if shape:
-                        return None
-                    if deciding and not decides:
-                        values.append(levels is None)
-                    elif levels is not None:
-                        values.append(self._positions[name][context[name]])
-                    elif whole and context[name] % 1:
-                        return None
-                    else:
-                        values.append(context[name])
+            values = self._numbers(context) if self._numbers else self._values(context, deciding)
+            earlier, row = self._latest
+            if values == earlier:  # A reward mostly follows the decision for the same visitor.
+                return row
             if PLAIN_NUMBERS.issuperset(map(type, values)) and math.isfinite(math.fsum(values)):
-                return np.array([values], np.float64)
+                row = np.array(values, np.float64, ndmin=2)
+                self._latest = values, row
+                return row
         except (KeyError, TypeError, ValueError, OverflowError):
             pass
         return None
+
+    def _values(self, context: dict[str, Any], deciding: bool) -> tuple[Any, ...]:
+        """Each encoded number as it was given, or None for one that needs a closer look."""
+        values: list[Any] = []
+        for field, where in zip(self.fields, self.slices, strict=True):
+            name, shape, levels, _, whole, decides = field
+            if deciding and not decides:
+                values += self.filler[where].tolist()
+            elif shape and (whole or levels):
+                values.append(None)
+            elif shape and name not in context:
+                values += [context[column] for column in self._columns[name]]
+            elif shape:
+                vector = context[name]
+                is_plain = type(vector) in (list, np.ndarray) and shape == (len(vector),)
+                values += list(vector) if is_plain else [None]
+            elif levels is not None:
+                values.append(self._positions[name][context[name]])
+            else:
+                values.append(None if whole and context[name] % 1 else context[name])
+        return tuple(values)
 
     def _read(self, field: Input, given: Any, is_table: bool) -> Floats:
         """One input's values, with a row per pull."""
         if field.name in given:
             return self._column(field, field.name, given, is_table)
-        entries = field.columns if field.columns and self._has_own_columns(field) else ()
+        entries = self._columns.get(field.name, ())
         if entries and all(name in given for name in entries):
             entry = field._replace(shape=())
             return np.hstack([self._column(entry, name, given, is_table) for name in entries])

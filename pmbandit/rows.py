@@ -53,6 +53,9 @@ class RowStore(Protocol):
     def added(self, arms: Ints, inputs: Floats, batch: Floats, fade: float) -> Self:
         """With the old weights times ``fade``, and a batch as ``tally.record`` takes it."""
 
+    def with_row(self, arm: int, inputs: Floats, reward: float) -> Self:
+        """``added`` for a single pull."""
+
     def moved(self, target: Ints, arms: int, recode: Callable[[Floats], Floats]) -> Self:
         """For other arms, among which each has the position ``target`` or −1, and other inputs."""
 
@@ -143,6 +146,15 @@ class RowTable:
         settings = self.by_reward, end, self.known, self.faded * fade, self.pool_at
         table = RowTable(all_arms, all_inputs, columns, *settings, filled)
         return table if end < self.pool_at else table.pooled()
+
+    def with_row(self, arm: int, inputs: Floats, reward: float) -> "RowTable":
+        at, columns, filled = self.size, self.columns, self.filled
+        if at + 1 >= self.pool_at or at == len(self.arms) or filled[0] != at:
+            return self.added(np.array([arm]), inputs, np.array([[reward]]), 1.0)
+        filled[0], self.arms[at], self.inputs[at] = at + 1, arm, inputs
+        columns[0, at], columns[1, at], columns[2, at], columns[3, at] = 1.0, reward, 0.0, reward
+        settings = self.by_reward, at + 1, self.known, self.faded, self.pool_at
+        return RowTable(self.arms, self.inputs, columns, *settings, filled)
 
     def pooled(self) -> "RowTable":
         """With equal rows merged. Those that a fit has seen stay apart from the others."""

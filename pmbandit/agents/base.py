@@ -22,7 +22,7 @@ from pmbandit.arms import Arms, ArmsLike, Labels
 from pmbandit.display import table_html
 from pmbandit.errors import interrupt_behind
 from pmbandit.feedback import checked_batch
-from pmbandit.history import Observations, Statistics
+from pmbandit.history import Observations, Pool, Statistics
 from pmbandit.inputs import PLAIN_NUMBERS, Context, Inputs
 from pmbandit.numerics import decisions
 from pmbandit.numerics.jit import Floats, Ints, Mask
@@ -105,8 +105,7 @@ class Agent:
     """What each file held when this agent, or the one it came from, last loaded or saved it."""
     _shortcut: Callable[..., int] | None
     """A kernel that makes one plain decision, from the table and the stream."""
-    _pool: tuple[Callable[..., bool], tuple[Any, ...]] | None
-    """A kernel that records one plain reward, and what it must know of the family."""
+    _pool: Pool | None
 
     def __init__(
         self,
@@ -309,17 +308,18 @@ class Agent:
         A label, or an array of labels with an axis for a DataFrame's rows and one for ``n``. With
         ``propensity``, those and their propensities.
         """
-        if n is None and available is None and context is None and not propensity:
-            with self._lock:
-                if shortcut := self._shortcut:
-                    return self._arms.labels[
-                        shortcut(self._observations.table, self._random.stream)
-                    ]
+        if n is None and available is None and not propensity:  # The usual calls take short ways.
+            if context is None:
+                with self._lock:
+                    if shortcut := self._shortcut:
+                        table, stream = self._observations.table, self._random.stream
+                        return self._arms.labels[shortcut(table, stream)]
+            if self._inputs.is_all_of(context):
+                inputs = self._inputs.encode(context, True) if self._inputs.decide else None
+                mask = self._arms.everything
+                one = self.decide_with(lambda rule, now: self._decide(rule, now, 1, mask, inputs))
+                return self._arms.labels[one[0]]
         visitors = Visitors.of(self._arms, self._inputs, available, context)
-        if n is None and visitors.labels is None and not propensity:
-            mask, inputs = visitors.segments[0][1], visitors.inputs
-            choice = self.decide_with(lambda rule, now: self._decide(rule, now, 1, mask, inputs))
-            return self._arms.labels[choice[0]]
         size = 1 if n is None else checks.whole("n", n, 0)
 
         def decide(rule: Rule, now: Situation) -> Ints:
@@ -382,14 +382,20 @@ class Agent:
         """
         with self._lock:
             data = self._observations
-            if (pool := self._pool) and trials is squares is elapsed is None and context is None:
+            pool = self._pool
+            if pool and trials is squares is elapsed is None and type(rewards) in PLAIN_NUMBERS:
                 try:  # The usual single reward takes a short way, and any other goes on below.
-                    if type(rewards) in PLAIN_NUMBERS and pool[0](
-                        data.table, self._arms.position[arms], rewards, pool[1]
-                    ):
-                        return
+                    arm = self._arms.position[arms]
                 except (KeyError, TypeError):
-                    pass
+                    arm = -1
+                if arm >= 0 and context is None and data.rows is None:
+                    if pool[0](data.table, arm, rewards, pool[1]):
+                        return
+                elif arm >= 0 and self._inputs.is_all_of(context):
+                    new = data.with_row(pool, arm, rewards, self._inputs.encode(context))
+                    if new is not None:
+                        self._observations = new
+                        return
             played, batch, inputs = checked_batch(
                 self._arms, data, self._inputs, arms, rewards, trials, squares, context
             )

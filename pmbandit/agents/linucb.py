@@ -34,6 +34,11 @@ class Regressions:
         factors = kernels.added(self.factors, self.ridge, fade, arms, inputs, batch)
         return Regressions(factors, self.ridge)
 
+    def with_row(self, arm: int, inputs: Floats, reward: float) -> "Regressions":
+        factors = self.factors.copy()
+        kernels.add_pulls(factors, arm, inputs, 0, 1.0, reward)
+        return Regressions(factors, self.ridge)
+
     def moved(self, target: Ints, arms: int, recode: Callable[[Floats], Floats]) -> "Regressions":
         new = self.empty(arms, self.factors.shape[1] - 1, self.ridge)
         new.factors[target[target >= 0]] = self.factors[target >= 0]

@@ -75,6 +75,8 @@ class Visitors(NamedTuple):
 
     def choices(self, decide: Decide, n: int, distinct: bool) -> Ints:
         """n choices for each visitor. A distinct one is among the arms that the earlier left."""
+        if n == 1 and self.labels is None:
+            return decide(1, self.segments[0][1], self.inputs)[None]
         out, segments = np.empty((self.size, n), np.int64), self.segments
         if distinct:
             for _, mask in segments:

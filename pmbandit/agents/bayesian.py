@@ -127,7 +127,11 @@ class BayesianAgent(Agent):
 
     def _fitted(self) -> Posterior:
         posterior = self._posterior.given(self._observations, self._random.for_backend)
-        if posterior is not self._posterior:  # No interrupt can fall between these two stores.
+        if posterior is not self._posterior:
+            if not self._random.is_for_reading:
+                # Else whatever holds an old posterior, as a traceback does, holds all later ones.
+                self._posterior.successor = None
+            # No interrupt can fall between these two stores.
             self._posterior, self._observations = posterior, self._observations.fitted()
         return posterior
 

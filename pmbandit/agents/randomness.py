@@ -32,6 +32,7 @@ class Randomness:
     sample_seed: int
     """For the draws behind reported figures."""
     is_seeded: bool
+    is_for_reading: bool = False
 
     def __post_init__(self) -> None:
         if not self.is_seeded:
@@ -72,9 +73,8 @@ class Randomness:
         """
         rng = np.random.default_rng([self.reading_seed, int(observations), int(self.stream[0])])
         for_backend = Generator(copy.copy(self.for_backend.bit_generator))
-        return Randomness(
-            rng, new_streams(rng), self.reading_seed, for_backend, self.sample_seed, self.is_seeded
-        )
+        own = rng, new_streams(rng), self.reading_seed
+        return Randomness(*own, for_backend, self.sample_seed, self.is_seeded, is_for_reading=True)
 
     def position(self) -> list[Any]:
         """A value that changes whenever a random number is drawn."""

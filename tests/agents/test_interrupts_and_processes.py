@@ -1,11 +1,13 @@
 """Ctrl-C, several savers and several workers lose no data and repeat no decisions."""
 
+import gc
 import multiprocessing
 import os
 import pickle
 import signal
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -49,13 +51,16 @@ def test_ctrl_c_leaves_an_update_whole_or_absent_and_the_lock_free(make, size, p
     for _ in range(30):  # Kernels compile before the first interrupt.
         one_round()
     before = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    gc.disable()  # Python drops an interrupt that lands in a finalizer or a collector's callback.
     try:
         for _ in range(100):
             with pytest.raises(KeyboardInterrupt):  # noqa: PT012
                 signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-4, 2e-3))
-                while True:
+                for _ in range(10_000):
                     one_round()
     finally:
+        gc.enable()
+        signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, before)
     with ThreadPoolExecutor(1) as other_thread:
         other_thread.submit(agent.save, path).result(timeout=60)
@@ -66,6 +71,29 @@ def test_ctrl_c_leaves_an_update_whole_or_absent_and_the_lock_free(make, size, p
         assert left_over == 0
         assert found.statistics.pulls.sum() == pytest.approx(weight * size, rel=1e-9)
         assert found.statistics.total.sum() == pytest.approx(weight * np.sum(rewards), rel=1e-9)
+
+
+@pytest.mark.parametrize("reads_first", [False, True])
+def test_a_kept_traceback_does_not_keep_every_later_fit(reads_first):
+    class Watched(pmb.backends.SMC):
+        def update(self, model, state, statistics, rng):
+            if statistics.pulls.sum() == 1:
+                raise KeyboardInterrupt
+            token = np.empty(1)
+            fits.append(weakref.ref(token))
+            return {**super().update(model, state, statistics, rng), "token": token}
+
+    fits, agent = [], pmb.ThompsonSampling(pmb.models.probit(3), Watched(200), seed=1)
+    agent.update(0, 1)
+    with pytest.raises(KeyboardInterrupt) as kept:
+        agent.select()
+    for _ in range(20):
+        agent.update(0, 1)
+        if reads_first:
+            agent.probabilities()
+        agent.select()
+    assert kept.tb is not None
+    assert sum(fit() is not None for fit in fits) <= 2
 
 
 def test_a_save_does_not_replace_what_another_agent_saved(path):

@@ -1,7 +1,7 @@
 """What the agents face in a simulation."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,6 +15,7 @@ from pmbandit.arms import PerArm, match_arms, per_label
 from pmbandit.numerics import tally
 from pmbandit.numerics.divergence import divergence
 from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.simulation.population import LabelledTable, Population, VisitorSource
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -43,7 +44,7 @@ class PoissonClients:
 
 
 class Environment:
-    """Arms with true mean rewards.
+    """Arms with true mean rewards. For visitors who differ, see ``from_table`` and ``from_model``.
 
     Parameters
     ----------
@@ -70,7 +71,7 @@ class Environment:
 
     def __init__(
         self,
-        means: ArrayLike | Mapping[Any, float] | Callable[[Generator], ArrayLike],
+        means: ArrayLike | Mapping[Any, float] | Callable[[Generator], ArrayLike] | Population,
         family: str = "bernoulli",
         *,
         sigma: PerArm = 1,
@@ -78,24 +79,93 @@ class Environment:
         thresholds: PerArm | None = None,
         cap: float | None = None,
     ) -> None:
-        self.family = families.family_named(family)
+        self.population = population = means if isinstance(means, Population) else None
+        if population is not None and clients is not None:
+            raise TypeError("each visitor is one client: use batch= in simulate, not clients=")
+        self.family = families.family_named(family) if population is None else population.family
         self.means: Any = pd.Series(means) if isinstance(means, Mapping) else means
         self.sigma, self.thresholds = sigma, thresholds
         self.clients = 1 if clients is None else clients
         self.cap = math.inf if cap is None else checks.number("cap", cap, above=0)
-        if not callable(self.means):
+        if not isinstance(self.means, Population) and not callable(self.means):
             self._check_means(checks.finite("means", self.means))
         if not callable(self.clients):
             _whole_clients(self.clients)
 
     @classmethod
-    def from_model(cls, model: "pm.Model", **options: Any) -> "Environment":
-        """Draw each run's truth from a model's prior. ``options`` are those of ``Environment``."""
-        from pmbandit.simulation.from_model import ModelMeans  # other environments need no PyMC
+    def from_table(cls, table: pd.DataFrame, label: Hashable, **options: Any) -> "Environment":
+        """A classification table as a bandit: each class is an arm, which pays 1 for its rows.
+
+        Each run shows the rows in an order of its own, each at most once. Regret is the number
+        of rows that were given a wrong class.
+
+        Parameters
+        ----------
+        table
+            A row per visitor. Agents take their inputs from its other columns.
+        label
+            The column with the classes, which no agent sees.
+        **options
+            ``thresholds``, as in ``Environment``.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> table = pd.DataFrame({"x": np.linspace(-1, 1, 200)})
+        >>> table["side"] = np.where(table["x"] < 0, "left", "right")
+        >>> agents = {"LinUCB": pmb.LinUCB(["left", "right"], ["x"])}
+        >>> result = pmb.simulate(agents, Environment.from_table(table, "side"), 200, seed=1)
+        >>> result["regret"].max().item() < 20
+        True
+        """
+        if unknown := options.keys() - {"thresholds"}:
+            raise TypeError(f"a table pays each visitor 0 or 1, so it takes no {min(unknown)}=")
+        return cls(LabelledTable(table, label), **options)
+
+    @classmethod
+    def from_model(
+        cls,
+        model: "pm.Model",
+        truth: Any = None,
+        context: VisitorSource | None = None,
+        **options: Any,
+    ) -> "Environment":
+        """Draw the rewards from a PyMC model, under any likelihood.
+
+        Parameters
+        ----------
+        model
+            A model that an agent could take.
+        truth
+            A value for each parameter, by name; or a posterior, as ``pm.sample`` and
+            ``agent.posterior`` return it, of which each run takes a draw. By default each run
+            takes a draw of the prior, whatever the model has observed.
+        context
+            The visitors: a DataFrame whose rows are drawn with replacement, or a function of
+            ``(n, rng)`` that returns the n rows of a run. By default the model's own data.
+        **options
+            ``clients``, ``thresholds`` and ``cap``, as in ``Environment``.
+
+        Examples
+        --------
+        >>> import pymc as pm
+        >>> import pmbandit as pmb
+        >>> with pm.Model(coords={"arm": ["a", "b"]}) as model:
+        ...     arm_idx, x = pm.Data("arm_idx", [0], dims="pull"), pm.Data("x", [0.0], dims="pull")
+        ...     slope = pm.Normal("slope", dims="arm")
+        ...     reward = pm.Normal("reward", slope[arm_idx] * x, dims="pull")
+        >>> visitors = pd.DataFrame({"x": [-1.0, 1.0]})
+        >>> bed = Environment.from_model(model, {"slope": [1, -1]}, visitors)
+        >>> agents = {"with x": pmb.ThompsonSampling(model), "without": pmb.UCB(["a", "b"])}
+        >>> regret = pmb.simulate(agents, bed, 200, seed=1)["regret"].max(["run", "round"])
+        >>> (regret < 40).to_series().to_dict()
+        {'with x': True, 'without': False}
+        """
+        from pmbandit.simulation.from_model import truth_of  # other environments need no PyMC
 
         if "sigma" in options:
             raise TypeError("sigma comes from the model: it cannot be given as well")
-        means = ModelMeans(model)
+        means = truth_of(model, truth, context)
         return cls(means, means.family.name, **options)
 
     @property
@@ -144,6 +214,11 @@ class Environment:
         return _whole_clients([per_label("clients", clients(rng), arms) for _ in range(rounds)])  # type: ignore[arg-type]
 
     def _bound_terms(self, runs: int, seed: checks.Seed) -> Floats:
+        if self.population is not None:
+            raise ValueError(
+                "the bounds are for arms with one mean each, not for rewards that are drawn "
+                "visitor by visitor"
+            )
         rng, means = checks.generator(seed), self.means
         first = means(rng) if callable(means) else means
         if not callable(means):

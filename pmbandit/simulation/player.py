@@ -3,7 +3,7 @@
 import copy
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
@@ -17,23 +17,49 @@ from pmbandit.arms import match_arms, per_label
 from pmbandit.numerics import episodes, indices, tally
 from pmbandit.numerics.episodes import Learner, World
 from pmbandit.numerics.jit import Floats, Ints
-from pmbandit.numerics.random import Stream
+from pmbandit.numerics.random import Stream, new_streams
 from pmbandit.numerics.threads import one_blas_thread
 from pmbandit.simulation.environment import Environment, Truth
+from pmbandit.simulation.population import Population, Visits
+from pmbandit.simulation.rounds import costs, plain_rounds, teach, unwrapped, visitor_rounds
 
 _NONE = np.empty(0)
 _AGENT, _CLIENTS, _DECISIONS = range(3)
+_CELLS = 2**18  # visitors times arms whose rewards are held at a time
 
 
 class Runs(NamedTuple):
     """What is random in some runs. ``keys`` has three seeds per run, then a stream per arm."""
 
-    truth: Truth
+    truth: Truth | Floats
+    """The true means, or where visitors differ a row of true parameters per run."""
     keys: Stream
+
+    @classmethod
+    def draw(
+        cls, environment: Environment, arms: "pd.Index[Any]", runs: int, rng: np.random.Generator
+    ) -> "Runs":
+        """So many runs, with their arms in the order of ``arms``."""
+        for_truth, for_keys = rng.spawn(2)
+        keys = new_streams(for_keys, runs * (3 + len(arms))).reshape(runs, -1)
+        if environment.population is not None:
+            return cls(environment.population.points(runs, for_truth), keys)
+        return cls(environment.truth(arms, runs, for_truth), keys)
 
     def part(self, rows: slice) -> "Runs":
         """Some of the runs."""
-        return Runs(Truth(*(x[rows] for x in self.truth)), self.keys[rows])
+        truth = self.truth
+        some = Truth(*(x[rows] for x in truth)) if isinstance(truth, Truth) else truth[rows]
+        return Runs(some, self.keys[rows])
+
+
+class Outcome(NamedTuple):
+    """What some runs gave, with a row per run."""
+
+    regret: Floats
+    pulls: Ints
+    means: Floats
+    seconds: float = 0.0
 
 
 class Player:
@@ -50,10 +76,11 @@ class Player:
     ) -> None:
         self.agent, self.environment, self.arms = agent, environment, arms
         self.recorded, self.batch = recorded, batch
-        self.inner = inner = agent.agent if isinstance(agent, Profitable) else agent
+        self.inner = inner = unwrapped(agent)
         self.order = match_arms(arms, inner.arms, "the first agent", repr(name))
         family, rewards = inner.current_parts().observations.family, environment.rewards
-        if not family.covers(rewards):
+        # Of other likelihoods the range is not known, and the agent checks each reward.
+        if rewards.needs != "rewards" and not family.covers(rewards):
             hint = "; Environment(cap=...) bounds them" if family.high < rewards.high else ""
             raise ValueError(
                 f"{name!r} takes as a reward {family.describe()}, but the environment's "
@@ -61,7 +88,7 @@ class Player:
             )
         self.own_thresholds = self.thresholds = _NONE
         if isinstance(agent, Profitable):
-            if batch != 1:
+            if batch != 1 and environment.population is None:
                 raise ValueError(
                     f"{name!r} plays a set of arms per round: use clients=, not batch="
                 )
@@ -70,8 +97,23 @@ class Player:
                 self.thresholds = per_label("thresholds", environment.thresholds, arms)[self.order]
         elif environment.thresholds is not None:
             raise ValueError(f"the environment has thresholds: wrap {name!r} in pmb.Profitable")
+        if environment.population is not None:
+            self._check_visitors(name, environment.population)
+        elif inner.inputs:
+            raise ValueError(
+                f"{name!r} takes the inputs {inner.inputs.names}, but the environment has no "
+                "visitors: make it with Environment.from_table or from_model(..., context=)"
+            )
         environment.draw_clients(arms, 1, 0)
-        self.learner = self._learner()
+        self.learner = self._learner() if environment.population is None else None
+
+    def _check_visitors(self, name: str, population: Population) -> None:
+        match_arms(population.labels, self.arms, "the environment", "the agents")
+        example = population.example(int(self.recorded[-1]) * self.batch)
+        try:
+            self.inner.inputs.encode(example)
+        except ValueError as error:
+            raise ValueError(f"{name!r} cannot take the environment's visitors: {error}") from None
 
     def _learner(self) -> Learner | None:
         """The agent as a kernel plays it, or None if it must be played call by call."""
@@ -100,38 +142,60 @@ class Player:
         return _unpack, (self._packed,)
 
     @one_blas_thread()
-    def play(self, runs: Runs) -> tuple[Floats, Ints, float]:
-        """The cumulative regret and the pulls of each run, and the seconds that they took."""
-        started, count, order = time.perf_counter(), len(runs.keys), self.order
-        regret, pulls = (
-            np.empty((count, len(self.recorded))),
-            np.zeros((count, len(order)), np.int64),
-        )
-        environment = self.environment
-        means, sigmas, values = (np.ascontiguousarray(x[:, order]) for x in runs.truth)
-        streams = np.ascontiguousarray(runs.keys[:, [0, *(order + _DECISIONS + 1)]])
-        decisions = runs.keys[:, _DECISIONS : _DECISIONS + 1].copy()
-        for i in range(count):
+    def play(self, runs: Runs) -> Outcome:
+        """Play the runs, and give their arms in the order of ``arms``."""
+        started, shape = time.perf_counter(), (len(runs.keys), len(self.order))
+        regret = np.empty((shape[0], len(self.recorded)))
+        out = Outcome(regret, np.zeros(shape, np.int64), np.zeros(shape))
+        if isinstance(runs.truth, Truth):
+            self._play_means(runs.truth, runs.keys, out)
+        else:
+            self._play_visitors(runs.truth, runs.keys, out)
+        back = np.argsort(self.order)
+        pulls, means = out.pulls[:, back], out.means[:, back]
+        return Outcome(regret, pulls, means, time.perf_counter() - started)
+
+    def _play_means(self, truth: Truth, keys: Stream, out: Outcome) -> None:
+        environment, order, horizon = self.environment, self.order, int(self.recorded[-1])
+        means, sigmas, values = (np.ascontiguousarray(x[:, order]) for x in truth)
+        streams = np.ascontiguousarray(keys[:, [0, *(order + _DECISIONS + 1)]])
+        decisions = keys[:, _DECISIONS : _DECISIONS + 1].copy()
+        out.means[:] = values
+        for i, (regret, pulls) in enumerate(zip(out.regret, out.pulls, strict=True)):
             if i == 0 or callable(environment.clients):
-                seed = int(runs.keys[i, _CLIENTS])
-                drawn = environment.draw_clients(self.arms, int(self.recorded[-1]), seed)
+                drawn = environment.draw_clients(self.arms, horizon, int(keys[i, _CLIENTS]))
                 clients = np.ascontiguousarray(drawn[:, order])
-            value, levels = values[i], self.thresholds
-            if len(levels):
-                costs = np.maximum(levels - value, 0.0), np.maximum(value - levels, 0.0)
-            else:
-                costs = value.max() - value, _NONE
             rewards = environment.family.code, environment.cap, means[i], sigmas[i]
-            world = World(*rewards, *costs, clients, streams[i])
+            world = World(*rewards, *costs(values[i], self.thresholds), clients, streams[i])
             if self.learner is None:
-                agent = self.agent.copy(int(runs.keys[i, _AGENT]))
-                self._step(agent, world, decisions[i], regret[i], pulls[i])
+                agent = self._reseeded(keys[i])
+                rounds = plain_rounds(agent, world, horizon, self.batch)
+                teach(agent, rounds, self.recorded, regret, pulls)
             else:
                 learner = self._with_own_data(self.learner, clients)
-                episodes.run(
-                    learner, world, decisions[i], self.batch, self.recorded, regret[i], pulls[i]
-                )
-        return regret, pulls[:, np.argsort(order)], time.perf_counter() - started
+                episodes.run(learner, world, decisions[i], self.batch, self.recorded, regret, pulls)
+
+    def _play_visitors(self, points: Floats, keys: Stream, out: Outcome) -> None:
+        for i, point in enumerate(points):
+            agent, parts = self._reseeded(keys[i]), self._visits(point, keys[i], out.means[i])
+            rounds = visitor_rounds(agent, parts, self.batch, self.thresholds)
+            teach(agent, rounds, self.recorded, out.regret[i], out.pulls[i])
+
+    def _visits(self, point: Floats, keys: Stream, average: Floats) -> Iterator[Visits]:
+        """A run's visitors, the same for all agents. Their means are added up in ``average``."""
+        population, n = cast(Population, self.environment.population), int(self.recorded[-1])
+        order = population.labels.get_indexer(self.inner.arms)
+        n, step = n * self.batch, max(1, _CELLS // (len(order) * self.batch)) * self.batch
+        rng = np.random.default_rng(int(keys[_CLIENTS]))
+        for table, means, rewards in population.visits(point, n, step, rng):
+            average += means.sum(axis=0)[order] / n
+            yield Visits(table, means[:, order], rewards[:, order].clip(max=self.environment.cap))
+
+    def _reseeded(self, keys: Stream) -> Agent | Profitable:
+        """A copy that decides from the run's own stream, as the compiled loop would."""
+        agent = self.agent.copy(int(keys[_AGENT]))
+        unwrapped(agent).current_parts().random.stream = keys[_DECISIONS : _DECISIONS + 1].copy()
+        return agent
 
     def _with_own_data(self, learner: Learner, clients: Ints) -> Learner:
         """A copy whose data a run may use up."""
@@ -142,36 +206,6 @@ class Player:
                 copy.deepcopy(kept), math.ceil(most.mean() * self.recorded[-1]) + 1
             )
         return learner._replace(table=learner.table.copy(), kept=kept)
-
-    def _step(
-        self, agent: Agent | Profitable, world: World, stream: Stream, regret: Floats, pulls: Ints
-    ) -> None:
-        is_set = isinstance(agent, Profitable)
-        inner = agent.agent if isinstance(agent, Profitable) else agent
-        known, _, _, random = inner.current_parts()
-        random.stream = stream
-        room = (len(known) if is_set else self.batch) * int(world.clients.max())
-        arms, rewards = np.empty(room, np.int64), np.empty(room)
-        timing: dict[str, Any] = {"elapsed": 1} if inner.discount < 1 else {}
-        total, slot, one = 0.0, 0, np.empty(1, np.int64)
-        for round_ in range(self.recorded[-1]):
-            if is_set or self.batch > 1:
-                chosen = (
-                    agent.select() if isinstance(agent, Profitable) else agent.select(self.batch)
-                )
-                played = known.positions(chosen)
-            else:
-                played, one[0] = one, known.position[agent.select()]
-            n, lost = episodes.serve(world, round_, played, len(played), arms, rewards)
-            if n == 1:
-                agent.update(known.labels[arms[0]], float(rewards[0]), **timing)
-                pulls[arms[0]] += 1
-            else:
-                agent.update(known.array[arms[:n]], rewards[:n].copy(), **timing)
-                pulls += np.bincount(arms[:n], minlength=len(pulls))
-            total += lost
-            if round_ + 1 == self.recorded[slot]:
-                regret[slot], slot = total, slot + 1
 
 
 @lru_cache(maxsize=16)

@@ -11,14 +11,11 @@ from pmbandit import checks
 from pmbandit.agents.base import Agent
 from pmbandit.agents.profitable import Profitable
 from pmbandit.display import progress_bar
-from pmbandit.numerics.jit import Floats, Ints
-from pmbandit.numerics.random import new_streams
 from pmbandit.numerics.threads import as_worker, one_blas_thread, parallel_each
 from pmbandit.simulation.environment import Environment
-from pmbandit.simulation.player import Player, Runs
+from pmbandit.simulation.player import Outcome, Player, Runs
 
 type Task = tuple[int, slice]
-type Outcome = tuple[Floats, Ints, float]
 
 _WORK_PER_TASK = 200_000  # arm-rounds in a kernel: some milliseconds
 _MOST_REMOTE_TASKS = 100
@@ -38,7 +35,8 @@ def simulate(
 ) -> xr.Dataset:
     """Let each agent play an environment, run after run.
 
-    Within a run all agents face the same truth, and each arm's k-th reward is the same for all. A
+    Within a run all agents face the same truth, and each arm's k-th reward is the same for all.
+    Where visitors differ, all meet the same ones, and an arm pays a visitor the same under all. A
     seed gives the same regret and pulls with any executor and any number of threads.
 
     Parameters
@@ -48,7 +46,7 @@ def simulate(
     environment
         What they face.
     horizon, runs, batch
-        The rounds of a run, the number of runs, and the decisions of a round.
+        The rounds of a run, the number of runs, and the decisions or visitors of a round.
     every
         Record every so many rounds, and the last.
     seed
@@ -63,7 +61,8 @@ def simulate(
     -------
     xarray.Dataset
         ``regret`` (policy, run, round), cumulative and from the true means; ``pulls`` (policy,
-        run, arm); ``means`` (run, arm), the truth; ``seconds`` (policy), summed over runs.
+        run, arm); ``means`` (run, arm), the truth; ``seconds`` (policy), summed over runs. Where
+        visitors differ, regret is against each one's best arm, and ``means`` averages over them.
 
     Examples
     --------
@@ -84,23 +83,22 @@ def simulate(
     recorded = np.append(np.arange(every, horizon, every), horizon)
     arms = next(iter(agents.values())).arms
     players = [Player(name, a, environment, arms, recorded, batch) for name, a in agents.items()]
-    for_truth, for_keys = checks.generator(seed).spawn(2)
-    keys = new_streams(for_keys, runs * (3 + len(arms))).reshape(runs, -1)
-    drawn = Runs(environment.truth(arms, runs, for_truth), keys)
+    drawn = Runs.draw(environment, arms, runs, checks.generator(seed))
 
     regret = np.empty((len(players), runs, len(recorded)))
     pulls, seconds = np.empty((len(players), runs, len(arms)), np.int64), np.zeros(len(players))
+    means = np.empty((runs, len(arms)))
     with progress_bar("Simulating", len(players) * runs, progress) as advance:
         outcomes = _here(players, drawn) if executor is None else _remote(players, drawn, executor)
         for (policy, rows), outcome in outcomes:
-            regret[policy, rows], pulls[policy, rows] = outcome[:2]
-            seconds[policy] += outcome[2]
-            advance(len(outcome[0]))
+            regret[policy, rows], pulls[policy, rows], means[rows] = outcome[:3]
+            seconds[policy] += outcome.seconds
+            advance(len(outcome.regret))
     return xr.Dataset(
         {
             "regret": (("policy", "run", "round"), regret),
             "pulls": (("policy", "run", "arm"), pulls),
-            "means": (("run", "arm"), np.array(drawn.truth.values)),
+            "means": (("run", "arm"), means),
             "seconds": ("policy", seconds),
         },
         {"policy": list(agents), "run": np.arange(runs), "round": recorded, "arm": arms.tolist()},

@@ -6,11 +6,16 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
+from pmbandit.agents.base import Agent
+from pmbandit.inputs import Inputs
 from pmbandit.numerics.jit import Floats, Ints, Mask
 
 
 class Log:
-    """The rows' arms and contexts as codes, and their rewards and propensities as floats."""
+    """The rows' arms and contexts as codes, and their rewards and propensities as floats.
+
+    The inputs of ``agent`` are no contexts to group by.
+    """
 
     def __init__(
         self,
@@ -19,6 +24,7 @@ class Log:
         reward: Hashable,
         propensity: Hashable,
         context: str | Sequence[str] | None,
+        agent: Agent | None = None,
     ) -> None:
         if not isinstance(frame, pd.DataFrame):
             raise TypeError(f"log must be a pandas DataFrame, not {type(frame).__name__}")
@@ -31,7 +37,12 @@ class Log:
         if not (fine := (q > 0) & (q <= 1)).all():
             self.refuse(propensity, ~fine, "a propensity is above 0 and at most 1")
 
-        self.context_columns = [context] if isinstance(context, str) else list(context or ())
+        self.inputs = inputs = Inputs() if agent is None else agent.inputs
+        named = [context] if isinstance(context, str) else list(context or ())
+        self.context_columns = [x for x in named if x not in inputs.known]
+        self.visitors = frame.loc[:, [x in inputs.known or x in named for x in frame.columns]]
+        """The columns for an agent. Others may describe the played arm, and must not filter."""
+        self.encoded = self.encode(deciding=True)
         self.groups: Ints = np.zeros(len(frame), np.int64)
         self.contexts: list[dict[str, Any]] = [{}]
         for name in self.context_columns:
@@ -68,6 +79,13 @@ class Log:
         if not (fine := np.isfinite(values)).all():
             self.refuse(name, ~fine, f"a {argument} is a finite number")
         return values
+
+    def encode(self, deciding: bool) -> Floats:
+        """The agent's inputs in each row, as ``Inputs.encode`` gives them."""
+        try:
+            return self.inputs.encode(self.frame, deciding)
+        except ValueError as error:
+            raise ValueError(f"the agent takes its inputs from the log, and {error}") from None
 
     def row(self, at: int) -> str:
         """A row's place, for messages."""

@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,39 +12,24 @@ import pandas as pd
 from pmbandit import checks
 from pmbandit.agents.base import Agent
 from pmbandit.agents.profitable import Profitable
+from pmbandit.analysis.by_row import (
+    ByRow,
+    agent_shares,
+    check_cells,
+    cross_fitted_means,
+    cross_fitted_regression,
+)
 from pmbandit.analysis.intervals import likelihood_interval, reward_range
 from pmbandit.analysis.logs import Log
 from pmbandit.analysis.replay import replayed_rewards
 from pmbandit.analysis.slots import DECISIVE, Offers, Slates, shortfall
 from pmbandit.arms import Arms, ArmsLike
-from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.numerics.jit import Floats
 
-_FOLDS = 5
-_MOST_CELLS = 4_000_000  # contexts times arms
 _SLACK = 1e-4  # on a sum of probabilities, which may have been rounded
 
 
-class _ByRow(NamedTuple):
-    """A number per row of the log and arm: ``values[which]``, which is never built."""
-
-    values: Floats
-    which: Ints
-
-    def at(self, arms: Ints) -> Floats:
-        return self.values[self.which, arms]
-
-    def dot(self, other: "_ByRow") -> Floats:
-        """Each row's sum of products over the arms."""
-        if len(self.values) * len(other.values) <= max(len(self.which), _MOST_CELLS):
-            return (self.values @ other.values.T)[self.which, other.which]
-        step = max(1, _MOST_CELLS // self.values.shape[1])
-        parts = (slice(start, start + step) for start in range(0, len(self.which), step))
-        return np.concatenate(
-            [np.vecdot(self.values[self.which[p]], other.values[other.which[p]]) for p in parts]
-        )
-
-
-def _given(name: str, given: Any, log: Log) -> tuple[list[Any], _ByRow]:
+def _given(name: str, given: Any, log: Log) -> tuple[list[Any], ByRow]:
     """The labels and numbers of a mapping by arm, or of a table of rows by arms."""
     if isinstance(given, pd.DataFrame):
         if len(given) != len(log) or not given.index.equals(log.frame.index):
@@ -59,36 +44,24 @@ def _given(name: str, given: Any, log: Log) -> tuple[list[Any], _ByRow]:
         )
     if len(set(labels)) < len(labels):
         raise ValueError(f"{name} names an arm twice")
-    return labels, _ByRow(checks.finite(name, values), which)
+    return labels, ByRow(checks.finite(name, values), which)
 
 
-def _check_cells(log: Log, arms: int) -> None:
-    if log.context_columns and len(log.contexts) * arms > _MOST_CELLS:
-        raise ValueError(
-            f"{len(log.contexts):,} contexts of {arms:,} arms are past the limit of "
-            f"{_MOST_CELLS:,} pairs: context= takes columns with few levels"
-        )
-
-
-def _target(policy: Any, log: Log, known: Arms | None, slots: int) -> tuple[list[Any], _ByRow]:
+def _target(policy: Any, log: Log, known: Arms | None, slots: int) -> tuple[list[Any], ByRow]:
     """The policy's arms, and the share of the slots that it gives each of them in each row."""
     if isinstance(policy, Profitable):
         raise TypeError("evaluate is for policies that play one arm a row, unlike Profitable")
     if known is not None:
-        _check_cells(log, len(known))
+        check_cells(log, len(known))
         if isinstance(policy, Agent):
-            chances = [
-                policy.probabilities(context=context, n=slots, distinct=slots > 1).to_numpy()
-                for context in log.contexts
-            ]
-            return known.labels, _ByRow(np.array(chances) / slots, log.groups)
+            return known.labels, agent_shares(policy, log, slots)
         shared = [name for name in log.context_columns if name in known.table]
         masks = np.array([known.mask(None, {k: c[k] for k in shared}) for c in log.contexts])
-        return known.labels, _ByRow(masks / masks.sum(axis=1, keepdims=True), log.groups)
+        return known.labels, ByRow(masks / masks.sum(axis=1, keepdims=True), log.groups)
     labels, target = _given("policy", policy, log)
     sums = target.values.sum(axis=1)
     if slots > 1 and (np.abs(sums / slots - 1) <= _SLACK).all():
-        target, sums = _ByRow(target.values / slots, target.which), sums / slots
+        target, sums = ByRow(target.values / slots, target.which), sums / slots
     if (bad := (np.abs(sums - 1) > _SLACK) | (target.values < 0).any(axis=1)).any():
         at = int(bad.argmax())
         raise ValueError(
@@ -100,7 +73,7 @@ def _target(policy: Any, log: Log, known: Arms | None, slots: int) -> tuple[list
         return labels, target
     named = set(labels)
     others = [label for label in log.labels if label not in named]
-    return labels + others, _ByRow(np.pad(target.values, ((0, 0), (0, len(others)))), target.which)
+    return labels + others, ByRow(np.pad(target.values, ((0, 0), (0, len(others)))), target.which)
 
 
 def _logged_chances(policy: Any, log: Log) -> Floats:
@@ -120,30 +93,13 @@ def _logged_chances(policy: Any, log: Log) -> Floats:
     return chances
 
 
-def _cross_fitted(log: Log, arms: Ints, count: int) -> _ByRow:
-    """Mean rewards by context and arm, from the folds that a row is not in.
-
-    Each mean is pulled by one reward's weight toward the arm's, and that toward the overall mean.
-    """
-    _check_cells(log, count)
-    shape = _FOLDS, len(log.contexts), count
-    which = np.random.default_rng(0).integers(_FOLDS, size=len(log)) * shape[1] + log.groups
-    cells = which * count + arms
-    own = (np.bincount(cells, w, math.prod(shape)).reshape(shape) for w in (None, log.rewards))
-    pulls, totals = (part.sum(axis=0) - part for part in own)
-    overall = totals.sum((1, 2), keepdims=True) / np.maximum(pulls.sum((1, 2), keepdims=True), 1)
-    by_arm = (totals.sum(1, keepdims=True) + overall) / (pulls.sum(1, keepdims=True) + 1)
-    means = (totals + by_arm) / (pulls + 1) if log.context_columns else by_arm
-    return _ByRow(means.reshape(-1, count), which)
-
-
-def _users_model(reward_model: Any, log: Log, labels: list[Any]) -> _ByRow:
+def _users_model(reward_model: Any, log: Log, labels: list[Any]) -> ByRow:
     given = reward_model(log.frame) if callable(reward_model) else reward_model
     named, model = _given("reward_model", given, log)
     position = {label: at for at, label in enumerate(named)}
     if missing := [label for label in labels if label not in position]:
         raise ValueError(f"reward_model has no value for the arm {missing[0]!r}")
-    return _ByRow(model.values[:, [position[label] for label in labels]], model.which)
+    return ByRow(model.values[:, [position[label] for label in labels]], model.which)
 
 
 def _estimate(
@@ -221,11 +177,12 @@ def evaluate(
         DataFrame of them, with the log's rows and a column per arm; or each row's probability of
         the arm that it played, as an array or the name of a column.
     log
-        One row per decision, or per shown arm of a slate.
+        One row per decision, or per shown arm of a slate. An agent with inputs reads them from the
+        columns of the same names.
     arm, reward, propensity
         The columns with the arm's label, its reward, and the chance with which it was chosen.
     context
-        Columns that an agent gets as each row's ``context``, and that the reward model uses.
+        Columns with few levels that filter an agent's arms, and that the reward model uses.
     arms
         The arms of ``"uniform"``, by default those in the log. A table's columns are matched with
         the context.
@@ -234,7 +191,7 @@ def evaluate(
     reward_model
         Expected rewards for the doubly robust estimate, not fitted on this log: a mapping by arm,
         a DataFrame of rows by arms, or a function of the log that returns either. By default,
-        cross-fitted means by context and arm.
+        cross-fitted means by context and arm, and a regression on an agent's inputs.
     interval
         The level of the intervals, which rest on empirical likelihood.
     replay, batch, seed
@@ -261,7 +218,7 @@ def evaluate(
         raise ValueError("arms= is for the policy 'uniform'; any other names its own arms")
     if replay and not isinstance(policy, Agent):
         raise TypeError(f"replay needs an agent that plays one arm, not {type(policy).__name__}")
-    rows = Log(log, arm, reward, propensity, context)
+    rows = Log(log, arm, reward, propensity, context, policy if isinstance(policy, Agent) else None)
     offers = Offers(rows)
     slates = offers.slates(None if slots is None else checks.whole("slots", slots))
     known = Arms(rows.labels if arms is None else arms) if is_uniform else None
@@ -276,12 +233,13 @@ def evaluate(
         chances, unlogged = _logged_chances(policy, rows), math.nan
         # Without the other arms' probabilities, only a model that ignores the arm can be averaged.
         nowhere = np.zeros(len(rows), np.int64)
-        direct = predicted = _cross_fitted(rows, nowhere, 1).at(nowhere)
+        direct = predicted = cross_fitted_means(rows, nowhere, 1).at(nowhere)
     else:
         labels, target = _target(policy, rows, known, slates.slots)
         played = rows.positions(labels, "the policy")
         if reward_model is None:
-            model = _cross_fitted(rows, played, len(labels))
+            fit = cross_fitted_regression if rows.inputs else cross_fitted_means
+            model = fit(rows, played, len(labels))
         else:
             model = _users_model(reward_model, rows, labels)
         chances, direct, predicted = target.at(played), target.dot(model), model.at(played)

@@ -465,6 +465,16 @@ class Agent:
         other._restart(seed)
         return other
 
+    def without_history(self, seed: checks.Seed = None) -> Self:
+        """A copy that has seen nothing, not even what its model has ``observed=``."""
+        other: Self = self.copy()
+        data = other._observations
+        settings = data.family, data.discount, data.step_size, data.keeps_rewards
+        rows = other._new_rows(data.keeps_rewards)[1]
+        other._observations = Observations.empty(len(self._arms), *settings, rows)
+        other._restart(seed)
+        return other
+
     def _moved(
         self, arms: ArmsLike, family: families.Family, inputs: Inputs | None, drop: bool
     ) -> Self:

@@ -1,6 +1,7 @@
 """Simulation-based calibration of a model and a backend."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 from arviz_stats.base import array_stats
+from numpy.random import Generator
 
 from pmbandit import checks
 from pmbandit.agents.bayesian_policies import ThompsonSampling
@@ -17,8 +19,11 @@ from pmbandit.analysis.measure import sampling_warnings
 from pmbandit.backends import Backend
 from pmbandit.display import printable, progress_bar
 from pmbandit.errors import SamplingWarning
+from pmbandit.models.reader import ReadModel
+from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.plots.scalars import scalar_draws, scalar_labels
-from pmbandit.simulation.from_model import prior_points
+from pmbandit.simulation.from_model import model_visitors, prior_points
+from pmbandit.simulation.population import VisitorSource, draw_visitors
 
 MISFIT = "(misfit)"
 
@@ -88,6 +93,7 @@ def check_calibration(
     model: pm.Model,
     backend: str | Backend = "auto",
     *,
+    context: VisitorSource | None = None,
     simulations: int = 200,
     pulls: int = 10,
     draws: int = 100,
@@ -100,15 +106,18 @@ def check_calibration(
 
     Each simulation draws a truth from the prior and rewards from the truth, and ranks the truth
     among draws of ``agent.posterior()``. A right posterior makes the ranks uniform. Ranked are each
-    parameter and ``(misfit)``, the squared distance of the mean rewards from the observed means:
-    a backend that ignored the data would pass on the parameters alone.
+    parameter and ``(misfit)``, the squared distance of the mean rewards from the rewards: a
+    backend that ignored the data would pass on the parameters alone.
 
     Parameters
     ----------
     model : pymc.Model
-        A bandit model with a proper prior.
+        A bandit model with a proper prior. What it has observed is left out.
     backend : str or Backend
         As an agent takes it.
+    context : DataFrame or callable, optional
+        For a model with inputs, the visitors: rows to draw with replacement, or a function of
+        ``(n, rng)`` that returns n rows. By default the model's own data.
     simulations : int
         The number of fits. More of them find smaller errors.
     pulls : int
@@ -136,27 +145,28 @@ def check_calibration(
     pulls, draws = checks.whole("pulls", pulls), checks.whole("draws", draws)
     thin, level = checks.whole("thin", thin), checks.number("level", level, above=0, below=1)
     rng = checks.generator(seed)
-    blank = ThompsonSampling(model, backend=backend, seed=rng)
-    read, arms = blank.read_model, blank.arms
+    blank = ThompsonSampling(model, backend=backend, seed=rng).without_history(0)
+    read = blank.read_model
+    if context is not None and not read.inputs:
+        raise ValueError("context= is for a model with inputs, and this one has none")
+    visitors, arms = model_visitors(read, context), np.tile(np.arange(read.arms), pulls)
 
     truths = prior_points(read, simulations, max(5000, 20 * simulations), rng)
-    true_scalars, true_means = read.value_rows(truths), read.means(read.scores(truths)).T
-    data = read.draw_rewards(truths.repeat(pulls, axis=0), rng).reshape(simulations, pulls, -1)
+    true_scalars, data = read.value_rows(truths), _data(read, truths, arms, visitors, rng)
 
     ranks = np.empty((simulations, true_scalars.shape[1] + 1))
     with (
         progress_bar("Calibrating", simulations, progress) as advance,
         sampling_warnings() as doubts,
     ):
-        for i, rewards in enumerate(data):
+        for i, (inputs, rewards) in enumerate(data):
             agent = blank.with_backend(backend, seed=rng)
-            agent.update(list(arms) * pulls, rewards.ravel())
+            shown = agent.inputs.frame(inputs) if agent.inputs else None
+            agent.update(agent.arms[arms], rewards, context=shown)
             tree = agent.posterior(draws=draws * thin, chains=1)
-            drawn = scalar_draws(tree, read.names)[:, 0, ::thin]
-            means = scalar_draws(tree, ["mean_reward"])[:, 0, ::thin].T
-            means = np.vstack([true_means[i], means])
-            misfit = np.sum((means - rewards.mean(axis=0)) ** 2, axis=1)
-            values = np.vstack([np.column_stack([true_scalars[i], drawn]), misfit])
+            scalars = np.vstack([true_scalars[i], scalar_draws(tree, read.names)[:, 0, ::thin].T])
+            means = read.means(read.row_scores(read.from_value_rows(scalars), arms, inputs))
+            values = np.vstack([scalars.T, np.sum((means - rewards[:, None]) ** 2, axis=0)])
             # Spreading a rank over its ties and its cell makes it exactly uniform.
             below, level_with = (values < values[:, :1]).sum(1), (values == values[:, :1]).sum(1)
             ranks[i] = (below + level_with * rng.random(len(values))) / values.shape[1]
@@ -175,3 +185,16 @@ def check_calibration(
     }
     table = pd.DataFrame(columns, index=labels)
     return Calibration(pd.DataFrame(ranks, columns=labels), table, blank.backend.name, level)
+
+
+def _data(
+    read: ReadModel, truths: Floats, arms: Ints, visitors: VisitorSource, rng: Generator
+) -> Iterator[tuple[Floats, Floats]]:
+    """For each truth, the encoded inputs and the rewards of these pulls."""
+    if read.inputs is None:
+        rewards = read.draw_rewards(truths.repeat(len(arms) // read.arms, axis=0), rng)
+        yield from ((np.empty((len(arms), 0)), row) for row in rewards.reshape(len(truths), -1))
+        return
+    for truth in truths:
+        inputs = read.inputs.encode(draw_visitors(visitors, len(arms), rng))
+        yield inputs, read.draw_rewards_at(truth[None], arms, inputs, rng)[0]

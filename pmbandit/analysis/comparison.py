@@ -13,6 +13,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from pmbandit import checks
+from pmbandit.agents.averaging import visitors_seen
 from pmbandit.agents.bayesian import BayesianAgent
 from pmbandit.analysis import COMPARED, EXACT, PLAIN_GIBBS
 from pmbandit.analysis.measure import Choice, measure, sample
@@ -23,6 +24,7 @@ from pmbandit.errors import (
     SamplingBudgetExceeded,
     UnsupportedModel,
 )
+from pmbandit.inputs import Context
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.samples import win_shares
 from pmbandit.plots.chains import plot_chains
@@ -30,6 +32,7 @@ from pmbandit.plots.scalars import scalar_draws, scalar_labels
 
 _REFUSALS = UnsupportedModel, SamplingBudgetExceeded, SampleCollapsed
 _MOST_LATENTS = 5e8  # in a Gibbs row that nobody asked for: a few seconds
+_MOST_VISITORS = 20
 _FORMATS = {
     "seconds": ".3g",
     "compile_seconds": ".1f",
@@ -53,8 +56,8 @@ class Comparison:
         A row per backend. ``ess_bulk``, ``ess_tail``, ``ess_per_draw``, ``ess_per_second`` and
         ``r_hat`` are each for the worst parameter, and ``worst`` names the one with the least bulk
         ESS. ``mean_error`` is the largest distance of a parameter's mean from that of the exact
-        draws, in posterior sds, and ``prob_best_error`` that of an arm's P(best). ``note`` holds a
-        refusal, a warning or "approximate".
+        draws, in posterior sds, and ``prob_best_error`` that of an arm's P(best), for any of the
+        visitors. ``note`` holds a refusal, a warning or "approximate".
     posteriors : dict of str to DataTree
         The draws of each backend that gave some.
     exact : DataTree or None
@@ -130,6 +133,7 @@ def compare_backends(
     chains: int = 4,
     seed: checks.Seed = None,
     *,
+    context: Context = None,
     progress: bool = True,
 ) -> Comparison:
     """Sample an agent's posterior with several backends, and tabulate speed and quality.
@@ -150,6 +154,9 @@ def compare_backends(
     draws, chains : int
         As in ``agent.posterior``.
     seed : int or numpy.random.Generator, optional
+    context : DataFrame or mapping, optional
+        For a model with inputs, the visitors whose P(best) is compared; by default those seen so
+        far. Of more than 20, that many are taken, evenly spaced.
     progress : bool
         Whether to show a progress bar.
 
@@ -171,6 +178,7 @@ def compare_backends(
         raise TypeError(f"agent must be a Bayesian agent, not {type(agent).__name__}")
     draws, chains = checks.whole("draws", draws, 4), checks.whole("chains", chains)
     choices, rng = _named(agent, backends), checks.generator(seed)
+    visitors = _visitors(agent, context)
     rows: dict[str, dict[str, Any]] = {}
     posteriors = {}
     with progress_bar("Comparing backends", len(choices) + 1, progress) as advance:
@@ -186,12 +194,12 @@ def compare_backends(
         exact = _exact_draws(agent, refused, draws, chains, rng) if posteriors else None
     if exact is not None:
         names = agent.read_model.names
-        truth, best = scalar_draws(exact, names), _prob_best(agent, exact)
+        truth, best = scalar_draws(exact, names), _prob_best(agent, exact, visitors)
         sds = truth.std(axis=(1, 2))
         for name, tree in posteriors.items():
             gaps = scalar_draws(tree, names).mean(axis=(1, 2)) - truth.mean(axis=(1, 2))
             rows[name]["mean_error"] = np.max(np.abs(gaps) / np.where(sds > 0, sds, 1.0))
-            rows[name]["prob_best_error"] = np.abs(_prob_best(agent, tree) - best).max()
+            rows[name]["prob_best_error"] = np.abs(_prob_best(agent, tree, visitors) - best).max()
     index = pd.Index(list(rows), name="backend")
     table = pd.DataFrame(list(rows.values()), index, [*_FORMATS, "worst", "note"])
     return Comparison(table.astype(dict.fromkeys(_FORMATS, float)), posteriors, exact)
@@ -249,10 +257,26 @@ def _exact_draws(
     return None
 
 
-def _prob_best(agent: BayesianAgent, tree: xr.DataTree) -> Floats:
+def _visitors(agent: BayesianAgent, context: Context) -> list[Floats | None]:
+    """The encoded rows at which P(best) is compared, or just None in the short form."""
+    if context is not None and not agent.inputs:
+        raise ValueError("context= is for a model with inputs, and this one has none")
+    if agent.read_model.inputs is None:
+        return [None]
+    if context is None:
+        rows = visitors_seen(agent.read_model, agent.row_statistics)[0]
+    else:
+        rows = agent.inputs.encode(context, deciding=True)
+    if not len(rows):
+        raise ValueError("context has no visitors")
+    return list(rows[np.linspace(0, len(rows) - 1, min(len(rows), _MOST_VISITORS)).astype(int)])
+
+
+def _prob_best(agent: BayesianAgent, tree: xr.DataTree, visitors: list[Floats | None]) -> Floats:
     """Each arm's share of wins. Mean rewards would tie where Φ rounds to 0 or 1; scores do not."""
     read = agent.read_model
     arrays = {name: np.asarray(tree["posterior"][name]) for name in read.names}
-    scores = read.scores(read.points({k: x.reshape(-1, *x.shape[2:]) for k, x in arrays.items()}))
-    arms, count = scores.shape
-    return win_shares(np.ascontiguousarray(scores), np.ones(count), np.ones(arms, bool))
+    points = read.points({k: x.reshape(-1, *x.shape[2:]) for k, x in arrays.items()})
+    weights, mask = np.ones(len(points)), np.ones(read.arms, bool)
+    scores = (np.ascontiguousarray(read.scores(points, row)) for row in visitors)
+    return np.array([win_shares(each, weights, mask) for each in scores])

@@ -5,6 +5,7 @@ settings, and labels are drawn as plain text.
 """
 
 from pmbandit.plots.by_arm import allocation, arms, prob_best
+from pmbandit.plots.inputs import along
 from pmbandit.plots.parameters import effects, prior_posterior
 from pmbandit.plots.runs import regret, regret_boxes, regret_density
 from pmbandit.plots.style import COLOURS
@@ -12,6 +13,7 @@ from pmbandit.plots.style import COLOURS
 __all__ = [
     "COLOURS",
     "allocation",
+    "along",
     "arms",
     "effects",
     "prior_posterior",

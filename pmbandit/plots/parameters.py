@@ -127,16 +127,14 @@ def prior_posterior(
     """
     if not hasattr(agent, "read_model"):
         raise TypeError(f"prior_posterior needs a Bayesian agent, not {type(agent).__name__}")
-    from pmbandit.agents.bayesian_policies import ThompsonSampling  # the other plots need no PyMC
-
     model = agent.read_model
     if model.prior.flat:
         raise ValueError(f"the prior of {model.prior.flat[0]!r} is improper, so it has no density")
-    after = _draws(agent.posterior(), variable, labels)
+    tree = agent.posterior(prior=True)
+    after = _draws(tree, variable, labels)
     what, count = str(after.columns.name), after.shape[1]
     shown = after.columns[: _MOST_DENSITIES if labels is None else None].tolist()
-    # An agent without data honours Potentials and constraints, which forward draws would miss.
-    before = _draws(ThompsonSampling(model.source, seed=0).posterior(), what, shown)
+    before = _draws(xr.DataTree.from_dict({"posterior": tree["prior"].to_dataset()}), what, shown)
     if len(shown) < count:
         what += f" (first {len(shown)} of {count:,})"
     ax = style.row_axes(ax, shown, what, row=0.42)

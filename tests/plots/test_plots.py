@@ -58,7 +58,7 @@ def legend(ax):
     return [text.get_text() for text in ax.get_legend().get_texts()] if ax.get_legend() else []
 
 
-@pytest.mark.parametrize("name", [name for name in plots.__all__ if name.islower()])
+@pytest.mark.parametrize("name", sorted(set(plots.__all__) - {"COLOURS", "along"}))
 def test_every_plot_keeps_the_contract(name, ax, result, agent):
     data = result if name.startswith("regret") else agent
     data = [agent.probabilities()] * 3 if name == "allocation" else data

@@ -55,7 +55,7 @@ class Auto(Backend):
         self.particles = self._smc.particles
 
     def serving(self, model: ReadModel, state: State) -> Backend:
-        if model.conjugate is not None:
+        if model.conjugate is not None or model.linear_gaussian is not None:
             return _CONJUGATE
         if state:
             return _NUTS if "target_accept" in state else self._smc

@@ -1,7 +1,7 @@
 """The backend protocol."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -10,10 +10,14 @@ from numpy.typing import NDArray
 
 from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
+from pmbandit.models.predictor import LinearPredictor
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
-from pmbandit.numerics.links import PROBIT
+from pmbandit.numerics.links import LOGIT, PROBIT
 from pmbandit.numerics.random import categorical, new_streams
+from pmbandit.numerics.terms import IDENTITY, LOG
+
+_LINKS = {PROBIT: "probit", LOGIT: "logit", LOG: "log", IDENTITY: "the identity"}
 
 type State = Mapping[str, NDArray[Any]]
 type Live = Callable[[], State]
@@ -123,14 +127,29 @@ class SampleBackend(Backend):
         return points[categorical(new_streams(rng), weights, n)]
 
 
+def linear_predictor(
+    model: ReadModel, backend: str, links: Sequence[int] = (PROBIT,)
+) -> LinearPredictor:
+    """The predictor of a model with one of these links, whose points have the prior N(0, I)."""
+    if (latent := model.latent) is None:
+        reason = model.why_not_probit
+    elif latent.link not in links:
+        reason = f"its link is {_LINKS[latent.link]}"
+    elif len(latent.scale_sds):
+        reason = "it learns its prior's scale"
+    else:
+        return latent
+    raise UnsupportedModel(
+        f"{backend} serves only a {' or '.join(_LINKS[link] for link in links)} link with a "
+        f"Gaussian prior, and {reason}; use backend='smc' or 'nuts', which honour the whole model"
+    )
+
+
 def probit_design(model: ReadModel, backend: str) -> tuple[Floats, Floats]:
-    """The design and the offset of a probit model whose points have the prior N(0, I)."""
-    latent = model.latent
-    if latent is None or latent.link != PROBIT or len(latent.scale_sds):
-        raise UnsupportedModel(
-            f"{backend} serves only a probit link with a Gaussian prior, and "
-            f"{model.why_not_probit}; use backend='smc' or 'nuts', which honour the whole model"
-        )
+    """The design and the offset by arm of a probit model whose points have the prior N(0, I)."""
+    latent = linear_predictor(model, backend)
+    if model.inputs is not None:
+        raise UnsupportedModel(f"{backend} serves no model with a row per pull; use backend='sun'")
     return latent.design.toarray(), latent.offset
 
 

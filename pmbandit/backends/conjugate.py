@@ -1,4 +1,4 @@
-"""Exact draws for independent arms with conjugate priors."""
+"""Exact draws for independent arms with conjugate priors, and for linear regressions."""
 
 from numpy.random import Generator
 
@@ -8,19 +8,24 @@ from pmbandit.history import Statistics
 from pmbandit.models.conjugacy import ConjugateArms
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.random import new_streams
 
 
 def _arms(model: ReadModel) -> ConjugateArms:
     if model.conjugate is None:
         raise UnsupportedModel(
-            "conjugate serves only independent Beta, Gamma or Normal arms, and "
-            f"{model.why_not_conjugate}; use backend='smc' or 'nuts'"
+            "conjugate serves only independent Beta, Gamma or Normal arms, or a linear regression "
+            f"with a row per pull, and {model.why_not_conjugate}; use backend='smc' or 'nuts'"
         )
     return model.conjugate
 
 
 class Conjugate(Backend):
-    """Closed forms for Beta, Gamma, Normal and Normal-inverse-Gamma arms.
+    """Closed forms for Beta, Gamma, Normal and Normal-inverse-Gamma arms, and for linear regressions.
+
+    A regression has a row per pull, Normal rewards, and Normal or flat coefficients. Its noise is
+    known, or it has a conjugate prior and the coefficients' prior sds are multiples of it. A new row
+    costs d² for the d coefficients that are tied to its own, however many rows came before.
 
     Examples
     --------
@@ -32,21 +37,31 @@ class Conjugate(Backend):
     name = "conjugate"
 
     def start(self, model: ReadModel, rng: Generator) -> State:
-        _arms(model)
+        if model.linear_gaussian is None:
+            _arms(model)
         return {}
 
     def update(
         self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
     ) -> State:
+        if model.linear_gaussian is not None:
+            return model.linear_gaussian.updated(state, statistics)
         return statistics.arrays()
 
     def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
+        if model.linear_gaussian is not None:
+            return model.linear_gaussian.draw(state, n, new_streams(rng))
         return _arms(model).draw(saved_statistics(state), n, rng)
 
     def closed_form(self, model: ReadModel) -> bool:
-        return not model.has_own_mean
+        return model.conjugate is not None and not model.has_own_mean
+
+    def limits_blas(self, model: ReadModel) -> bool:
+        return model.linear_gaussian is not None and not model.has_own_mean
 
     def log_evidence(
         self, model: ReadModel, statistics: Statistics, live: Live, rng: Generator
     ) -> float:
+        if (regression := model.linear_gaussian) is not None:
+            return regression.log_evidence(regression.updated({}, statistics))
         return _arms(model).log_evidence(statistics)

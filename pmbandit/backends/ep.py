@@ -1,4 +1,4 @@
-"""The ``ep`` backend: a Gaussian approximation of a probit posterior."""
+"""The ``ep`` backend: a Gaussian approximation of a probit, logit or Poisson regression."""
 
 import warnings
 from typing import Any
@@ -7,18 +7,29 @@ import numpy as np
 from numpy.random import Generator
 
 from pmbandit import checks
-from pmbandit.backends.base import Backend, Chains, Live, State, probit_design
-from pmbandit.errors import SamplingWarning
+from pmbandit.backends.base import Backend, Chains, Live, State, linear_predictor
+from pmbandit.backends.online_ep import OnlineEP
+from pmbandit.errors import SamplingWarning, UnsupportedModel
 from pmbandit.history import Statistics
+from pmbandit.models.predictor import NotRecognised
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.ep import approximate, shift
 from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.links import LOGIT, PROBIT
 from pmbandit.numerics.random import new_streams, standard_normal
 from pmbandit.numerics.rows import Span, observed_rows
+from pmbandit.numerics.terms import LOG
+
+_LINKS = (PROBIT, LOGIT, LOG)
+
+
+def _online(model: ReadModel) -> OnlineEP | None:
+    latent = model.row_predictor
+    return None if latent is None else model.once("online ep", lambda: OnlineEP(latent))
 
 
 class EP(Backend):
-    """Expectation propagation: a fast approximation for wide probit designs.
+    """Expectation propagation: a fast approximation for probit, logit and Poisson regressions.
 
     The posterior is replaced by the Gaussian that matches its moments arm by arm. A pass costs
     K·r² for K arms with data, where r is the smaller of K and the number of coefficients; the
@@ -28,6 +39,10 @@ class EP(Backend):
     within 0.05 posterior sd, sds within 5% and the log evidence within 0.2; where the data nearly
     separate under a wide prior, sds can be a third too small. A Gaussian has no skew, so the tails
     of an arm with hardly any successes are wrong: check with ``compare_backends``.
+
+    With a row per pull it works online, and takes Poisson rewards too. A new row costs d² for the d
+    coefficients that are tied to its own, and those are refitted whenever their rows have grown by
+    a quarter. The result then depends a little on the order of the rows.
 
     Parameters
     ----------
@@ -53,29 +68,49 @@ class EP(Backend):
         self.max_passes = checks.whole("max_passes", max_passes)
 
     def start(self, model: ReadModel, rng: Generator) -> State:
-        return {"sites": np.zeros((2, len(probit_design(model, self.name)[1])))}
+        linear_predictor(model, self.name, _LINKS)
+        try:
+            return {} if _online(model) else {"sites": np.zeros((2, model.arms))}
+        except NotRecognised as reason:
+            raise UnsupportedModel(
+                f"ep cannot serve this model: {reason}; use backend='nuts'"
+            ) from None
+
+    def limits_blas(self, model: ReadModel) -> bool:
+        return model.row_predictor is not None and not model.has_own_mean
 
     def update(
         self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
     ) -> State:
+        if online := _online(model):
+            new = online.updated(state, statistics, (self.tolerance, self.max_passes))
+            if not new["converged"] and new["converged"] is not state.get("converged"):
+                self._warn()
+            return new
+        latent = linear_predictor(model, self.name, _LINKS)
         successes, failures = statistics.total, statistics.failures
-        rows = observed_rows(*probit_design(model, self.name), successes, failures)
+        rows = observed_rows(latent.design.toarray(), latent.offset, successes, failures)
         seen = successes + failures > 0
         earlier = state["sites"].compress(seen, axis=1)
-        fit = approximate(rows, earlier, self.tolerance, self.max_passes)
+        fit = approximate(rows, earlier, self.tolerance, self.max_passes, latent.link)
         if not fit.mismatch < self.tolerance:
-            warnings.warn(
-                f"ep has not converged in {self.max_passes} passes; raise max_passes, or use "
-                "backend='smc' or 'nuts'",
-                SamplingWarning,
-                stacklevel=2,
-            )
+            self._warn()
         sites = np.zeros((2, len(seen)))
         sites[:, seen] = fit.sites
         parts = fit._asdict() | rows.span._asdict() | {"sites": sites}
         return {name: np.asarray(part) for name, part in parts.items()}
 
+    def _warn(self) -> None:
+        warnings.warn(
+            f"ep has not converged in {self.max_passes} passes; raise max_passes, or use "
+            "backend='smc' or 'nuts'",
+            SamplingWarning,
+            stacklevel=3,
+        )
+
     def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
+        if online := _online(model):
+            return online.draw(state, n, new_streams(rng))
         stream, mean = new_streams(rng), state["mean"]
         inside = shift(mean, state["root"], standard_normal(stream, n, len(mean)))
         return Span(state["columns"], state["basis"]).complete(stream, inside, model.size)
@@ -95,11 +130,14 @@ class EP(Backend):
     def log_evidence(
         self, model: ReadModel, statistics: Statistics, live: Live, rng: Generator
     ) -> float:
+        if online := _online(model):
+            return online.log_evidence(live(), statistics, (self.tolerance, self.max_passes))
         return float(live()["log_evidence"])
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
+        converged = state["converged"] if _online(model) else state["mismatch"] < self.tolerance
         return {
             "approximate": True,
-            "converged": bool(state["mismatch"] < self.tolerance),
+            "converged": bool(converged),
             "passes": int(state["passes"]),
         }

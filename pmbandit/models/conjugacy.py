@@ -47,8 +47,6 @@ class ConjugateArms:
 
     def __init__(self, prior: Prior, likelihood: Likelihood) -> None:
         self.family, self._size = likelihood.family.code, prior.layout.size
-        if likelihood.row_data:
-            raise NotRecognised("it has a row per pull")
         if self.family == tally.OTHER or likelihood.link is not None:
             raise NotRecognised("its likelihood has no conjugate prior")
         if prior.model.observed_RVs:
@@ -65,7 +63,7 @@ class ConjugateArms:
         if not np.array_equal(np.sort(np.concatenate(used)), np.arange(self._size)):
             raise NotRecognised("its parameters are not one per arm")
 
-        kinds, first, second = _read_variables(prior)
+        kinds, first, second = _read_variables(prior, prior.variables)
         law = _potentials(prior, kinds)
         at, power = self._mean
         x = prior.probes[:, at]
@@ -163,13 +161,22 @@ def _own_parameter(
     raise NotRecognised("its arms do not each have a parameter of their own")
 
 
-def _read_variables(prior: Prior) -> tuple[Ints, Floats, Floats]:
-    """For each parameter, its kind of prior and that prior's two numbers at each probe."""
-    kinds = np.empty(prior.layout.size, np.int64)
+def gamma_prior(prior: Prior, rv: Graph, power: float) -> tuple[Floats, Floats, Floats]:
+    """``_gamma`` for one variable, which is the only one that the potentials may hold."""
+    kinds, first, second = _read_variables(prior, [rv])
+    at = np.r_[prior.layout.slices[prior.variables.index(rv)]]
+    return _gamma(prior, kinds, first, second, _potentials(prior, kinds), at, power)
+
+
+def _read_variables(prior: Prior, wanted: list[Graph]) -> tuple[Ints, Floats, Floats]:
+    """For each wanted parameter, its kind of prior and that prior's two numbers at each probe."""
+    kinds = np.full(prior.layout.size, _KINDS.index("real"))
     numbers = np.empty((2, *prior.probes.shape))
     for rv, where, shape in zip(
         prior.variables, prior.layout.slices, prior.layout.shapes, strict=True
     ):
+        if rv not in wanted:
+            continue
         op = next((kind for kind in _PRIORS if isinstance(rv.owner.op, kind)), None)
         transform = prior.model.rvs_to_transforms[rv]
         if op is None:

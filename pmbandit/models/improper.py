@@ -9,10 +9,15 @@ from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Mask
 
 
-def improper_arms(model: ReadModel, seen: Statistics) -> Mask | None:
-    """The arms whose posterior is not yet a distribution, or None if there are none."""
+def improper_arms(model: ReadModel, seen: Statistics, was_proper: bool = False) -> Mask | None:
+    """The arms whose posterior is not yet a distribution, or None if there are none.
+
+    ``was_proper`` says that there were none before the latest data, which spares a look at all rows.
+    """
     if not model.prior.flat:
         return None
+    if model.linear_gaussian is not None:
+        return model.linear_gaussian.improper(seen, was_proper)
     found = _uninformed(model, seen) if model.conjugate is None else model.conjugate.improper(seen)
     return found if found.any() else None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -13,12 +14,26 @@ from pmbandit.models import graphs
 from pmbandit.models.graphs import Graph, Layout, depends_on, parameters_of, substitute
 from pmbandit.models.likelihood import Likelihood
 from pmbandit.models.prior import Prior
-from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.numerics.linear import Rows
+
+POWERS = graphs.RATIONAL | {"Abs", "Sign"}
+"""The ops by which PyMC and users turn a variance or a precision into an sd."""
 
 
 class NotRecognised(Exception):
     """Says which part of a model stands in the way."""
+
+
+class LearnedNoise(NamedTuple):
+    """The sd of Normal rewards is ``variable**power``, and 1/sd² has a Gamma prior."""
+
+    variable: Graph
+    power: float
+    shape: Floats
+    rate: Floats
+    log_at_probes: Floats
+    """The variable's log density, with the potentials, at the prior's probes."""
 
 
 def sparse_rows(design: "sparse.csr_array", offset: Floats) -> Rows:
@@ -82,24 +97,35 @@ class LinearPredictor:
     """
 
     def __init__(self, prior: Prior, likelihood: Likelihood) -> None:
-        model = prior.model
-        if likelihood.row_data:
-            raise NotRecognised("it has a row per pull")
         if likelihood.link is None:
             raise NotRecognised("its reward is not Bernoulli with p = invprobit(...)")
-        if others := [*model.potentials, *model.observed_RVs]:
-            kind = "Potential" if model.potentials else "observed variable"
-            raise NotRecognised(f"it has the {kind} {others[0].name!r}")
-        self.link, self._prior = likelihood.link, prior
+        self.link = likelihood.link
+        self._read_prior(prior)
+        self._read_design(substitute(likelihood.parameters[0], self._values))
 
-        # Each Gaussian variable is written in terms of a standard normal z. A scale is its own z.
+    def _read_prior(
+        self, prior: Prior, noise: LearnedNoise | None = None, flat: bool = False
+    ) -> None:
+        """Write each Gaussian variable in terms of a standard normal z.
+
+        A scale is its own z, and so is a ``Flat`` variable, where ``flat`` allows those.
+        """
+        model, self._prior, self.noise = prior.model, prior, noise
+        if others := [*(model.potentials if noise is None else []), *model.observed_RVs]:
+            kind = "Potential" if others[0] in model.potentials else "observed variable"
+            raise NotRecognised(f"it has the {kind} {others[0].name!r}")
         shapes = dict(zip(prior.variables, prior.layout.shapes, strict=True))
         z = {rv: rv.type(name=rv.name) for rv in shapes}
         self._values: dict[Graph, Graph] = {}
         inverses, sds, log_det = {}, {}, pt.zeros(())
         for rv, shape in shapes.items():
-            if isinstance(rv.owner.op, pm.HalfNormal):
+            if noise is not None and rv is noise.variable:
+                sds[rv] = np.full(noise.shape.size, np.inf)
+                self._values[rv], inverses[rv] = z[rv] ** (1 / noise.power), rv**noise.power
+            elif noise is None and isinstance(rv.owner.op, pm.HalfNormal):
                 sds[rv] = np.broadcast_to(_scale_sd(prior, rv), shape).ravel()
+                self._values[rv], inverses[rv] = z[rv], rv
+            elif flat and isinstance(rv.owner.op, pm.Flat):
                 self._values[rv], inverses[rv] = z[rv], rv
             else:
                 value, inverses[rv], stretch = _standardise(prior, rv, z[rv])
@@ -107,23 +133,26 @@ class LinearPredictor:
                 log_det += pt.broadcast_to(pt.log(stretch), shape).sum()
         if not (gaussians := [rv for rv in shapes if rv not in sds]):
             raise NotRecognised("it has no Gaussian variable")
-        coefficients, scales, self._standard = (
+        self._coefficients, self._scales, self._standard = (
             Layout([z[rv] for rv in rvs], [shapes[rv] for rv in rvs])
             for rvs in (gaussians, list(sds), [*gaussians, *sds])
         )
         self.scale_sds: Floats = np.concatenate([np.empty(0), *sds.values()])
         self._inverses = prior.layout.function([*map(inverses.get, [*gaussians, *sds]), log_det])
-        self._read_design(substitute(likelihood.parameters[0], self._values), coefficients, scales)
         *standard, log_dets = self._inverses(prior.probes)
-        z_sds = np.r_[np.ones(coefficients.size), self.scale_sds]
+        marks = (np.full(shapes[rv], rv.name in prior.flat).ravel() for rv in gaussians)
+        self.is_flat: Mask = np.concatenate([*marks])
+        z_sds = np.r_[np.where(self.is_flat, np.inf, 1.0), self.scale_sds]
         squares = (self._standard.pack(standard) / z_sds) ** 2
-        if not prior.agrees(-0.5 * squares.sum(axis=1) - log_dets):
+        of_noise = 0.0 if noise is None else noise.log_at_probes
+        if not prior.agrees(of_noise - 0.5 * squares.sum(axis=1) - log_dets):
             raise NotRecognised("its log density is not that of its Gaussian variables")
 
-    def _read_design(self, eta: Graph, coefficients: Layout, scales: Layout) -> None:
+    def _read_design(self, eta: Graph) -> None:
         """A coefficient's group shows in how its column grows when the scales are 2, 3, 4..."""
+        coefficients, scales = self._coefficients, self._scales
         form, groups = LinearForm(eta, coefficients, scales.variables), scales.size
-        if not graphs.is_polynomial(eta, scales.variables):
+        if not graphs.is_polynomial(eta, scales.variables, () if self.noise is None else POWERS):
             raise form.refusal
         self.offset, self.design = form.read(*scales.named(np.ones(groups)).values())
         self.group: Ints = np.full(coefficients.size, -1)

@@ -32,15 +32,17 @@ from pmbandit.models.density import Density
 from pmbandit.models.graphs import Graph, substitute
 from pmbandit.models.independence import check_independence, probe_rows
 from pmbandit.models.likelihood import Likelihood, Linked, portable_term
+from pmbandit.models.linear_gaussian import LinearGaussian
 from pmbandit.models.own_rows import History, own_rows
 from pmbandit.models.predictor import LinearPredictor, NotRecognised
 from pmbandit.models.prior import Prior
 from pmbandit.models.row_functions import RowFunctions
 from pmbandit.models.row_likelihood import RowLikelihood
+from pmbandit.models.row_predictor import RowPredictor
 from pmbandit.models.support import Support, inputs_can_break
 from pmbandit.numerics import linear
 from pmbandit.numerics.jit import Floats, Ints
-from pmbandit.numerics.links import PROBIT, inverse_link
+from pmbandit.numerics.terms import mean_reward
 from pmbandit.numerics.threads import one_blas_thread
 
 
@@ -62,8 +64,8 @@ class ReadModel:
         The parameters' names.
     family
         The rewards' family.
-    conjugate, latent
-        The structure that was recognised, or None.
+    conjugate, latent, row_predictor, linear_gaussian
+        The structure that was recognised, or None. ``row_predictor`` is a row model's ``latent``.
     inputs
         What a model with a row per pull knows of each; None in the short form.
     history
@@ -116,21 +118,34 @@ class ReadModel:
         self._once: dict[str, Any] = {}
         self._lock = threading.RLock()
 
+        self._recognise()
+
+    def _recognise(self) -> None:
+        """Look for the structures that have faster samplers, and note why the others are absent."""
+        prior, likelihood = self.prior, self.likelihood
         self.conjugate: ConjugateArms | None = None
         self.latent: LinearPredictor | None = None
+        self.row_predictor: RowPredictor | None = None
+        self.linear_gaussian: LinearGaussian | None = None
         self.why_not_conjugate = self.why_not_probit = ""
         try:
-            self.conjugate = ConjugateArms(prior, likelihood)
+            if self.inputs is None:
+                self.latent = LinearPredictor(prior, likelihood)
+            else:
+                self.latent = self.row_predictor = RowPredictor(
+                    prior, likelihood, self.typical_inputs
+                )
+        except NotRecognised as reason:
+            self.why_not_conjugate = self.why_not_probit = str(reason)
+        try:
+            if self.inputs is None:
+                self.conjugate, self.why_not_conjugate = ConjugateArms(prior, likelihood), ""
+            elif self.row_predictor is not None:
+                self.linear_gaussian = LinearGaussian(self.row_predictor)
         except NotRecognised as reason:
             self.why_not_conjugate = str(reason)
-        try:
-            self.latent = LinearPredictor(prior, likelihood)
-            is_logit = self.latent.link != PROBIT
-            self.why_not_probit = "its link is logit" if is_logit else "it learns its prior's scale"
-        except NotRecognised as reason:
-            self.why_not_probit = str(reason)
-        self._predictor = None if self.has_own_mean else self.latent
-        """The linear predictor, if it gives the scores."""
+        self._predictor = None if self.has_own_mean else self.row_predictor
+        """The linear predictor of a row model, if it gives the scores."""
         self._link = None if self.has_own_mean else (self.latent or likelihood).link
 
     def _split(self) -> tuple[pm.Model, Callable[[list[Graph]], Likelihood]]:
@@ -235,8 +250,8 @@ class ReadModel:
         of encoded ``inputs``, by default its first typical one.
         """
         if self.row_functions is None:
-            if self._predictor is not None:
-                return linear.predict(self._predictor.rows, np.ascontiguousarray(points.T))
+            if self.latent is not None and not self.has_own_mean:
+                return linear.predict(self.latent.rows, np.ascontiguousarray(points.T))
             return np.ascontiguousarray(self._score(self.value_rows(points))[0].T)
         inputs = self.typical_inputs[0] if inputs is None else inputs
         if self._predictor is not None:
@@ -246,7 +261,7 @@ class ReadModel:
     def defined_scores(self, points: Floats, inputs: Floats | None = None) -> Floats:
         """``scores`` of posterior draws. A NaN is refused, as it would lose every comparison."""
         scores = self.scores(points, inputs)
-        if self._predictor is not None and self.family.first_impossible is None:
+        if self.latent and not self.has_own_mean and self.family.first_impossible is None:
             return scores
         return self._defined(scores)
 
@@ -285,7 +300,7 @@ class ReadModel:
 
     def means(self, scores: Floats) -> Floats:
         """The mean rewards that scores stand for."""
-        return scores if self._link is None else inverse_link(self._link, scores)
+        return scores if self._link is None else mean_reward(self._link, scores)
 
     def deterministics(self, points: Floats) -> dict[str, Floats]:
         """The model's deterministics at the points."""

@@ -1,4 +1,4 @@
-"""Expectation propagation for a probit regression, with one Gaussian site per row.
+"""Expectation propagation for a binary regression, with one Gaussian site per row.
 
 A site stands in for a row's likelihood as exp(ν·η − τ·η²/2). All sites are updated at once, so a
 pass is a few matrix products. Cavities are expanded around the row's present mean, never around
@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pmbandit.numerics.jit import Floats, kernel
-from pmbandit.numerics.links import LOG_ROOT_TAU, PROBIT, binomial_terms
+from pmbandit.numerics.links import LOG_ROOT_TAU, PROBIT
 from pmbandit.numerics.rows import ProbitRows
+from pmbandit.numerics.terms import LOG, row_terms
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 _PANEL_SDS, _DEPTH = 3.0, 18.0
@@ -38,15 +39,18 @@ def shift(mean: Floats, root: Floats, noise: Floats) -> Floats:
 
 
 @kernel
-def _peak(eta: float, s: float, f: float, pull: float, precision: float) -> float:
+def _peak(link: int, eta: float, s: float, f: float, pull: float, precision: float) -> float:
     """The d that maximises ℓ(η + d) − pull·d − precision·d²/2, by Newton steps in a bracket."""
     d, low, high = 0.0, -math.inf, math.inf
+    if link == LOG:  # An exponential is walked down one unit a step, so start near its foot.
+        d = min(d, math.log((s + 0.5) / f) - eta)
     for _ in range(200):
-        _, slope, curvature = binomial_terms(PROBIT, eta + d, s, f)
+        _, slope, curvature = row_terms(link, eta + d, s, f)
         slope -= pull + precision * d
         step = slope / (max(curvature, 0.0) + precision)
         if not step * slope > 1e-8:
             return d + step
+        step = min(step, 2.0 + max(-d, 0.0)) if link == LOG else step
         low, high = (d, high) if slope > 0 else (low, d)
         d = d + step if low < d + step < high else 0.5 * (low + high)
     return d
@@ -54,16 +58,16 @@ def _peak(eta: float, s: float, f: float, pull: float, precision: float) -> floa
 
 @kernel
 def tilted_moments(
-    eta: float, s: float, f: float, pull: float, precision: float
+    eta: float, s: float, f: float, pull: float, precision: float, link: int = PROBIT
 ) -> tuple[float, float, float]:
     """The log mass, mean and variance of exp(ℓ(η + d) − pull·d − precision·d²/2) over d.
 
     Gauss-Legendre panels walk outward from the peak, each as wide as the curvature allows. One
     rule scaled to the peak would miss the wall that 0 successes put beside a wide cavity.
     """
-    peak = _peak(eta, s, f, pull, precision)
+    peak = _peak(link, eta, s, f, pull, precision)
     centre, pull_there = eta + peak, pull + precision * peak
-    top, _, top_curvature = binomial_terms(PROBIT, centre, s, f)
+    top, _, top_curvature = row_terms(link, centre, s, f)
     top_curvature = max(top_curvature, 0.0) + precision
     log_top = top - peak * (pull + 0.5 * precision * peak)
     if top < -1e8:  # Gaussian to more digits than differences of ℓ would have
@@ -74,16 +78,19 @@ def tilted_moments(
         for _ in range(200):
             # log Φ bends within about 6 of zero, however little that shows at a panel's ends.
             width = min(_PANEL_SDS / math.sqrt(curvature), max(2.0, abs(centre + edge) - 6.0))
+            if link == LOG:  # The bend is where one event is expected.
+                bend = abs(centre + edge + math.log(f))
+                width = min(_PANEL_SDS / math.sqrt(curvature), max(2.0, bend - 6.0))
             while True:
                 end = edge + side * width
-                value, _, curvature = binomial_terms(PROBIT, centre + end, s, f)
+                value, _, curvature = row_terms(link, centre + end, s, f)
                 curvature = max(curvature, 0.0) + precision
                 if not curvature * width * width > 2.0 * _PANEL_SDS**2:
                     break
                 width *= 0.5
             for k in range(_NODES.size):
                 d = 0.5 * (edge + end + width * _NODES[k])
-                height = binomial_terms(PROBIT, centre + d, s, f)[0] - top
+                height = row_terms(link, centre + d, s, f)[0] - top
                 height -= d * (pull_there + 0.5 * precision * d)
                 term = 0.5 * width * _WEIGHTS[k] * math.exp(height)
                 mass, first, second = mass + term, first + term * d, second + term * d * d
@@ -96,6 +103,7 @@ def tilted_moments(
 
 @kernel
 def _match(
+    link: int,
     eta: Floats,
     variance: Floats,
     prior_variance: Floats,
@@ -107,12 +115,12 @@ def _match(
     matched, errors, log_mass = np.zeros_like(sites), np.zeros_like(sites), 0.0
     for a in range(eta.size):
         if not variance[a] > 1e-200:  # no coefficient enters this row
-            log_mass += binomial_terms(PROBIT, eta[a], successes[a], failures[a])[0]
+            log_mass += row_terms(link, eta[a], successes[a], failures[a])[0]
             continue
         # A cavity is never wider than the prior, though rounding can make it seem so.
         cavity = max(1.0 / variance[a] - sites[0, a], 1.0 / prior_variance[a])
         pull = sites[1, a] - sites[0, a] * eta[a]
-        log_z, moved, spread = tilted_moments(eta[a], successes[a], failures[a], pull, cavity)
+        log_z, moved, spread = tilted_moments(eta[a], successes[a], failures[a], pull, cavity, link)
         matched[0, a] = max(1.0 / spread - cavity, 0.0)
         matched[1, a] = pull + moved * (matched[0, a] + cavity) + matched[0, a] * eta[a]
         errors[0, a] = 0.5 * math.log(spread / variance[a])
@@ -134,7 +142,11 @@ def _root(design: Floats, tau: Floats) -> Floats:
 
 
 def approximate(
-    rows: ProbitRows, sites: Floats | None = None, tolerance: float = 1e-4, most_passes: int = 500
+    rows: ProbitRows,
+    sites: Floats | None = None,
+    tolerance: float = 1e-4,
+    most_passes: int = 500,
+    link: int = PROBIT,
 ) -> Gaussian:
     """Update the sites, from ``sites`` or from nothing, until all moments match."""
     design, offset = rows.design, rows.offset
@@ -158,7 +170,13 @@ def approximate(
             gradient = (nu - tau * (offset + design @ mean)) @ design - mean
             mean = mean + (root**2 * gradient if independent else root @ gradient @ root)
         matched, errors, log_mass = _match(
-            offset + design @ mean, variance, prior_variance, rows.successes, rows.failures, sites
+            link,
+            offset + design @ mean,
+            variance,
+            prior_variance,
+            rows.successes,
+            rows.failures,
+            sites,
         )
         mismatch = float(np.abs(errors).max(initial=0.0))
         if mismatch < tolerance or passes >= most_passes:

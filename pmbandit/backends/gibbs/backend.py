@@ -7,14 +7,14 @@ from arviz_stats.base import array_stats
 from numpy.random import Generator
 
 from pmbandit import checks
-from pmbandit.backends.base import Chains, Live, SampleBackend, State, probit_design
+from pmbandit.backends.base import Chains, Live, SampleBackend, State, linear_predictor
+from pmbandit.backends.probit_blocks import ProbitBlock, joined, probit_blocks
 from pmbandit.errors import SamplingBudgetExceeded
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.gibbs import Sampler, settle
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.random import new_streams
-from pmbandit.numerics.rows import observed_rows
 
 _FEWEST_TO_CHECK, _LEAST_EFFECTIVE_SHARE = 100, 0.2
 
@@ -78,29 +78,29 @@ class Gibbs(SampleBackend):
         self.budget = checks.number("budget", budget, above=0)
 
     def start(self, model: ReadModel, rng: Generator) -> State:
-        probit_design(model, self.name)
+        linear_predictor(model, self.name)
         return {}
 
     def update(
         self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
     ) -> State:
-        last = None if self.restart or "points" not in state else state["points"][-1]
-        points = self._run(model, statistics, [last], self.draws, rng)[0]
-        if self.expand and self.draws >= _FEWEST_TO_CHECK and not _mixes(points):
-            points = self._run_longer(model, statistics, points, rng)
-        return {"points": points}
+        blocks, parts = self._blocks(model, statistics, self.draws), []
+        for block in blocks:
+            is_new = self.restart or "points" not in state
+            last = None if is_new else state["points"][-1, block.columns]
+            points = self._run(block, [last], self.draws, rng)[0]
+            if self.expand and self.draws >= _FEWEST_TO_CHECK and not _mixes(points):
+                points = self._run_longer(block, points, rng)
+            parts.append(points)
+        return {"points": joined(blocks, parts)}
 
-    def _run_longer(
-        self, model: ReadModel, statistics: Statistics, points: Floats, rng: Generator
-    ) -> Floats:
+    def _run_longer(self, block: ProbitBlock, points: Floats, rng: Generator) -> Floats:
         """Give each draw the Metropolis steps of a start, and thin ever longer chains."""
-        rows = observed_rows(
-            *probit_design(model, self.name), statistics.total, statistics.failures
-        )
+        rows, size = block.rows, len(block.columns)
         sampler, stream, thin = Sampler.of(rows), new_streams(rng), 1
         chain = rows.span.project(points)
         while True:
-            points = rows.span.complete(stream, settle(stream, rows, list(chain)), model.size)
+            points = rows.span.complete(stream, settle(stream, rows, list(chain)), size)
             if _mixes(points):
                 return points
             thin *= 4
@@ -125,7 +125,8 @@ class Gibbs(SampleBackend):
         rng: Generator,
     ) -> Chains:
         """New chains, unthinned and in order, from starts that are independent of each other."""
-        return Chains(self._run(model, statistics, [None] * chains, draws, rng))
+        blocks = self._blocks(model, statistics, draws)
+        return Chains(joined(blocks, [self._run(x, [None] * chains, draws, rng) for x in blocks]))
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
         """ArviZ's bulk ESS and split R-hat of the live chain, for its worst coordinate."""
@@ -136,15 +137,8 @@ class Gibbs(SampleBackend):
             ess, r_hat = array_stats.ess(halves).min(), array_stats.rhat(halves).max()
         return {"draws": len(points), "effective_size": float(ess), "r_hat": float(r_hat)}
 
-    def _run(
-        self,
-        model: ReadModel,
-        statistics: Statistics,
-        lasts: list[Floats | None],
-        draws: int,
-        rng: Generator,
-    ) -> Floats:
-        """A chain from each last point, or from none: shape (chain, draw, ``model.size``)."""
+    def _blocks(self, model: ReadModel, statistics: Statistics, draws: int) -> list[ProbitBlock]:
+        """The blocks, each of which has a chain of its own, if so many draws are within reach."""
         counts = np.array([statistics.total, statistics.failures])
         if (counts % 1).any():
             raise ValueError(
@@ -158,9 +152,14 @@ class Gibbs(SampleBackend):
                 f"more than its budget of {self.budget:.3g} in all; use backend='sun', 'smc' or "
                 "'nuts', whose cost does not grow with the data, or raise Gibbs(budget=)"
             )
-        rows = observed_rows(*probit_design(model, self.name), counts[0], counts[1])
-        stream = new_streams(rng)
+        return probit_blocks(model, counts[0], counts[1], statistics.rows, self.name)
+
+    def _run(
+        self, block: ProbitBlock, lasts: list[Floats | None], draws: int, rng: Generator
+    ) -> Floats:
+        """A chain from each last point, or from none: shape (chain, draw, coefficient)."""
+        rows, stream, sweeps = block.rows, new_streams(rng), self.burn_in + draws
         starts = settle(stream, rows, [x if x is None else rows.span.project(x) for x in lasts])
         streams = new_streams(rng, len(lasts))
         inside = Sampler.of(rows).run(streams, starts, sweeps, self.expand)
-        return rows.span.complete(stream, inside[:, self.burn_in :], model.size)
+        return rows.span.complete(stream, inside[:, self.burn_in :], len(block.columns))

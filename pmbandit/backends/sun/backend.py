@@ -1,5 +1,6 @@
 """The ``sun`` backend."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,15 +8,16 @@ import numpy as np
 from numpy.random import Generator
 
 from pmbandit import checks
-from pmbandit.backends.base import Backend, Chains, Live, State, probit_design
+from pmbandit.backends.base import Backend, Chains, Live, State, linear_predictor
+from pmbandit.backends.probit_blocks import ProbitBlock, joined, probit_blocks
 from pmbandit.backends.sun.choice import Choice, Search
 from pmbandit.backends.sun.rejection import DEFAULT_BUDGET
 from pmbandit.errors import SamplingBudgetExceeded
-from pmbandit.history import Statistics
+from pmbandit.history import DataRows, Statistics
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.random import new_streams
-from pmbandit.numerics.rows import ProbitRows, observed_rows
+from pmbandit.numerics.rows import ProbitRows
 
 _FREE_BOXES = 3**8
 """Outside a round a few milliseconds are no loss, so an envelope this fine is always built."""
@@ -40,6 +42,7 @@ class SUN(Backend):
     budget : float
         The most work that one call may be expected to take, in seconds of one core. Work is
         estimated from counts of operations, not from a clock, so results are reproducible.
+        Arms that share no coefficient in a model with a row per pull each have this budget.
 
     Examples
     --------
@@ -62,14 +65,16 @@ class SUN(Backend):
         return self.method == "additive"
 
     def start(self, model: ReadModel, rng: Generator) -> State:
-        _, offset = probit_design(model, self.name)
-        return self.update(model, {}, Statistics.empty(len(offset)), rng)
+        linear_predictor(model, self.name)
+        return self.update(model, {}, model.no_data(), rng)
 
     def update(
         self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
     ) -> State:
         # The set-up waits for `draw`: what is worth building depends on the draws wanted.
-        return {"successes": statistics.total, "failures": statistics.failures}
+        counts = {"successes": statistics.total, "failures": statistics.failures}
+        rows = statistics.rows
+        return counts if rows is None else counts | {"arms": rows.arms, "inputs": rows.inputs}
 
     def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
         return self._sample(model, state, n, 1, rng)[0]
@@ -91,52 +96,64 @@ class SUN(Backend):
     def log_evidence(
         self, model: ReadModel, statistics: Statistics, live: Live, rng: Generator
     ) -> float:
-        counts = self._counts(model, self.fit(model, statistics, rng))
-        if not counts.arms:
-            return 0.0
-        return self._with_cheapest(
-            lambda choice: choice.sampler.log_mass(rng, self.budget),
-            "the evidence",
-            counts,
-            _EVIDENCE_DRAWS,
-            _FREE_BOXES,
-            rng,
+        def log_mass(choice: Choice) -> float:
+            return choice.sampler.log_mass(rng, self.budget)
+
+        wanted = _EVIDENCE_DRAWS, _FREE_BOXES, rng
+        return math.fsum(
+            self._with_cheapest(log_mass, "the evidence", block.rows, *wanted)
+            for block in self._blocks(model, self.fit(model, statistics, rng))
+            if block.rows.arms
         )
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
-        """The method, acceptance rate and nominal work per draw to expect of 1,000 draws."""
-        counts = self._counts(model, state)
-        if not counts.arms:
-            return {"method": self._idle_method, "acceptance_rate": 1.0, "seconds_per_draw": 0.0}
+        """The method, acceptance rate and nominal work per draw to expect of 1,000 draws.
 
-        def describe(choice: Choice) -> dict[str, Any]:
-            rate, seconds = choice.estimate.acceptance, choice.estimate.seconds(1)
-            return {"method": choice.method, "acceptance_rate": rate, "seconds_per_draw": seconds}
+        Of several blocks, the method and the rate are those of the one that accepts least.
+        """
 
-        rng = np.random.default_rng(0)
-        return self._with_cheapest(describe, "draws", counts, _DIAGNOSTIC_DRAWS, _FREE_BOXES, rng)
+        def describe(choice: Choice) -> tuple[float, str, float]:
+            return choice.estimate.acceptance, choice.method, choice.estimate.seconds(1)
+
+        wanted = _DIAGNOSTIC_DRAWS, _FREE_BOXES, np.random.default_rng(0)
+        found = [
+            self._with_cheapest(describe, "draws", block.rows, *wanted)
+            for block in self._blocks(model, state)
+            if block.rows.arms
+        ]
+        rate, method, _ = min(found, default=(1.0, self._idle_method, 0.0))
+        seconds = math.fsum(x[2] for x in found)
+        return {"method": method, "acceptance_rate": rate, "seconds_per_draw": seconds}
 
     @property
     def _idle_method(self) -> str:
         """Without data either method is a draw from the prior."""
         return "additive" if self.method == "auto" else self.method
 
-    def _counts(self, model: ReadModel, state: State) -> ProbitRows:
-        return observed_rows(
-            *probit_design(model, self.name), state["successes"], state["failures"]
-        )
+    def _blocks(self, model: ReadModel, state: State) -> list[ProbitBlock]:
+        successes, failures = state["successes"], state["failures"]
+        rows = DataRows(state["arms"], state["inputs"], successes) if "arms" in state else None
+        return probit_blocks(model, successes, failures, rows, self.name)
 
     def _sample(
         self, model: ReadModel, state: State, n: int, free_boxes: int, rng: Generator
     ) -> tuple[Floats, str, float]:
-        """``n`` points, the method that drew them, and its acceptance rate."""
-        counts = self._counts(model, state)
+        """``n`` points, and the method and acceptance rate of the block that accepts least."""
+        blocks = self._blocks(model, state)
+        found = [self._sample_block(block, n, free_boxes, rng) for block in blocks]
+        _, method, rate = min(found, key=lambda x: x[2])
+        return joined(blocks, [x[0] for x in found]), method, rate
+
+    def _sample_block(
+        self, block: ProbitBlock, n: int, free_boxes: int, rng: Generator
+    ) -> tuple[Floats, str, float]:
+        counts, size = block.rows, len(block.columns)
         if not (counts.rank and n):
-            return rng.standard_normal((n, model.size)), self._idle_method, 1.0
+            return rng.standard_normal((n, size)), self._idle_method, 1.0
 
         def sample(choice: Choice) -> tuple[Floats, str, float]:
             draws, rate = choice.sampler.sample(n, choice.estimate, rng, self.budget)
-            return counts.span.complete(new_streams(rng), draws, model.size), choice.method, rate
+            return counts.span.complete(new_streams(rng), draws, size), choice.method, rate
 
         wanted = f"{n:,} exact draw{'s' * (n > 1)}"
         return self._with_cheapest(sample, wanted, counts, n, free_boxes, rng)

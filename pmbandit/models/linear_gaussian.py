@@ -1,0 +1,150 @@
+"""The exact posterior of a linear regression on rows, with known or conjugate noise."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+from scipy import sparse, special
+from scipy.sparse.csgraph import connected_components
+
+from pmbandit.history import Statistics
+from pmbandit.models.predictor import NotRecognised
+from pmbandit.models.row_predictor import RowPredictor
+from pmbandit.numerics import gaussian
+from pmbandit.numerics.gaussian import LOG_SDS, SQUARES, WEIGHT
+from pmbandit.numerics.jit import Floats, Mask
+from pmbandit.numerics.random import Stream
+from pmbandit.numerics.terms import IDENTITY
+
+type Fit = Mapping[str, Floats]
+
+_MOST_NUMBERS = 2**25
+"""In the factors of all blocks, which a round copies: 256 MB, or one block of 8,000 coefficients."""
+
+
+def packing_of(latent: RowPredictor) -> gaussian.Packing:
+    """The layout of a Gaussian over the predictor's coefficients, if it fits in memory."""
+    blocks = latent.blocks_given_scales
+    packing = gaussian.pack(blocks.block_of_coefficient, blocks.block_of_arm, latent.is_flat)
+    if packing[0][-1, 0] > _MOST_NUMBERS:
+        widest = np.bincount(blocks.block_of_coefficient).max()
+        raise NotRecognised(f"its rows tie together {widest:,} coefficients, which is too many")
+    return packing
+
+
+class LinearGaussian:
+    """Normal rewards whose mean is linear in Gaussian coefficients.
+
+    The noise is known, or it is learned and each coefficient's prior is flat or has an sd in proportion. Given
+    the noise, blocks are independent. A fit is their ``factors`` and each noise's ``sums``.
+    """
+
+    def __init__(self, latent: RowPredictor) -> None:
+        if latent.link != IDENTITY:
+            raise NotRecognised("its reward is not Normal")
+        noise, (arm, coefficient) = latent.noise, latent.enters.nonzero()
+        if noise is None and len(latent.scale_sds):
+            raise NotRecognised("it learns its prior's scale")
+        if not np.isin(flat := np.flatnonzero(latent.is_flat), coefficient).all():
+            raise NotRecognised("a coefficient with a flat prior enters no reward")
+        self._group = group = latent.group.copy()
+        """The noise to which each coefficient's posterior sd is proportional, or −1."""
+        group[coefficient[latent.is_flat[coefficient]]] = latent.noise_of_arm[
+            arm[latent.is_flat[coefficient]]
+        ]
+        if (group[coefficient] != latent.noise_of_arm[arm]).any() or (
+            latent.group[flat] >= 0
+        ).any():
+            raise NotRecognised("the prior sd of its coefficients is not a fixed multiple of sigma")
+        self._latent, self._packing = latent, packing_of(latent)
+        self._prior = np.empty((2, 0)) if noise is None else np.array([noise.shape, noise.rate])
+        # Each flat coefficient takes one reward away from the noise.
+        self._prior[0] -= (
+            0.5 * np.bincount(group[flat] + 1, minlength=len(latent.scale_sds) + 1)[1:]
+        )
+        self._empty = {
+            "factors": gaussian.standard(self._packing),
+            "sums": np.zeros((3, self._prior.shape[1] + 1)),
+        }
+
+    def updated(self, fit: Fit, statistics: Statistics) -> Fit:
+        """The fit after the rows that it has not seen. An empty one has seen none."""
+        rows, latent = statistics.rows, self._latent
+        assert rows is not None
+        known, fit = (rows.known, fit) if fit else (0, self._empty)
+        factors, sums = fit["factors"], fit["sums"]
+        if rows.faded != 1 and known:
+            factors, sums = factors.copy(), rows.faded * sums
+            squares = gaussian.fade(factors, self._packing, rows.faded)
+            sums[SQUARES] += np.bincount(self._group % sums.shape[1], squares, sums.shape[1])
+        arms, inputs = rows.arms[known:], rows.inputs[known:]
+        data = statistics.pulls[known:], statistics.total[known:], statistics.squares[known:]
+        design, sds = latent.rows_of(arms, inputs), latent.noise_factors(arms, inputs)
+        factors, sums, undefined = gaussian.regress(
+            factors, sums, self._packing, latent.noise_of_arm, design, sds, arms, data
+        )
+        if undefined >= 0:
+            raise ValueError(
+                f"the model has no finite mean and sd for data row {known + undefined}"
+            )
+        return {"factors": factors, "sums": sums}
+
+    def draw(self, fit: Fit, n: int, stream: Stream) -> Floats:
+        """Independent draws, one per row."""
+        return gaussian.draw_with_noise(
+            stream, fit["factors"], self._packing, self._group, n, self._prior, fit["sums"]
+        )
+
+    def log_evidence(self, fit: Fit) -> float:
+        """The log probability of the rewards, under a proper prior."""
+        sums, (shape, rate) = fit["sums"], self._prior
+        value = gaussian.log_volume(fit["factors"], self._packing) - 0.5 * sums[SQUARES, -1]
+        value -= sums[LOG_SDS].sum() + 0.5 * math.log(2 * math.pi) * sums[WEIGHT].sum()
+        new_shape, new_rate = self._prior + 0.5 * sums[[WEIGHT, SQUARES], :-1]
+        gain = special.gammaln(new_shape) - special.gammaln(shape)
+        return float(value + (gain + shape * np.log(rate) - new_shape * np.log(new_rate)).sum())
+
+    def improper(self, statistics: Statistics, was_proper: bool = False) -> Mask | None:
+        """The arms whose posterior is not yet a distribution, or None if there are none.
+
+        If it ``was_proper`` before the latest rows, only a discount can have changed that.
+        """
+        rows, latent, (shape, rate) = statistics.rows, self._latent, self._prior
+        assert rows is not None
+        if was_proper and rows.faded == 1:
+            return None
+        if not was_proper and (unspanned := self._unspanned(statistics)).any():
+            return unspanned
+        if not len(rate):
+            return None
+        noise = latent.noise_of_arm[rows.arms]
+        lacking = shape + 0.5 * np.bincount(noise, statistics.pulls, len(rate)) <= 0
+        if not was_proper:  # Residuals that are all 0 leave rounding errors.
+            sizes = (statistics.total / latent.noise_factors(rows.arms, rows.inputs)) ** 2
+            sizes = np.bincount(noise, sizes / np.maximum(statistics.pulls, 1e-300), len(rate))
+            lacking |= rate + self.updated({}, statistics)["sums"][SQUARES, :-1] <= 1e-26 * sizes
+        return lacking[latent.noise_of_arm] if lacking.any() else None
+
+    def _unspanned(self, statistics: Statistics) -> Mask:
+        """The arms that need a direction of the flat coefficients which no row has informed."""
+        rows, latent = statistics.rows, self._latent
+        assert rows is not None
+        flat = np.flatnonzero(latent.is_flat)
+        seen, typical = (
+            sparse.csr_array(x[2::-1], (len(x[3]), len(latent.group)))[:, flat]
+            for x in (latent.rows_of(rows.arms, rows.inputs), latent.typical_rows)
+        )
+        lengths = np.sqrt(seen.power(2).sum(axis=0))
+        unit = sparse.diags_array(1 / np.where(lengths > 0, lengths, 1.0))
+        gram, typical = sparse.csr_array(unit @ seen.T @ seen @ unit), typical @ unit
+        is_unknown = lengths == 0
+        found = abs(typical) @ is_unknown > 0
+        part = connected_components(gram, directed=False)[1]
+        for tied in np.flatnonzero(np.bincount(part) > 1):
+            columns = np.flatnonzero(part == tied)
+            values, vectors = np.linalg.eigh(gram[columns][:, columns].toarray())
+            unknown, design = vectors[:, values < 1e-14 * values[-1]], typical[:, columns]
+            found |= np.abs(design @ unknown).sum(axis=1) > 1e-6 * abs(design).sum(axis=1)
+            is_unknown[columns] = np.abs(unknown).sum(axis=1) > 1e-6
+        # What is unknown may show only at other inputs than the typical ones.
+        return np.asarray(found if found.any() else latent.enters[:, flat] @ is_unknown > 0)

@@ -1,0 +1,230 @@
+"""The design of a row, computed by a straight-line program from the row's arm and inputs.
+
+Instruction i is (operation, a, b, c) and fills register i, for many rows at once. The predictor is
+then a sum of terms, each a register times an entry of a table. An entry is affine in the
+coefficients, and is held as one of ``linear.Rows``.
+"""
+
+import math
+
+import numpy as np
+
+from pmbandit.numerics.jit import Floats, Ints, kernel
+from pmbandit.numerics.linear import Rows
+
+type Tape = tuple[Ints, Floats, Ints]
+"""Instructions, constants and terms. A term is (its factor's register, a position's register, and
+where the list of entries to which that position refers starts among the constants)."""
+
+CONSTANT, ARM, INPUT, POSITION, LOOK_UP, PICK, SWITCH = range(7)
+ADD, MUL, DIV, POW, MAX, MIN, LESS, AT_MOST, EQUAL, UNEQUAL, FLOOR_DIV, MOD = range(7, 19)
+ABS, SIGN, FLOOR, CEIL, TRUNC, ROUND, SINGLE, SQRT, EXP, EXPM1, LOG, LOG1P = range(19, 31)
+SIN, COS, TAN, ARCTAN, TANH, ARCSINH, SIGMOID, SOFTPLUS, ERF, ERFC, LOG_GAMMA = range(31, 42)
+_LANES = 64  # rows at a time, so that the registers stay in the first-level cache
+
+
+@kernel
+def _rare(operation: int, x: float, y: float) -> float:
+    """The operations that are not worth a loop of their own."""
+    if operation == POW:
+        return float(np.power(x, y))
+    if operation == MAX:
+        return float(np.maximum(x, y))
+    if operation == MIN:
+        return float(np.minimum(x, y))
+    if operation == LESS:
+        return 1.0 if x < y else 0.0
+    if operation == AT_MOST:
+        return 1.0 if x <= y else 0.0
+    if operation == EQUAL:
+        return 1.0 if x == y else 0.0
+    if operation == UNEQUAL:
+        return 1.0 if x != y else 0.0
+    if operation == FLOOR_DIV:
+        return float(np.floor_divide(x, y))
+    if operation == MOD:
+        return float(np.mod(x, y))
+    if operation == ABS:
+        return abs(x)
+    if operation == SIGN:
+        return float(np.sign(x))
+    if operation == FLOOR:
+        return float(np.floor(x))
+    if operation == CEIL:
+        return float(np.ceil(x))
+    if operation == TRUNC:
+        return float(np.trunc(x))
+    if operation == ROUND:
+        return float(np.rint(x))
+    if operation == SINGLE:
+        return float(np.float64(np.float32(x)))
+    if operation == SQRT:
+        return float(np.sqrt(x))
+    if operation == EXP:
+        return math.exp(x)
+    if operation == EXPM1:
+        return math.expm1(x)
+    if operation == LOG:
+        return float(np.log(x))
+    if operation == LOG1P:
+        return float(np.log1p(x))
+    if operation == SIN:
+        return math.sin(x)
+    if operation == COS:
+        return math.cos(x)
+    if operation == TAN:
+        return math.tan(x)
+    if operation == ARCTAN:
+        return math.atan(x)
+    if operation == TANH:
+        return math.tanh(x)
+    if operation == ARCSINH:
+        return math.asinh(x)
+    if operation == SIGMOID:
+        return 1.0 / (1.0 + math.exp(-x))
+    if operation == SOFTPLUS:
+        return float(np.logaddexp(0.0, x))
+    if operation == ERF:
+        return math.erf(x)
+    if operation == ERFC:
+        return math.erfc(x)
+    return math.lgamma(x)
+
+
+@kernel
+def _run(tape: Tape, arms: Ints, inputs: Floats, at: Ints, out: Floats) -> None:
+    """Fill lane i of each register in ``out``, for the arm ``arms[i]`` and ``inputs[at[i]]``."""
+    code, constants, _ = tape
+    lanes = arms.size
+    for r in range(len(code)):
+        operation, a, b, c = code[r, 0], code[r, 1], code[r, 2], code[r, 3]
+        if operation == INPUT:
+            for i in range(lanes):
+                out[r, i] = inputs[at[i], a]
+        elif operation == CONSTANT:
+            for i in range(lanes):
+                out[r, i] = constants[a]
+        elif operation == ARM:
+            for i in range(lanes):
+                out[r, i] = arms[i]
+        elif operation == POSITION:  # As in NumPy, a negative one counts from the end.
+            for i in range(lanes):
+                x = out[a, i]
+                out[r, i] = (x + b if x < 0 else x) if -b <= x < b else math.nan
+        elif operation == LOOK_UP:
+            for i in range(lanes):
+                x = out[a, i]
+                out[r, i] = constants[b + int(x)] if x >= 0 else math.nan
+        elif operation == PICK:
+            for i in range(lanes):
+                x = out[a, i]
+                out[r, i] = out[int(constants[b + int(x)]), i] if x >= 0 else math.nan
+        elif operation == SWITCH:
+            for i in range(lanes):
+                out[r, i] = out[b, i] if out[a, i] != 0 else out[c, i]
+        elif operation == ADD:
+            for i in range(lanes):
+                out[r, i] = out[a, i] + out[b, i]
+        elif operation == MUL:
+            for i in range(lanes):
+                out[r, i] = out[a, i] * out[b, i]
+        elif operation == DIV:
+            for i in range(lanes):
+                out[r, i] = out[a, i] / out[b, i]
+        else:
+            for i in range(lanes):
+                out[r, i] = _rare(operation, out[a, i], out[b, i])
+
+
+@kernel
+def registers(tape: Tape, arms: Ints, inputs: Floats, wanted: Ints) -> Floats:
+    """The values of some registers, of shape (wanted, rows)."""
+    out, work = np.empty((wanted.size, arms.size)), np.empty((len(tape[0]), min(arms.size, _LANES)))
+    for first in range(0, arms.size, _LANES):
+        end = min(first + _LANES, arms.size)
+        _run(tape, arms[first:end], inputs, np.arange(first, end), work)
+        for k in range(wanted.size):
+            for i in range(first, end):
+                out[k, i] = work[wanted[k], i - first]
+    return out
+
+
+@kernel
+def design(tape: Tape, table: Rows, size: int, arms: Ints, inputs: Floats) -> Rows:
+    """The design of rows with ``size`` coefficients. Where it is not finite, the offset is NaN."""
+    code, constants, terms = tape
+    from_, to, loads, levels = table
+    starts, offset = np.zeros(arms.size + 1, np.int64), np.zeros(arms.size)
+    room = arms.size * min(len(terms), 32) + size
+    columns, values = np.empty(room, np.int64), np.empty(room)
+    work, slot = np.empty((len(code), min(arms.size, _LANES))), np.full(size, -1)
+    for first in range(0, arms.size, _LANES):
+        end = min(first + _LANES, arms.size)
+        _run(tape, arms[first:end], inputs, np.arange(first, end), work)
+        for row in range(first, end):
+            start, level = starts[row], 0.0
+            if start + size > columns.size:
+                columns, values = (
+                    np.concatenate((columns, columns)),
+                    np.concatenate((values, values)),
+                )
+            used = start
+            for t in range(len(terms)):
+                factor, position = work[terms[t, 0], row - first], work[terms[t, 1], row - first]
+                if factor == 0:
+                    continue
+                if not position >= 0:
+                    level = math.nan
+                    continue
+                entry = int(constants[terms[t, 2] + int(position)])
+                level += factor * levels[entry]
+                if not abs(factor) < math.inf and from_[entry + 1] > from_[entry]:
+                    level = math.nan
+                    continue
+                for k in range(from_[entry], from_[entry + 1]):
+                    if slot[to[k]] < start:
+                        slot[to[k]], columns[used], values[used] = used, to[k], 0.0
+                        used += 1
+                    values[slot[to[k]]] += factor * loads[k]
+            starts[row + 1], offset[row] = used, level
+    return starts, columns[: starts[-1]], values[: starts[-1]], offset
+
+
+@kernel
+def predict_paired(tape: Tape, table: Rows, arms: int, points: Floats, inputs: Floats) -> Floats:
+    """η of each arm at point i and row i of the inputs, of shape (arms, points)."""
+    code, constants, terms = tape
+    from_, to, loads, levels = table
+    out = np.empty((arms, len(points)))
+    lanes = min(out.size, _LANES)
+    work, arm, at = (
+        np.empty((len(code), lanes)),
+        np.empty(lanes, np.int64),
+        np.empty(lanes, np.int64),
+    )
+    next_arm = next_point = 0
+    for first in range(0, out.size, _LANES):
+        lanes = min(_LANES, out.size - first)
+        for i in range(lanes):
+            arm[i], at[i] = next_arm, next_point
+            next_arm += 1
+            if next_arm == arms:
+                next_arm, next_point = 0, next_point + 1
+        _run(tape, arm[:lanes], inputs, at, work)
+        for i in range(lanes):
+            eta, point = 0.0, np.uint64(at[i])
+            for t in range(len(terms)):
+                factor = work[np.uint64(terms[t, 0]), i]
+                position = work[np.uint64(terms[t, 1]), i]
+                if factor == 0:
+                    continue
+                if not position >= 0:
+                    eta = math.nan
+                    break
+                entry = np.uint64(np.int64(constants[np.uint64(terms[t, 2] + int(position))]))
+                value = levels[entry]
+                for k in range(np.uint64(from_[entry]), np.uint64(from_[entry + np.uint64(1)])):
+                    value += loads[k] * points[point, np.uint64(to[k])]
+                eta += factor * value
+            out[arm[i], at[i]] = eta
+    return out

@@ -109,9 +109,12 @@ class Posterior:
             return known
         model, state = self.model, self.state
         statistics = model.completed(observations.statistics())
-        improper = improper_arms(model, statistics)
+        was_proper = self.improper is None and self.version is not None
+        improper = improper_arms(model, statistics, was_proper)
         if improper is None and rng is not None:
             state = self.backend.update(model, state, statistics, rng)
+        elif was_proper and rng is not None and model.inputs is not None:
+            state = self.backend.start(model, rng)  # The old state would miss the rows from now on.
         new = Posterior(model, self.backend, state, statistics, version, improper)
         new.hold_sample(self.held)
         self.successor = None if rng is None else (new, rng.bit_generator.state)

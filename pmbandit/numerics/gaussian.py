@@ -34,22 +34,27 @@ def pack(block_of_coefficient: Ints, block_of_arm: Ints, is_flat: Mask) -> Packi
 
 
 @inline
-def block_of(factors: Floats, packing: Packing, block: int) -> tuple[Floats, int]:
-    """A block's factor, and its number of coefficients."""
+def bounds(packing: Packing, block: int) -> tuple[int, int, int]:
+    """Where a block's factor begins and ends, and its number of coefficients."""
     starts = packing[0]
-    return factors[starts[block, 0] : starts[block + 1, 0]], starts[block + 1, 1] - starts[block, 1]
+    return starts[block, 0], starts[block + 1, 0], starts[block + 1, 1] - starts[block, 1]
+
+
+@inline
+def _start(size: int, j: int) -> int:
+    """Where row j of a factor starts."""
+    return j * (2 * size + 3 - j) >> 1
 
 
 @inline
 def reset(factors: Floats, packing: Packing, block: int) -> None:
     """Make a block's factor that of its prior."""
-    factor, size = block_of(factors, packing, block)
+    begin, end, size = bounds(packing, block)
+    factor = factors[begin:end]
     for k in range(factor.size):
         factor[k] = 0.0
-    at = 0
     for j in range(size):
-        factor[at] = packing[1][2, packing[0][block, 1] + j]
-        at += size - j + 1
+        factor[_start(size, j)] = packing[1][2, packing[0][block, 1] + j]
 
 
 @kernel
@@ -77,47 +82,47 @@ def absorb(factor: Floats, x: Floats, weight: float, pull: float) -> float:
 
     For an observation y = pull/weight, it returns the growth of the residual sum of squares.
     """
-    size, at, one = np.uint64(x.size), np.uint64(0), np.uint64(1)
+    size = x.size
     for j in range(size):
-        if (load := x[j]) != 0:
-            old, centre = factor[at], factor[at + one]
+        load, at = x[j], _start(size, j)
+        if load != 0:
+            old, centre = factor[at], factor[at + 1]
             factor[at] = old + weight * load * load
             if factor[at] == 0:  # The row was used up by an earlier coefficient with a flat prior.
                 return 0.0
             inverse = 1.0 / factor[at]
             keep, gain = old * inverse, weight * load * inverse
-            factor[at + one] = keep * centre + load * pull * inverse
+            factor[at + 1] = keep * centre + load * pull * inverse
             weight, pull = keep * weight, keep * (pull - weight * load * centre)
-            base = at + one - j
-            for k in range(j + one, size):
+            base = np.uint64(at + 1 - j)
+            for k in range(np.uint64(j + 1), np.uint64(size)):
                 entry, value = factor[base + k], x[k]
                 factor[base + k], x[k] = keep * entry + gain * value, value - load * entry
-        at += size - j + one
     return pull * pull / weight if weight > 0 else 0.0
 
 
 @inline
 def marginal(factor: Floats, x: Floats) -> tuple[float, float]:
     """The mean and the variance of x·θ. It uses x up."""
-    size, at, one = np.uint64(x.size), np.uint64(0), np.uint64(1)
+    size = x.size
     mean = variance = 0.0
     for j in range(size):
-        if (load := x[j]) != 0:
-            mean += load * factor[at + one]
+        load, at = x[j], _start(size, j)
+        if load != 0:
+            mean += load * factor[at + 1]
             variance += load * load / factor[at]
-            base = at + one - j
-            for k in range(j + one, size):
+            base = np.uint64(at + 1 - j)
+            for k in range(np.uint64(j + 1), np.uint64(size)):
                 x[k] -= load * factor[base + k]
-        at += size - j + one
     return mean, variance
 
 
 @kernel
 def block_mean(factor: Floats, size: int) -> Floats:
     """The mean of a block."""
-    mean, at = np.empty(size), factor.size
+    mean = np.empty(size)
     for j in range(size - 1, -1, -1):
-        at -= size - j + 1
+        at = _start(size, j)
         mean[j] = factor[at + 1]
         for k in range(j + 1, size):
             mean[j] -= factor[at + 1 + k - j] * mean[k]
@@ -127,10 +132,9 @@ def block_mean(factor: Floats, size: int) -> Floats:
 @inline
 def log_determinant(factor: Floats, size: int) -> float:
     """The log determinant of a block's precision."""
-    out, at = 0.0, 0
+    out = 0.0
     for j in range(size):
-        out += math.log(factor[at])
-        at += size - j + 1
+        out += math.log(factor[_start(size, j)])
     return out
 
 
@@ -139,7 +143,8 @@ def log_volume(factors: Floats, packing: Packing) -> float:
     """Half the log determinant of the covariance of all blocks."""
     out = 0.0
     for block in range(len(packing[0]) - 1):
-        factor, size = block_of(factors, packing, block)
+        begin, end, size = bounds(packing, block)
+        factor = factors[begin:end]
         out -= 0.5 * log_determinant(factor, size)
     return out
 
@@ -154,11 +159,11 @@ def fade(factors: Floats, packing: Packing, kept: float) -> Floats:
     starts, order, precisions = packing[0], packing[1][1], packing[1][2]
     squares, work = np.zeros(order.size), np.empty(order.size)
     for block in range(len(starts) - 1):
-        factor, size = block_of(factors, packing, block)
-        x, at = work[:size], 0
+        begin, end, size = bounds(packing, block)
+        factor = factors[begin:end]
+        x = work[:size]
         for j in range(size):
-            factor[at] *= kept
-            at += size - j + 1
+            factor[_start(size, j)] *= kept
         for j in range(size):
             x[:] = 0.0
             x[j] = precisions[starts[block, 1] + j]
@@ -186,7 +191,8 @@ def regress(
         sd, noise = sds[i if sds.size > 1 else 0], noise_of_arm[arms[i]]
         if not (abs(rows[3][i]) < math.inf and 0 < sd < math.inf):
             return factors, sums, i
-        factor, size = block_of(factors, packing, packing[2][arms[i]])
+        begin, end, size = bounds(packing, packing[2][arms[i]])
+        factor = factors[begin:end]
         scatter(rows, i, packing, work[:size])
         pull = (total[i] - pulls[i] * rows[3][i]) / sd**2
         residual = absorb(factor, work[:size], pulls[i] / sd**2, pull)
@@ -201,14 +207,14 @@ def _fill(stream: Stream, factors: Floats, packing: Packing, group: Ints, points
     """Draw the coefficients of each point. Where ``group`` names one, its scale multiplies the sd."""
     starts, order = packing[0], packing[1][1]
     n, scales = len(points), order.size
-    work = np.empty((np.diff(starts[:, 1]).max(), _LANES))
+    work = np.empty((order.size, min(n, _LANES)))
     for first in range(0, n, _LANES):
         lanes = min(_LANES, n - first)
         for block in range(len(starts) - 1):
-            factor, size = block_of(factors, packing, block)
-            at = factor.size
+            begin, end, size = bounds(packing, block)
+            factor = factors[begin:end]
             for j in range(size - 1, -1, -1):
-                at -= size - j + 1
+                at = _start(size, j)
                 column, sd = order[starts[block, 1] + j], 1.0 / math.sqrt(factor[at])
                 scale = scales + group[column]
                 for i in range(lanes):

@@ -14,7 +14,7 @@ from pmbandit.numerics.gaussian import (
     Packing,
     absorb,
     block_mean,
-    block_of,
+    bounds,
     log_determinant,
     marginal,
     reset,
@@ -119,7 +119,8 @@ def add_rows(
             age[0], age[1], age[2], age[3], age[4] = age[0] + age[2], age[1] + age[3], 0, 0, 1
     for i in range(arms.size):
         if not is_due[packing[2][arms[i]]] and pulls[i] > 0 and rows[3][i] > -math.inf:
-            factor, size = block_of(factors, packing, packing[2][arms[i]])
+            begin, end, size = bounds(packing, packing[2][arms[i]])
+            factor = factors[begin:end]
             x, offset = work[:size], rows[3][i]
             scatter(rows, i, packing, x)
             mean, variance = marginal(factor, x)
@@ -171,7 +172,8 @@ def refit(
     sites take the block as it was for a cavity. ``limits`` are the tolerance and the most passes.
     """
     (starts, _, values, offset), (pulls, total, known), (tolerance, most) = rows, data, limits
-    factor, size = block_of(factors, packing, block)
+    begin, end, size = bounds(packing, block)
+    factor = factors[begin:end]
     earlier, x, n = factor.copy(), np.empty(size), pulls.size
     prior, tau, nu = np.zeros(n), np.zeros(n), np.zeros(n)
     reset(factors, packing, block)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pmbandit.models.copying import double_precision, is_single_precision
+from pmbandit.models.independence import probe_rows
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.links import inverse_link
@@ -17,12 +18,17 @@ _WHOLE_REWARDS, _REAL_REWARDS = [0.0, 1.0, 2.0, 7.0], [-1.5, 0.0, 0.3, 0.9, 2.5,
 
 @double_precision()
 def _measure(
-    model: ReadModel, values: Mapping[str, Floats], rewards: list[float]
+    model: ReadModel, values: Mapping[str, Floats], rewards: list[float], at: Any = None
 ) -> dict[str, Any]:
     prior, likelihood = model.prior, model.likelihood
     rows = prior.layout.pack(values[name] for name in model.names)
     points, free = model.from_value_rows(rows), prior.unconstrain(rows)
-    if likelihood.parameters:
+    if (functions := model.row_functions) is not None:
+        arms, inputs = at["arms"], at["inputs"]
+        by_arm = [function(rows, arms, inputs) for function in functions.parameters]
+        by_arm = by_arm or [functions.log_density(rows, arms, inputs, np.resize(rewards, len(arms)))]
+        means = functions.scores(rows, arms, inputs)
+    elif likelihood.parameters:
         by_arm = prior.layout.function(likelihood.parameters)(rows)
         if likelihood.link is not None:
             by_arm = [inverse_link(likelihood.link, np.ascontiguousarray(by_arm[0]))]
@@ -34,10 +40,39 @@ def _measure(
     return {
         "log_prior": prior.log_density(free)[0],
         "likelihood": np.stack(by_arm),
-        "mean_reward": model.means(model.scores(points)),
+        "mean_reward": means if functions else model.means(model.scores(points)),
         "points": points,
         "unconstrained": free,
     }
+
+
+def _rows(model: ReadModel) -> dict[str, Any] | None:
+    """Fixed data rows of all magnitudes, since nothing tells in which units the inputs come."""
+    if model.inputs is None or model.row_functions is None:
+        return None
+    count = max(97, 3 * model.arms, *(2 * len(field.levels or ()) for field in model.inputs))
+    arms, plain = probe_rows(model.inputs, model.arms, count)
+    sizes = np.geomspace(0.1, 1e5, count) * np.where(np.arange(count) % 5 == 4, -1, 1)
+    wide = plain.copy()
+    for field, where in zip(model.inputs, model.inputs.slices, strict=True):
+        if field.levels is None:
+            wide[:, where] *= (np.ceil(abs(sizes)) if field.whole else sizes)[:, None]
+    try:
+        model.row_functions.log_density(model.prior.probes[:1], arms, wide, np.ones(count))
+        model.row_functions.scores(model.prior.probes[:1], arms, wide)
+    except IndexError:  # The model computes a position from an input.
+        wide = plain
+    return {"arms": arms, "inputs": wide, "fields": _fields(model)}
+
+
+def _fields(model: ReadModel) -> list[str] | None:
+    """Each input with the labels that give its numbers their meaning."""
+    if model.inputs is None:
+        return None
+    return [
+        f"{x.name}{[*map(str, x.levels or x.columns or ())] or list(x.shape) or ''}"
+        for x in model.inputs
+    ]
 
 
 def fingerprint(model: ReadModel) -> dict[str, Any]:
@@ -52,7 +87,8 @@ def fingerprint(model: ReadModel) -> dict[str, Any]:
     rewards = _WHOLE_REWARDS if model.family.whole else _REAL_REWARDS
     with np.errstate(all="ignore"):
         values = prior.layout.unpack(prior.constrain(spots))
-        measured = _measure(model, values, rewards)
+        measured = _measure(model, values, rewards, rows := _rows(model))
+    measured |= {} if rows is None else {"rows": rows}
     return {"family": model.family.name, "values": values, "rewards": rewards, **measured}
 
 
@@ -80,8 +116,15 @@ def compare(
         return f"its variables and their shapes are {shapes}, not {saved_shapes}", False
     if model.family.name != saved["family"]:
         return f"its reward is {model.family.name}, not {saved['family']}", False
-    with np.errstate(all="ignore"):
-        ours = _measure(model, saved["values"], saved["rewards"])
+    rows = saved.get("rows")
+    if (fields := _fields(model)) != (saved_fields := rows and list(rows["fields"])):
+        described = ["the short form" if x is None else f"the inputs {x}" for x in (fields, saved_fields)]
+        return f"it has {described[0]}, not {described[1]}", False
+    try:
+        with np.errstate(all="ignore"):
+            ours = _measure(model, saved["values"], saved["rewards"], rows)
+    except IndexError:
+        return "it takes another range of inputs", False
     rounding = 1e-4 if is_single_precision(model.source) else 0.0
     # PyMC keeps some constants in single precision, depending on how they were spelled.
     if not _agree(

@@ -15,6 +15,7 @@ from pmbandit.backends.base import Chains, Live, SampleBackend, State
 from pmbandit.backends.modes import can_hide_modes, initial_point
 from pmbandit.errors import SamplingWarning, UnsupportedModel
 from pmbandit.history import Statistics
+from pmbandit.models.independence import probe_rows
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.threads import thread_count
@@ -42,7 +43,7 @@ class _Compiled:
 
         from pmbandit.models.density import kernel_term
 
-        conditioned = model.conditioned(Statistics.empty(model.arms), kernel_term)
+        conditioned = model.conditioned(model.no_data(), kernel_term)
         # nutpie takes only text and whole numbers as labels, and the raw trace needs none.
         conditioned.coords.update(dict.fromkeys(conditioned.coords))
         self.model = model
@@ -58,7 +59,7 @@ class _Compiled:
         import pyarrow
 
         model, draws, chains = self.model, settings["draws"], settings["chains"]
-        data = {f"reward_{k}": v for k, v in model.likelihood.data(statistics).items()}
+        data = {model.likelihood.data_name(k): v for k, v in model.likelihood.data(statistics).items()}
         compiled = self.compiled.with_data(**data)
         if starts is not None:  # nutpie asks again, with a new seed, where the density is zero
             rows = starts.take(self.order, axis=1)
@@ -141,7 +142,12 @@ def _r_hat(points: Floats) -> float:
 
 def scores_r_hat(model: ReadModel, points: Floats) -> float:
     """The worst R-hat of the arms' mean rewards, by ranks, which heavy tails do not upset."""
-    ranks = rankdata(model.defined_scores(np.vstack(list(points))), axis=1)
+    draws = np.vstack(list(points))
+    scores = model.defined_scores(draws)
+    if model.inputs:  # One visitor may not show a slope.
+        others = (model.scores(draws, row) for row in probe_rows(model.inputs, 1, 2)[1])
+        scores = np.vstack([scores, *(x for x in others if not np.isnan(x).any())])
+    ranks = rankdata(scores, axis=1)
     return _r_hat(ranks.T.reshape(*points.shape[:2], -1))
 
 

@@ -165,7 +165,7 @@ class Layout:
     def batched(
         self, graphs: Sequence[Graph], batches: Sequence[Graph] = ()
     ) -> tuple[list[Graph], list[Graph]]:
-        """Each variable with a leading axis, and the graphs, which gain it if they depend on one."""
+        """Each variable with a leading axis, and the graphs, which gain it through them."""
         symbols = [variable.type() for variable in self.variables]
         swap = dict(zip(self.variables, symbols, strict=True)) | dict(self._observed)
         graphs = [substitute(graph, swap) for graph in graphs]

@@ -127,9 +127,9 @@ def _refuse_fixed_lengths(
     fixed = graphs.copy() if isinstance(op, RandomVariable) and not any(op.ndims_params) else []
     fixed += [] if likelihood.own_mean is None else [likelihood.own_mean]
     for node in reversed(list(toposort(graphs, variables))):
-        if isinstance(node.op, pt.elemwise.Elemwise) and node.outputs[0].ndim:
-            if any(x.type.shape[0] is None and depends_on(x, data) for x in node.inputs):
-                fixed = [x for x in node.inputs if x.ndim == 1] + fixed
+        by_row = (x.type.shape[:1] == (None,) and depends_on(x, data) for x in node.inputs)
+        if isinstance(node.op, pt.elemwise.Elemwise) and any(by_row):
+            fixed = [x for x in node.inputs if x.ndim == 1] + fixed
     for x in fixed:
         if x.ndim != 1 or (length := x.type.shape[0]) in (None, 1):
             continue
@@ -146,5 +146,6 @@ def _refuse_fixed_lengths(
         named = [repr(y.name) for y in sources if y.name] or ["an array"]
         raise UnsupportedModel(
             f"{named[-1]} of the fixed length {length} stands where one value per pull belongs: "
-            f'make it an input, with pm.Data("x", values, dims="{likelihood.dim}"), or index it by one'
+            f'make it an input, with pm.Data("x", values, dims="{likelihood.dim}"), or index it '
+            "by one"
         )

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.traversal import toposort
@@ -45,7 +46,7 @@ class RowLikelihood(Likelihood):
         self.name, self.dim = form.outcome, form.dim
         fields = {"arm_idx": Input("arm_idx", whole=True), **form.data}
         self._data_names = {field.name: name for name, field in fields.items()}
-        self._dims = {name: source.named_vars_to_dims.get(name) for name in form.on_rows}
+        self.dims = {name: source.named_vars_to_dims.get(name) for name in form.on_rows}
         self.row_data = {
             f.name: pt.tensor(
                 f.name, shape=(None, *f.shape), dtype="int64" if f.whole else "float64"
@@ -76,8 +77,8 @@ class RowLikelihood(Likelihood):
             self.own_mean = self.own_mean[self.row_data["arm_idx"]] if is_by_arm else pt.zeros(())
         if self.own_mean is not None and self.own_mean.ndim != 1:
             raise UnsupportedModel(
-                '"mean_reward" needs one value per pull or per arm: pm.Deterministic("mean_reward", '
-                f'rate * price, dims="{self.dim}")'
+                '"mean_reward" needs one value per pull or per arm: '
+                f'pm.Deterministic("mean_reward", rate * price, dims="{self.dim}")'
             )
         mean = self.score() if self.own_mean is None else self.own_mean
         self.inputs = Inputs(
@@ -87,7 +88,7 @@ class RowLikelihood(Likelihood):
             for field in form.data.values()
         )
         self.filler = DataRows(np.zeros(1, np.int64), self.inputs.filler[None], np.ones(1))
-        """A row that stands for no data, with a weight of 0: compiled code takes no empty arrays."""
+        """A row of weight 0 that stands for no data, as compiled code takes no empty arrays."""
 
     def _stand_ins(self, source: pm.Model, form: RowForm) -> dict[Graph, Graph]:
         """What replaces the source's data rows and their number."""
@@ -117,7 +118,8 @@ class RowLikelihood(Likelihood):
     def data(self, statistics: Statistics) -> dict[str, Any]:
         if not len(statistics.pulls):
             statistics = Statistics.empty(1)._replace(rows=self.filler)
-        assert (rows := statistics.rows) is not None
+        rows = statistics.rows
+        assert rows is not None
         if self.family.needs == "rewards":
             data = {"weight": statistics.pulls, "seen": rows.rewards}
         else:
@@ -131,7 +133,7 @@ class RowLikelihood(Likelihood):
         if key.startswith("row "):
             return self._data_names[key.removeprefix("row ")]
         name = super().data_name(key)
-        return f"{name}_" if name in self._dims else name
+        return f"{name}_" if name in self.dims else name
 
     def on_data(self, graph: Graph, data: Mapping[str, Graph]) -> Graph:
         return substitute(graph, {x: data[f"row {key}"] for key, x in self.row_data.items()})
@@ -158,7 +160,7 @@ class RowLikelihood(Likelihood):
         return self._predictive(pulls, *self.parameters, None)
 
     def observe(self, statistics: Statistics, linked: Linked) -> None:
-        """Add the data to the enclosing model: if possible as the user's outcome, a row per pull."""
+        """Add the data to the enclosing model, if possible as the user's own outcome."""
         is_plain = linked is portable_term and self.link != PROBIT
         singles = (
             single_pulls(statistics, self.family.code == tally.BERNOULLI, _MOST_REPEATS)
@@ -166,29 +168,30 @@ class RowLikelihood(Likelihood):
             else None
         )
         arrays = self.data(statistics if singles is None else singles)
-        data = {}
+        model, data = pm.modelcontext(None), {}
         for key, array in arrays.items():
             if singles is None or key.startswith("row "):
-                name = self.data_name(key)
-                dims = self._dims.get(name) or (self.dim,)
-                data[key] = pm.Data(name, array, dims=dims)
-                if data[key].dtype != array.dtype and array.dtype == np.int64:
-                    data[key] = data[key].astype("int64")
+                # pm.Data would narrow whole numbers to 32 bits.
+                data[key] = pytensor.shared(array, name := self.data_name(key))
+                if self.dim not in model.coords:
+                    model.add_coord(self.dim, length=data[key].shape[0])
+                model.register_data_var(data[key], dims=self.dims.get(name) or (self.dim,))
         if linked is portable_term:
             for name, graph in self.deterministics.items():
-                pm.Deterministic(name, self.on_data(graph, data), dims=self._dims[name])
+                pm.Deterministic(name, self.on_data(graph, data), dims=self.dims[name])
         if singles is None:
             self._observe(data, linked)
         else:
             outcome = self.on_data(self.reward, data)
-            pm.modelcontext(None).register_rv(
+            model.register_rv(
                 outcome, self.name, observed=singles.total, dims=(self.dim,)
             )
 
 
 def single_pulls(statistics: Statistics, binary: bool, most: float) -> Statistics | None:
     """The data with an entry per pull, if there are some, each is known and they are few enough."""
-    assert (rows := statistics.rows) is not None
+    rows = statistics.rows
+    assert rows is not None
     pulls, total, rewards = statistics.pulls, statistics.total, rows.rewards
     if not 0 < pulls.sum() <= max(most, len(pulls)) or (pulls % 1).any():
         return None

@@ -17,7 +17,10 @@ from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Ints, Mask
 
 # These ops give a finite number for any finite one.
-_TOTAL = "Abs Maximum Minimum Clip Switch Cast Sin Cos Tanh Sigmoid Softplus LT LE GT GE EQ NEQ Invert AND OR"
+_TOTAL = (
+    "Abs Maximum Minimum Clip Switch Cast Sin Cos Tanh Sigmoid Softplus "
+    "LT LE GT GE EQ NEQ Invert AND OR"
+)
 
 
 def inputs_can_break(likelihood: Likelihood) -> bool:

@@ -168,7 +168,7 @@ CASES = {
     "saturating": Case(
         saturating,
         lambda n, rng: pd.DataFrame({"dose": rng.lognormal(0, 1, n)}),
-        lambda v: [1.2, 1.8, 2.6] * _column(v, "dose") / ([0.3, 1.0, 2.5] + _column(v, "dose")),
+        lambda v: np.array([1.2, 1.8, 2.6]) / (1 + np.array([0.3, 1, 2.5]) / _column(v, "dose")),
         lambda mean, rng: rng.normal(mean, 0.4),
     ),
     "poisson_offset": _ExposedCase(

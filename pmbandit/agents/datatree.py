@@ -87,10 +87,16 @@ def to_datatree(
         "posterior": parameters(chains),
         "sample_stats": stats.assign_coords(chain=range(shape[0]), draw=range(shape[1])),
         "observed_data": dataset({outcome: (data.dim, data.rewards)}),
-        "constant_data": dataset({name: (_named(name, d, x.ndim), x) for name, (d, x) in data.constants.items()}),
+        "constant_data": dataset(
+            {name: (_named(name, d, x.ndim), x) for name, (d, x) in data.constants.items()}
+        ),
     }
     if data.pulled is not None:
-        labels = groups["constant_data"]["arm"].values if "arm" in groups["constant_data"].dims else np.array(model.labels)
+        labels = (
+            groups["constant_data"]["arm"].values
+            if "arm" in groups["constant_data"].dims
+            else np.array(model.labels)
+        )
         groups["constant_data"]["pulled_arm"] = data.dim, labels[data.pulled]
     if predictive:
         groups["posterior_predictive"] = by_draw({outcome: data.predictive(points, rng)})

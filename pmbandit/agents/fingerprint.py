@@ -26,7 +26,9 @@ def _measure(
     if (functions := model.row_functions) is not None:
         arms, inputs = at["arms"], at["inputs"]
         by_arm = [function(rows, arms, inputs) for function in functions.parameters]
-        by_arm = by_arm or [functions.log_density(rows, arms, inputs, np.resize(rewards, len(arms)))]
+        by_arm = by_arm or [
+            functions.log_density(rows, arms, inputs, np.resize(rewards, len(arms)))
+        ]
         means = functions.scores(rows, arms, inputs)
     elif likelihood.parameters:
         by_arm = prior.layout.function(likelihood.parameters)(rows)
@@ -118,7 +120,9 @@ def compare(
         return f"its reward is {model.family.name}, not {saved['family']}", False
     rows = saved.get("rows")
     if (fields := _fields(model)) != (saved_fields := rows and list(rows["fields"])):
-        described = ["the short form" if x is None else f"the inputs {x}" for x in (fields, saved_fields)]
+        described = [
+            "the short form" if x is None else f"the inputs {x}" for x in (fields, saved_fields)
+        ]
         return f"it has {described[0]}, not {described[1]}", False
     try:
         with np.errstate(all="ignore"):

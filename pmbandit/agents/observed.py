@@ -126,8 +126,12 @@ def of_rows(
             return model.draw_rewards_at(points, np.arange(model.arms), typical, rng)
         weights = pt.as_tensor(entries.pulls)
         graph = likelihood.row_totals(weights) if likelihood.parameters else None
-        draw = Draws(model.prior, likelihood, weights * likelihood.reward if graph is None else graph)
-        return np.array([by_arm(draw(x[None], arms, inputs, rng)[0]) for x in model.value_rows(points)])
+        draw = Draws(
+            model.prior, likelihood, weights * likelihood.reward if graph is None else graph
+        )
+        return np.array(
+            [by_arm(draw(x[None], arms, inputs, rng)[0]) for x in model.value_rows(points)]
+        )
 
     def log_likelihood(values: Floats) -> Floats:
         return _summed_terms(model, entries, arms, values) + log_base

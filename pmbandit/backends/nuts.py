@@ -59,7 +59,9 @@ class _Compiled:
         import pyarrow
 
         model, draws, chains = self.model, settings["draws"], settings["chains"]
-        data = {model.likelihood.data_name(k): v for k, v in model.likelihood.data(statistics).items()}
+        data = {
+            model.likelihood.data_name(k): v for k, v in model.likelihood.data(statistics).items()
+        }
         compiled = self.compiled.with_data(**data)
         if starts is not None:  # nutpie asks again, with a new seed, where the density is zero
             rows = starts.take(self.order, axis=1)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
+from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Constant
 from pytensor.graph.op import HasInnerGraph
@@ -56,11 +57,12 @@ def _shortcut(node: Any) -> Callable[..., Any] | None:
 
 def _performed(node: Any) -> Callable[..., Sequence[Any]]:
     """The op's own Python code, as a function that returns all of its outputs."""
+    if isinstance(node.op, OpFromGraph):
+        return Program(node.op.inner_inputs, node.op.inner_outputs)
     if isinstance(getattr(node.op, "core_op", node.op), HasInnerGraph):
-        given = {x: x if isinstance(x, Constant) else x.type() for x in node.inputs}
         free = [at for at, x in enumerate(node.inputs) if not isinstance(x, Constant)]
-        symbols = [x.type() if at in free else given[x] for at, x in enumerate(node.inputs)]
-        outputs = node.clone_with_new_inputs(symbols).outputs
+        symbols = [x.type() if at in free else x for at, x in enumerate(node.inputs)]
+        outputs = node.op.make_node(*symbols).outputs
         function = interpreted([symbols[at] for at in free], outputs)
         return lambda *values: function(*(values[at] for at in free))
 

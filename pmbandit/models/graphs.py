@@ -21,6 +21,7 @@ from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort, walk
 from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import Subtensor
 
 from pmbandit.errors import UnsupportedModel
 from pmbandit.numerics.jit import Floats
@@ -95,6 +96,18 @@ def shape_of(variable: Graph) -> tuple[int, ...]:
     """The shape of a variable in a model whose data are frozen."""
     known = variable.type.shape
     return tuple(map(int, constant_fold(tuple(variable.shape)) if None in known else known))
+
+
+def with_known_lengths(graph: Graph, blockers: Iterable[Graph]) -> Graph:
+    """The graph with a number wherever it reads the length of an axis whose length is fixed."""
+    known = {}
+    for node in toposort([graph], blockers):
+        shape = node.inputs[0].owner if isinstance(node.op, Subtensor) else None
+        if shape and isinstance(shape.op, Shape) and not node.outputs[0].ndim:
+            axis = getattr(node.inputs[1], "data", None)
+            if axis is not None and (length := shape.inputs[0].type.shape[int(axis)]) is not None:
+                known[node.outputs[0]] = pt.constant(length, dtype="int64")
+    return substitute(graph, known)
 
 
 def compiled(inputs: Sequence[Graph], outputs: Any, mode: Any = "NUMBA") -> Callable[..., Any]:

@@ -30,7 +30,9 @@ def _needed(model: ReadModel, seen: Statistics) -> Mask:
     """Whether each entry has pulls, and the successes and failures that its family needs."""
     code = model.family.code
     total = seen.total if code in (tally.BERNOULLI, tally.POISSON) else seen.pulls
-    return np.array([seen.pulls, total, seen.failures if code == tally.BERNOULLI else seen.pulls]) > 0
+    return (
+        np.array([seen.pulls, total, seen.failures if code == tally.BERNOULLI else seen.pulls]) > 0
+    )
 
 
 def _uninformed(model: ReadModel, seen: Statistics) -> Mask:

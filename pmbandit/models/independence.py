@@ -32,11 +32,17 @@ def probe_rows(inputs: Inputs, arms: int, count: int) -> tuple[Ints, Floats]:
     return np.arange(count) % arms, rows
 
 
-def _arguments(reward: Graph, variables: list[Graph]) -> list[Graph]:
+def _is_size(x: Graph, data: list[Graph]) -> bool:
+    """Whether an argument is a distribution's size, whose place not every op declares."""
+    is_shape = getattr(x, "dtype", "") == "int64" and x.type.shape in ((0,), (1,), (2,))
+    return is_shape and not uses_values(x, data)
+
+
+def _arguments(reward: Graph, variables: list[Graph], data: list[Graph]) -> list[Graph]:
     """The parameters of the outcome's distribution, and of those that it is made of."""
     kinds = RandomVariable | SymbolicRandomVariable
     nodes = [x for x in toposort([reward], variables) if isinstance(x.op, kinds)]
-    given = [x for node in nodes for x in node.op.dist_params(node)]
+    given = [x for node in nodes for x in node.inputs if not _is_size(x, data)]
     drawn = [x for node in nodes for x in node.outputs]
     return [x for x in given if isinstance(x.type, pt.TensorType) and not uses_values(x, drawn)]
 
@@ -84,7 +90,7 @@ class _Check:
 def check_independence(prior: Prior, likelihood: RowLikelihood, typical: Floats) -> None:
     """Refuse a likelihood or a mean reward that couples rows, or that fixes their number."""
     variables, data = prior.model.basic_RVs, list(likelihood.row_data.values())
-    graphs = _arguments(likelihood.reward, variables)
+    graphs = _arguments(likelihood.reward, variables, data)
     graphs += [] if likelihood.own_mean is None else [likelihood.own_mean]
     _refuse_fixed_lengths(graphs, prior, likelihood, len(typical))
     check = _Check(prior, likelihood, typical)
@@ -108,8 +114,9 @@ def check_independence(prior: Prior, likelihood: RowLikelihood, typical: Floats)
             name for name, x in likelihood.row_data.items() if uses_values(node.outputs[0], [x])
         ]
         if used and not passes(node.outputs[:1]):
-            op = str(node.op).split("{")[0]
-            cause = f"the model combines {', '.join(map(repr, used))} across pulls, by {op}"
+            if not isinstance(node.op, pt.elemwise.Elemwise):
+                op = str(node.op).split("{")[0]
+                cause = f"the model combines {', '.join(map(repr, used))} across pulls, by {op}"
             break
     raise UnsupportedModel(
         f"pulls must be independent given the parameters, but {cause}. Compute such a thing "
@@ -131,7 +138,7 @@ def _refuse_fixed_lengths(
         if isinstance(node.op, pt.elemwise.Elemwise) and any(by_row):
             fixed = [x for x in node.inputs if x.ndim == 1] + fixed
     for x in fixed:
-        if x.ndim != 1 or (length := x.type.shape[0]) in (None, 1):
+        if uses_values(x, data) or x.ndim != 1 or (length := x.type.shape[0]) in (None, 1):
             continue
         sources = [y for y in ancestors([x], variables) if y.type.__class__ is pt.TensorType]
         sources = [y for y in sources if y.type.shape[:1] == (length,)]

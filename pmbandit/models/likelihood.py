@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.moments.means import mean as distribution_mean
 from pytensor.tensor.random.basic import BernoulliRV, BinomialRV, ExponentialRV, NormalRV, PoissonRV
 from pytensor.tensor.random.op import RandomVariable
 
@@ -20,6 +19,7 @@ from pmbandit.history import Statistics
 from pmbandit.inputs import Inputs
 from pmbandit.models.copying import resized
 from pmbandit.models.graphs import Graph, depends_on, find_link, logp, parameters_of, shape_of
+from pmbandit.models.means import mean_of
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.links import LOGIT, PROBIT
@@ -104,10 +104,8 @@ class Likelihood:
         """The mean reward of each arm, or η under a link."""
         if self.parameters:
             return self.parameters[0]
-        if isinstance(self.reward.owner.op, pm.StudentT):  # its centre, also at ν ≤ 1
-            return self.by_entry(parameters_of(self.reward)[1])
         try:
-            return self.by_entry(distribution_mean(self.reward))
+            return self.by_entry(mean_of(self.reward))
         except (NotImplementedError, pm.exceptions.UndefinedMomentException):
             raise UnsupportedModel(
                 f"PyMC knows no mean for a {self.family.name} reward: say what to maximise with "

@@ -24,6 +24,7 @@ from pmbandit.models.graphs import (
     substitute,
     uncast,
     uses_values,
+    with_known_lengths,
 )
 from pmbandit.models.likelihood import Likelihood, Linked, portable_term, weighted
 from pmbandit.models.row_contract import RowForm, labels_of, outcome_parts
@@ -66,7 +67,8 @@ class RowLikelihood(Likelihood):
         self.deterministics = dict(zip(names, others, strict=True))
         """The model's deterministics that follow the pulls."""
         variables = [*prior.basic_RVs]
-        reward = resized(reward, self._length, variables)
+        # A resized mixture still reads the number of its components off the old ones.
+        reward = with_known_lengths(resized(reward, self._length, variables), variables)
         super().__init__(reward, variables, len(labels_of(source, "arm")))
 
         self.own_mean = self.deterministics.get("mean_reward")
@@ -183,9 +185,7 @@ class RowLikelihood(Likelihood):
             self._observe(data, linked)
         else:
             outcome = self.on_data(self.reward, data)
-            model.register_rv(
-                outcome, self.name, observed=singles.total, dims=(self.dim,)
-            )
+            model.register_rv(outcome, self.name, observed=singles.total, dims=(self.dim,))
 
 
 def single_pulls(statistics: Statistics, binary: bool, most: float) -> Statistics | None:

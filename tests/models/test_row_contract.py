@@ -101,7 +101,10 @@ OUTCOMES = {
         REAL,
         lambda mu, m, **k: pm.Truncated("y", pm.Logistic.dist(own_mean(mu)), lower=0, **k),
     ),
-    "custom dist": (REAL, lambda mu, m, **k: pm.CustomDist("y", own_mean(mu), dist=shifted_gamma, **k)),
+    "custom dist": (
+        REAL,
+        lambda mu, m, **k: pm.CustomDist("y", own_mean(mu), dist=shifted_gamma, **k),
+    ),
     "custom logp": (
         REAL,
         lambda mu, m, **k: pm.CustomDist(
@@ -205,7 +208,9 @@ def test_what_pymc_would_impute_is_not_observed(distribution):
     assert np.array_equal(read.history[0], ARMS[COUNTS != 1])
     assert np.array_equal(read.history[1][:, 0], X[COUNTS != 1])
     point = read.points({"a": [[0.0, 1, 2]], "b": [[1.0, 1, 1]]})
-    assert read.means(read.row_scores(point, ARMS, X[:, None]))[:, 0] == pytest.approx(np.exp(ARMS + X))
+    assert read.means(read.row_scores(point, ARMS, X[:, None]))[:, 0] == pytest.approx(
+        np.exp(ARMS + X)
+    )
 
 
 def test_inputs_of_every_kind_and_a_copy_that_reads_them_alike():
@@ -229,7 +234,9 @@ def test_inputs_of_every_kind_and_a_copy_that_reads_them_alike():
     )
     again = pickle.loads(pickle.dumps(read))
     points, (arms, inputs, rewards) = read.from_value_rows(read.prior.probes), again.history
-    assert np.array_equal(read.row_scores(points, arms, inputs), again.row_scores(points, arms, inputs))
+    assert np.array_equal(
+        read.row_scores(points, arms, inputs), again.row_scores(points, arms, inputs)
+    )
     conditioned = read.conditioned(statistics_of(arms, inputs, rewards))
     assert conditioned.named_vars_to_dims["features"] == ("pull", "feature")
     assert np.isfinite(pymc_log_likelihood(conditioned, read, read.prior.probes[0])).all()
@@ -239,7 +246,9 @@ def test_paired_scores_are_each_points_own():
     read = ReadModel(regression(lambda mu, m: pm.Normal("y", pt.tanh(mu))))
     rng = np.random.default_rng(0)
     a, b, x = rng.normal(size=(100, 3)), rng.normal(size=(100, 3)), rng.normal(size=(100, 1))
-    assert read.paired_scores(read.points({"a": a, "b": b}), x) == pytest.approx(np.tanh(a + b * x).T)
+    assert read.paired_scores(read.points({"a": a, "b": b}), x) == pytest.approx(
+        np.tanh(a + b * x).T
+    )
 
 
 @pytest.mark.parametrize("name", ["normal", "mixture"])
@@ -269,7 +278,10 @@ def centred_logp(value, mu):
 
 
 REFUSED = {
-    "mean": (lambda mu, m: normal(mu * (m["x"] - m["x"].mean())), "combines 'x' across pulls, by Sum"),
+    "mean": (
+        lambda mu, m: normal(mu * (m["x"] - m["x"].mean())),
+        "combines 'x' across pulls, by Sum",
+    ),
     "cumsum": (lambda mu, m: normal(mu + m["x"].cumsum()), "combines 'x' across pulls, by Cum"),
     "reversed": (lambda mu, m: normal(mu + m["x"][::-1]), "combines 'x' across pulls"),
     "noise": (lambda mu, m: pm.Normal("y", mu, m["x"].max()), "combines 'x' across pulls, by Max"),
@@ -279,7 +291,10 @@ REFUSED = {
         "density of 'y'",
     ),
     "mean reward": (
-        lambda mu, m: (normal(mu), pm.Deterministic("mean_reward", m["b"] * m["x"].sum(), dims="arm")),
+        lambda mu, m: (
+            normal(mu),
+            pm.Deterministic("mean_reward", m["b"] * m["x"].sum(), dims="arm"),
+        ),
         "pulls must be independent",
     ),
     "latent": (lambda mu, m: normal(mu + pm.Normal("e", dims="pull")), "'e' is a latent variable"),
@@ -380,13 +395,20 @@ def test_an_input_that_breaks_the_likelihood_is_found():
     inputs = np.column_stack([[1.0, 2, 0, -1, 1], X])
     assert read.family.first_impossible(ARMS, np.zeros(5), inputs) == 2
     assert read.family.first_impossible(ARMS[:2], np.ones(2), inputs[:2]) == -1
-    assert ReadModel(regression(lambda mu, m: pm.Poisson("y", pt.exp(mu)))).family.first_impossible is None
+    assert (
+        ReadModel(regression(lambda mu, m: pm.Poisson("y", pt.exp(mu)))).family.first_impossible
+        is None
+    )
     binomial = ReadModel(regression(OUTCOMES["binomial"][1])).family
-    assert binomial.first_impossible(ARMS, np.full(5, 2.0), np.column_stack([[2, 3, 1, 2, 2], X])) == 2
+    assert (
+        binomial.first_impossible(ARMS, np.full(5, 2.0), np.column_stack([[2, 3, 1, 2, 2], X])) == 2
+    )
 
 
 def test_only_data_that_are_no_rows_are_watched():
-    model = regression(lambda mu, m: pm.Normal("y", mu * pm.Data("k", 1.0), observed=data("seen", REAL, m)))
+    model = regression(
+        lambda mu, m: pm.Normal("y", mu * pm.Data("k", 1.0), observed=data("seen", REAL, m))
+    )
     read = ReadModel(model)
     pm.set_data({"arm_idx": [0], "x": [1.0], "seen": [0.0]}, model)
     read.warn_if_data_changed()

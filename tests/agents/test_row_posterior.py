@@ -31,9 +31,10 @@ def lines(sigma=1.0, name="x", placeholder=(0.0,)):
 
 def fitted(x=X, **settings):
     agent = pmb.ThompsonSampling(lines(), seed=1, **settings)
-    agent.update(
-        np.resize(PLAYED, len(x)), np.resize(REWARDS, len(x)), context=pd.DataFrame({"x": x})
-    )
+    rows = np.resize(PLAYED, len(x)), np.resize(REWARDS, len(x))
+    agent.update(*rows, context=pd.DataFrame({"x": x}), elapsed=0)
+    if agent.discount < 1:
+        agent.update([], [], context=pd.DataFrame({"x": []}), elapsed=1)
     return agent
 
 
@@ -100,6 +101,7 @@ def test_the_compiled_density_is_pymcs_own_on_a_row_per_observation(name):
         )
 
 
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pareto")
 @pytest.mark.parametrize("name", ["poisson_offset", "varying_slopes"])
 def test_loo_is_that_of_the_plain_model(name):
     table = CASES[name].log(30, np.random.default_rng(0))

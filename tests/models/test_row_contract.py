@@ -85,7 +85,6 @@ OUTCOMES = {
         REAL * (COUNTS > 0),
         lambda mu, m, **k: pm.HurdleLogNormal("y", pm.math.invlogit(mu), mu, 1, **k),
     ),
-    "hurdle counts": (COUNTS, lambda mu, m, **k: pm.HurdlePoisson("y", 0.6, pt.exp(mu), **k)),
     "categorical": (
         COUNTS,
         lambda mu, m, **k: pm.Categorical("y", logit_p=mu[:, None] * np.arange(3), **k),
@@ -146,6 +145,21 @@ def test_any_likelihood_on_one_placeholder_row_is_pymcs_own_on_all_rows(name):
     draws, means = draws.reshape(5, -1), read.means(read.row_scores(point, arms, inputs))[:, 0]
     if name not in ("censored", "truncated"):
         assert (abs(draws.mean(axis=1) - means) < 4.5 * draws.std(axis=1) / 4000**0.5).all()
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [
+        lambda mu, m: pm.HurdlePoisson("y", 0.6, pt.exp(mu)),
+        lambda mu, m: pm.HurdleNegativeBinomial("y", 0.6, pt.exp(mu), 3.0),
+    ],
+)
+def test_the_mean_of_hurdle_counts_is_that_of_their_probabilities(outcome):
+    read, counts = ReadModel(regression(outcome, rows=1)), np.arange(200.0)
+    point = read.points({"a": [[0.0, 1, 2]], "b": [[1.0, 1, 1]]})
+    rows = np.ones(200, int), np.full((200, 1), -0.5)
+    chances = np.exp(read.row_functions.log_density(read.value_rows(point), *rows, counts))
+    assert read.row_scores(point, *rows)[0] == pytest.approx(counts @ chances)
 
 
 def masked(mu, m, distribution=pm.Normal.dist):

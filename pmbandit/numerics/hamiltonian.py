@@ -19,6 +19,7 @@ from pmbandit.numerics.random import Stream
 from pmbandit.numerics.regression import LANES, Regression, add_gradient, add_log_likelihood
 
 _SCALE_PROPOSALS = 2
+_STRAIGHT_SHARE = 0.2
 
 
 class Reference(NamedTuple):
@@ -139,11 +140,12 @@ def _accept(
 
 
 @inline
-def _rotate(residuals: Floats, momentum: Floats, cos: Floats, sin: Floats) -> None:
+def _rotate(residuals: Floats, momentum: Floats, cos: Floats, sin: Floats, pull: Floats) -> None:
     for j in range(len(residuals)):
         for i in range(LANES):
             x, p = residuals[j, i], momentum[j, i]
-            residuals[j, i], momentum[j, i] = cos[i] * x + sin[i] * p, cos[i] * p - sin[i] * x
+            residuals[j, i] = cos[i] * x + sin[i] * p
+            momentum[j, i] = cos[i] * p - pull[i] * sin[i] * x
 
 
 @kernel
@@ -160,16 +162,20 @@ def _follow_dynamics(
     size = len(theta)
     momentum, force = np.empty((size, LANES)), np.empty((size, LANES))
     angle, cos, sin = np.empty(LANES), np.empty(LANES), np.empty(LANES)
-    lost, slopes = np.zeros(LANES), np.empty(LANES)
+    lost, slopes, pull = np.zeros(LANES), np.empty(LANES), np.ones(LANES)
     random.fill_normal(stream, momentum)
     for i in range(LANES):  # each lane has a step of its own, so some get through a narrow place
         angle[i] = steps.angle * (1.2 - 0.8 * random.uniform(stream) ** 2)
         cos[i], sin[i] = math.cos(0.5 * angle[i]), math.sin(0.5 * angle[i])
+        # A rotation cannot leave a tail much longer than the Gaussian's, so some go straight.
+        if random.uniform(stream) < _STRAIGHT_SHARE:
+            angle[i] = min(angle[i], 1.2 * size**-0.25)
+            cos[i], sin[i], pull[i] = 1.0, 0.5 * angle[i], 0.0
     for j in range(size):
         for i in range(LANES):
             lost[i] += 0.5 * momentum[j, i] * momentum[j, i]
     for _ in range(steps.kicks):
-        _rotate(residuals, momentum, cos, sin)
+        _rotate(residuals, momentum, cos, sin, pull)
         _restore(pattern, gaussian, residuals, theta)
         for j in range(size):
             for i in range(LANES):
@@ -178,8 +184,8 @@ def _follow_dynamics(
         factors.solve(pattern, gaussian.factor, force)
         for j in range(size):
             for i in range(LANES):
-                momentum[j, i] += angle[i] * (force[j, i] + residuals[j, i])
-        _rotate(residuals, momentum, cos, sin)
+                momentum[j, i] += angle[i] * (force[j, i] + pull[i] * residuals[j, i])
+        _rotate(residuals, momentum, cos, sin, pull)
     _restore(pattern, gaussian, residuals, theta)
     for j in range(size):
         for i in range(LANES):

@@ -106,6 +106,34 @@ def test_two_gaussian_lines_have_their_closed_form(lines):
     assert np.exp(tree.sample_stats["log_marginal_likelihood"] + 12.664).mean() == pytest.approx(1, abs=0.08)
 
 
+def one_arm(design, rewards, mu, sigma):
+    """A fitted probit regression with an intercept, as an agent."""
+    with pm.Model(coords={"arm": ["only"]}) as model:
+        arm_idx = pm.Data("arm_idx", np.zeros(len(design), int), dims="pull")
+        x = pm.Data("x", np.c_[np.ones(len(design)), design], dims=("pull", "column"))
+        beta = pm.Normal("beta", mu, sigma, dims=("arm", "column"))
+        p = pm.math.invprobit((beta[arm_idx] * x).sum(axis=1))
+        pm.Bernoulli("y", p=p, observed=rewards.to_numpy(), dims="pull")
+    return pmb.ThompsonSampling(model, SMC(20_000), seed=1)
+
+
+@pytest.mark.parametrize(
+    ("columns", "evidence"), [(["age"], -43.16), (["acid", "size", "xray", "grade"], -36.24)]
+)
+def test_the_evidence_for_the_nodal_data_is_chibs(data, columns, evidence):
+    table = data("nodal.csv").assign(acid=lambda table: np.log(table["acid"]))
+    agent = one_arm(table[columns], table["y"], 0.75, 5)
+    assert agent.log_evidence() == pytest.approx(evidence, abs=0.12)
+
+
+def test_the_nearly_separable_lupus_data_keep_their_long_tail(data):
+    table = data("lupus.csv")
+    beta = one_arm(table[["x1", "x2"]], table["response"], 0, 100).posterior(10_000, chains=2)
+    beta, sd = beta.posterior["beta"].to_numpy().reshape(-1, 3), np.array([1.71, 3.23, 2.12])
+    assert (np.abs(beta.mean(axis=0) - [-3.01, 6.90, 3.97]) < 4 * sd / 10_000**0.5).all()
+    assert beta.std(axis=0) == pytest.approx(sd, rel=4 / 10_000**0.5)
+
+
 def test_the_order_of_rows_and_their_batches_change_nothing(lines):
     agent = lines.copy(2)
     for at in np.random.default_rng(0).permutation(8):
@@ -124,7 +152,7 @@ def test_arms_are_sampled_apart_and_agree_with_quadrature(outcome, prior, discou
     arms, x, y = log_of(outcome, 140, np.random.default_rng(0))
     labels = np.array(ARMS)[arms]
     for at in range(140):
-        agent.update(labels[at], y[at], context={"x": x[at]})
+        agent.update(labels[at], y[at], context={"x": x[at]}, elapsed=1)
         if not 60 < at < 80:  # those come as one batch
             agent.select(context={"x": 0.0})
     assert agent.diagnostics()["blocks"] == 2
@@ -135,7 +163,7 @@ def test_a_steep_discount_over_a_batch_starts_afresh():
     agent = pmb.ThompsonSampling(regression(logistic), discount=0.9, seed=1)
     arms, x, y = log_of(logistic, 100, np.random.default_rng(0))
     for at in range(100):
-        agent.update(ARMS[arms[at]], y[at], context={"x": x[at]})
+        agent.update(ARMS[arms[at]], y[at], context={"x": x[at]}, elapsed=1)
         if at in (30, 31):
             agent.select(context={"x": 0.0})
     assert_exact(agent, logistic, pm.Normal, arms, x, y, 0.9 ** np.arange(99.0, -1, -1))
@@ -178,7 +206,7 @@ def test_a_saved_agent_resumes_exactly(outcome, discount, tmp_path):
         rng, shown = np.random.default_rng(seed), []
         for x in rng.normal(size=30):
             shown.append(agent.select(context={"x": x}))
-            agent.update(shown[-1], float(rng.random() < 0.4), context={"x": x})
+            agent.update(shown[-1], float(rng.random() < 0.4), context={"x": x}, elapsed=1)
         return shown, agent.log_evidence()
 
     play(agent, 0)

@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse, special, stats
 
 from pmbandit.backends.smc.regression import move_regression
+from pmbandit.backends.smc.targets import standard_prior
 from pmbandit.models.predictor import sparse_rows
 from pmbandit.numerics import factors, regression
 from pmbandit.numerics.links import LOGIT, PROBIT
@@ -47,7 +48,7 @@ def test_sparse_factors_solve_a_system_that_fills_in():
     assert matrix @ x + diagonal * x == pytest.approx(right)
 
 
-def test_moves_reach_a_skewed_posterior_with_a_learned_scale_from_afar():
+def test_moves_reach_a_skewed_posterior_with_a_learned_scale_from_the_prior():
     """Two coefficients share a scale. One arm never succeeds, which gives it a long tail."""
     theta, scale = np.linspace(-14, 8, 2201), np.linspace(0.005, 5, 500)
     prior = stats.norm.pdf(theta, 0, scale[:, None])
@@ -62,7 +63,7 @@ def test_moves_reach_a_skewed_posterior_with_a_learned_scale_from_afar():
     ]
 
     rng, n = np.random.default_rng(1), 20_000
-    particles = np.vstack([rng.normal(size=(2, n)), np.abs(rng.normal(size=n))])
+    particles = standard_prior(np.zeros(2, np.int64), np.ones(1), n, rng)
     data = data_of(np.eye(2), LOGIT, [6, 5], [0, 3])
     for _ in range(15):
         particles = move_regression(data, np.zeros(2, np.int64), np.ones(1), particles, rng)

@@ -21,7 +21,7 @@ from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.particles import join_draws
-from pmbandit.numerics.random import new_streams
+from pmbandit.numerics.random import categorical, new_streams
 
 _SAMPLES = {"particles": "log_likelihood", "rivals": "rival_log_likelihood"}
 """The arrays with a row per coordinate, and where a discount keeps their log likelihood."""
@@ -151,6 +151,8 @@ def from_draws(model: ReadModel, points: Floats, statistics: Statistics, evidenc
 
 def draw(model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
     """``n`` points, each of which joins a particle of every block."""
+    if "points" in state:
+        return np.asarray(state["points"][categorical(new_streams(rng), state["weights"][0], n)])
     blocks = blocks_of(model)
     arrays = state["particles"], state["weights"], blocks.of_coordinate
     return blocks.points(join_draws(*arrays, n, new_streams(rng)))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from pmbandit.backends.smc.few_rows import FewRows
 from pmbandit.backends.smc.loop import Move
 from pmbandit.backends.smc.moves import View, best_move
 from pmbandit.backends.smc.regression import move_regression
@@ -18,6 +19,8 @@ from pmbandit.models.separation import arms_of_values
 from pmbandit.numerics import regression
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.regression import Regression
+
+_FEW_ROWS = 3
 
 
 class RegressionBlock:
@@ -78,7 +81,12 @@ class GeneralBlock:
 
     def log_likelihood(self, particles: Floats, statistics: Statistics) -> Floats:
         """Each particle's log likelihood."""
-        return self.whole.model.density.log_likelihood(self._completed(particles).T, statistics)
+        model, particles = self.whole.model, self._completed(particles)
+        if len(statistics.pulls) <= _FEW_ROWS:
+            found = model.once("smc few rows", lambda: FewRows(model))(particles, statistics)
+            if np.isfinite(found).all():
+                return found
+        return model.density.log_likelihood(particles.T, statistics)
 
     def log_posterior(self, particles: Floats, statistics: Statistics) -> Floats:
         """Each particle's log posterior density, but for a constant."""

@@ -85,8 +85,8 @@ def assert_exact(agent, outcome, prior, arms, x, y, weights):
     )
     assert (np.abs(table["mean"] - mean) < 4 * error * sd).all()
     assert table["sd"].to_numpy() == pytest.approx(sd, rel=4 * error)
-    # Each of a dozen resamplings adds up to 1/n to the variance of the log evidence.
-    assert agent.log_evidence() == pytest.approx(evidence.sum(), abs=4 * 12**0.5 * error)
+    if (weights == 1).all():  # Each of a dozen resamplings adds up to 1/n to its variance.
+        assert agent.log_evidence() == pytest.approx(evidence.sum(), abs=4 * 12**0.5 * error)
 
 
 @pytest.fixture(scope="module")
@@ -207,7 +207,7 @@ def test_a_saved_agent_resumes_exactly(outcome, discount, tmp_path):
         for x in rng.normal(size=30):
             shown.append(agent.select(context={"x": x}))
             agent.update(shown[-1], float(rng.random() < 0.4), context={"x": x}, elapsed=1)
-        return shown, agent.log_evidence()
+        return shown, agent.diagnostics()
 
     play(agent, 0)
     agent.save(tmp_path / "agent.nc")

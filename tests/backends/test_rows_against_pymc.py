@@ -40,7 +40,13 @@ def test_live_rounds_and_one_batch_agree_with_a_long_run_of_pymc(name):
     names = [rv.name for rv in plain.free_RVs]
     settings = {"chains": 2, "cores": 1, "target_accept": 0.9, "compute_convergence_checks": False}
     reference = pm.sample(
-        4000, model=plain, nuts_sampler="nutpie", var_names=names, random_seed=3, quiet=True, **settings
+        4000,
+        model=plain,
+        nuts_sampler="nutpie",
+        var_names=names,
+        random_seed=3,
+        quiet=True,
+        **settings,
     ).posterior
 
     for (how, backend), agent in zip(backends.items(), (live, batch), strict=True):

@@ -56,7 +56,7 @@ TERMS = {
     gaussian: lambda y, eta: stats.norm.logpdf(y, eta),
     logistic: lambda y, eta: special.log_expit((2 * y - 1) * eta),
     probit: lambda y, eta: special.log_ndtr((2 * y - 1) * eta),
-    poisson: lambda y, eta: y * eta - np.exp(eta),
+    poisson: lambda y, eta: stats.poisson.logpmf(y, np.exp(eta)),
 }
 
 
@@ -102,8 +102,12 @@ def test_two_gaussian_lines_have_their_closed_form(lines):
     assert agent.prob_best(context={"x": 2})["A"] == pytest.approx(0.9793, abs=0.006)
     tree = agent.posterior(2000, chains=2)
     means = [tree.posterior[name].mean(["chain", "draw"]) for name in "ab"]
-    assert np.array(means) == pytest.approx(np.array([[0.8581, 1.1226], [0.8548, -0.4065]]), abs=0.03)
-    assert np.exp(tree.sample_stats["log_marginal_likelihood"] + 12.664).mean() == pytest.approx(1, abs=0.08)
+    assert np.array(means) == pytest.approx(
+        np.array([[0.8581, 1.1226], [0.8548, -0.4065]]), abs=0.03
+    )
+    assert np.exp(tree.sample_stats["log_marginal_likelihood"] + 12.664).mean() == pytest.approx(
+        1, abs=0.08
+    )
 
 
 def one_arm(design, rewards, mu, sigma):
@@ -139,7 +143,9 @@ def test_the_order_of_rows_and_their_batches_change_nothing(lines):
     for at in np.random.default_rng(0).permutation(8):
         agent.update(PULLED[at], REWARDS[at], context={"x": X["x"][at]})
         agent.select(context={"x": 0.0})
-    assert_exact(agent, gaussian, pm.Normal, np.arange(8) // 4, X["x"].to_numpy(), REWARDS, np.ones(8))
+    assert_exact(
+        agent, gaussian, pm.Normal, np.arange(8) // 4, X["x"].to_numpy(), REWARDS, np.ones(8)
+    )
 
 
 @pytest.mark.parametrize("discount", [1.0, 0.97])
@@ -169,7 +175,9 @@ def test_a_steep_discount_over_a_batch_starts_afresh():
     assert_exact(agent, logistic, pm.Normal, arms, x, y, 0.9 ** np.arange(99.0, -1, -1))
 
 
-@pytest.mark.parametrize("backend", [SMC(cutoff=5), SMC(50_000, move=False)], ids=["cutoff", "plain"])
+@pytest.mark.parametrize(
+    "backend", [SMC(cutoff=5), SMC(50_000, move=False)], ids=["cutoff", "plain"]
+)
 def test_the_variants_take_rows(backend):
     agent = pmb.ThompsonSampling(regression(probit), backend, seed=1)
     arms, x, y = log_of(probit, 10, np.random.default_rng(0))
@@ -197,7 +205,9 @@ def test_a_mode_that_was_dropped_comes_back():
         assert agent.summary(context={"x": 1.0})["mean"]["A"] == pytest.approx(reward, abs=0.2)
 
 
-@pytest.mark.parametrize(("outcome", "discount"), [(logistic, 1.0), (logistic, 0.9), (squared, 0.9)])
+@pytest.mark.parametrize(
+    ("outcome", "discount"), [(logistic, 1.0), (logistic, 0.9), (squared, 0.9)]
+)
 def test_a_saved_agent_resumes_exactly(outcome, discount, tmp_path):
     model = regression(outcome)
     agent = pmb.ThompsonSampling(model, Auto(300), discount=discount, seed=1)

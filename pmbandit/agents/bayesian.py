@@ -293,7 +293,7 @@ class BayesianAgent(Agent):
             raise ValueError("the evidence of Gaussian totals needs update(..., squares=)")
         value = backend.log_evidence(model, statistics, lambda: self._fitted().state, self.rng)
         if value is None:
-            value = float(SMC(20_000).fit(model, statistics, self.rng)["log_evidence"])
+            value = float(SMC(20_000).fit(model, statistics, self.rng)["log_evidence"].sum())
         return value + float(self._observations.table[tally.LOG_BASE].sum())
 
     @reading

@@ -9,7 +9,7 @@ from pmbandit.history import Statistics
 from pmbandit.models.linear_gaussian import packing_of
 from pmbandit.models.row_predictor import RowPredictor
 from pmbandit.numerics import gaussian, online_ep
-from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.numerics.jit import Floats, Mask
 from pmbandit.numerics.random import Stream
 
 _ONLINE_TOLERANCE = 0.1
@@ -42,7 +42,7 @@ class OnlineEP:
         if kept != 1:
             gaussian.fade(factors := factors.copy(), self._packing, kept)
         arms = rows.arms[known:]
-        factors, ages, due, undefined = online_ep.add_rows(
+        factors, ages, due, is_any_due, undefined = online_ep.add_rows(
             factors,
             state["ages"],
             self._packing,
@@ -56,7 +56,7 @@ class OnlineEP:
         if undefined >= 0:
             raise ValueError(f"the model has no finite predictor for data row {known + undefined}")
         new = {**state, "factors": factors, "ages": ages}
-        if len(due):
+        if is_any_due:
             tolerance = max(limits[0], _ONLINE_TOLERANCE) if known else limits[0]
             passes, moved, _ = self._refit(factors, due, statistics, known, (tolerance, limits[1]))
             new |= {
@@ -68,7 +68,7 @@ class OnlineEP:
     def _refit(
         self,
         factors: Floats,
-        blocks: Ints,
+        is_due: Mask,
         statistics: Statistics,
         known: int,
         limits: tuple[float, int],
@@ -77,8 +77,7 @@ class OnlineEP:
         """Refit some blocks in place. Returns what ``online_ep.refit`` does, each as an array."""
         rows, latent, reports = statistics.rows, self._latent, []
         assert rows is not None
-        is_due = np.zeros(latent.blocks.count, bool)
-        is_due[blocks] = True
+        blocks = np.flatnonzero(is_due)
         chosen = np.flatnonzero(
             is_due[self._block_of_arm][rows.arms] & (statistics.pulls > _NEGLIGIBLE)
         )
@@ -103,6 +102,6 @@ class OnlineEP:
         self, state: State, statistics: Statistics, limits: tuple[float, int]
     ) -> float:
         """That of a refit of all blocks, from a state that has seen all rows."""
-        factors, blocks = state["factors"].copy(), np.arange(self._latent.blocks.count)
+        factors, blocks = state["factors"].copy(), np.ones(self._latent.blocks.count, bool)
         known = len(statistics.pulls)
         return float(self._refit(factors, blocks, statistics, known, limits, True)[2].sum())

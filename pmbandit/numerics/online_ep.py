@@ -20,7 +20,7 @@ from pmbandit.numerics.gaussian import (
     reset,
     scatter,
 )
-from pmbandit.numerics.jit import Floats, Ints, inline, kernel
+from pmbandit.numerics.jit import Floats, Ints, Mask, inline, kernel
 from pmbandit.numerics.linear import Rows
 from pmbandit.numerics.links import LOG_ROOT_TAU, LOGIT, PROBIT, log_link_and_slope
 from pmbandit.numerics.terms import LOG, row_terms
@@ -98,21 +98,22 @@ def add_rows(
     pulls: Floats,
     total: Floats,
     kept: float,
-) -> tuple[Floats, Floats, Ints, int]:
-    """The factors and ages after new rows, the blocks that need a refit, and ``first_undefined``.
+) -> tuple[Floats, Floats, Mask, bool, int]:
+    """The factors and ages after new rows, which blocks need a refit, and whether any does.
 
-    The blocks to refit are left without the new rows. ``kept`` is the discount since the last call.
+    Last comes ``first_undefined``. The blocks to refit are left without the new rows. ``kept`` is the discount since the last call.
     """
     factors, ages, work = factors.copy(), ages.copy(), np.empty(packing[1].shape[1])
-    is_due = np.zeros(len(ages), np.bool_)
-    if (undefined := first_undefined(link, rows[3], total)) >= 0:
-        return factors, ages, np.flatnonzero(is_due), undefined
+    is_due, undefined = np.zeros(len(ages), np.bool_), first_undefined(link, rows[3], total)
+    if undefined >= 0:
+        return factors, ages, is_due, False, undefined
     for i in range(arms.size):
         ages[packing[2][arms[i]], 2] += pulls[i] / kept
         ages[packing[2][arms[i]], 3] += min(pulls[i], 1.0) / kept
     for block in range(len(ages)):
         age = ages[block]
-        age[:] *= kept
+        for k in range(AGES):
+            age[k] *= kept
         is_stale = age[4] < _MOST_FADED and age[0] > _LEAST_WEIGHT
         is_due[block] = is_stale or age[2] > _GROWTH * age[0] or age[3] > _GROWTH * age[1]
         if is_due[block]:
@@ -129,7 +130,7 @@ def add_rows(
                 tau, nu = matched_site(link, offset + mean, variance, events, rest)
                 scatter(rows, i, packing, x)
                 absorb(factor, x, tau, nu - tau * offset)
-    return factors, ages, np.flatnonzero(is_due), -1
+    return factors, ages, is_due, bool(is_due.any()), -1
 
 
 @inline
@@ -191,7 +192,7 @@ def refit(
     passes, moved = 0, math.inf
     while passes < most and not moved < tolerance:
         passes += 1
-        earlier[:] = factor
+        earlier = factor.copy()
         earlier_mean = block_mean(earlier, size)
         for i in range(n - 1, -1, -1):  # The rows without a site come first.
             if prior[i] > 1e-200:

@@ -263,16 +263,17 @@ class ReadModel:
         scores = self.scores(points, inputs)
         if self.latent and not self.has_own_mean and self.family.first_impossible is None:
             return scores
-        return self._defined(scores)
+        return self._defined(scores, inputs)
 
     def paired_scores(self, points: Floats, inputs: Floats) -> Floats:
         """``defined_scores`` of shape (arms, points), with each point at its own row of inputs."""
         if self.row_functions is None:
             return self.defined_scores(points)
         if self._predictor is None:
-            return self._defined(self.row_functions.paired_scores(self.value_rows(points), inputs))
+            scores = self.row_functions.paired_scores(self.value_rows(points), inputs)
+            return self._defined(scores, inputs)
         scores = self._predictor.predict_paired(points, inputs)
-        return scores if self.family.first_impossible is None else self._defined(scores)
+        return scores if self.family.first_impossible is None else self._defined(scores, inputs)
 
     def row_scores(self, points: Floats, arms: Ints, inputs: Floats) -> Floats:
         """The scores of some rows of arms and encoded inputs, of shape (rows, points)."""
@@ -283,7 +284,12 @@ class ReadModel:
         rows = self._predictor.rows_of(arms, inputs)
         return linear.predict(rows, np.ascontiguousarray(points.T))
 
-    def _defined(self, scores: Floats) -> Floats:
+    def _defined(self, scores: Floats, inputs: Floats | None) -> Floats:
+        if self.inputs and inputs is not None and self._predictor and not np.isfinite(scores).all():
+            # The coefficients are finite, so the inputs are to blame, as with a log of 0.
+            row = np.isfinite(scores).all(axis=0).argmin() if inputs.ndim == 2 else 0
+            (given,) = self.inputs.frame(np.atleast_2d(inputs)[[row]]).to_dict("records")
+            raise ValueError(f"the model's predictor is not finite at the inputs {given}")
         if np.isnan(scores).any():
             check = "see that the model is defined at these inputs, " if self.inputs else ""
             raise UnsupportedModel(

@@ -109,8 +109,14 @@ def along(
     return axes
 
 
+def _rounded(value: Any) -> Any:
+    if not isinstance(value, float):
+        return value
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.3g}"
+
+
 def _title(held: Mapping[Any, Any]) -> str:
-    shown = [f"{k} = {f'{v:.4g}' if isinstance(v, float) else v}" for k, v in held.items()]
+    shown = [f"{name} = {_rounded(value)}" for name, value in held.items()]
     more = f", and {len(held) - 3} more" * (len(held) > 3)
     shown = style.short_labels(shown[:3])
     # Matplotlib's own wrapping would read the text between dollar signs as a formula.

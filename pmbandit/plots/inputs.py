@@ -184,10 +184,13 @@ def _contexts(
             f"input must be one number or level on which the mean reward depends, not {name!r}; "
             f"this model has {drawable}"
         )
-    if name in (context or {}):
-        raise ValueError(f"{name!r} is the input that changes: give its values as values=")
-    field, column = fields[name], inputs.frame(seen)[name]
-    held = {x: value for x, value in held.items() if x != name} | dict(context or {})
+    given, field, column = dict(context or {}), fields[name], inputs.frame(seen)[name]
+    if name in given or field.name in given:
+        raise ValueError(
+            f"{name!r} is the input that changes, so context cannot hold it: give its values as "
+            "values="
+        )
+    held = {x: at for x, at in held.items() if x != name and fields[x].name not in given} | given
     filters(agent.current_parts().arms, inputs, held)  # A DataFrame would ignore a misspelt name.
     by_level = field.levels is not None
     if values is None:

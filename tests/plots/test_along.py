@@ -90,6 +90,19 @@ def test_levels_are_shown_side_by_side(agent, axes):
     assert sum(bar.get_height() for bar in bottom.patches) == pytest.approx(3)
 
 
+def test_an_entry_of_a_vector_is_shown_with_the_others_held(axes):
+    with pm.Model(coords={"arm": ARMS, "entry": ["u", "v"]}) as vectors:
+        arm_idx = pm.Data("arm_idx", [0, 0, 0], dims="pull")
+        x = pm.Data("x", [[0.0, 1], [1, 2], [4, 9]], dims=("pull", "entry"))
+        slopes = pm.Normal("slopes", [1, 10], 1e-6, dims=("arm", "entry"))
+        pm.Normal("reward", (slopes[arm_idx] * x).sum(axis=1), dims="pull")
+    agent = pmb.ThompsonSampling(vectors, seed=1)
+    u, mean = plots.along(agent, "u", axes)[0].lines[0].get_data()
+    assert mean == pytest.approx(u + 20)
+    with pytest.raises(ValueError, match="cannot hold it"):
+        plots.along(agent, "u", axes, context={"x": [1, 2]})
+
+
 def test_of_many_arms_those_that_are_best_are_named(axes):
     agent = pmb.ThompsonSampling(model(range(30)), seed=1)
     with pytest.raises(ValueError, match="pass values="):

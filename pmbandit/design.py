@@ -53,10 +53,18 @@ def design_matrix(arms: ArmsLike, formula: str | None = None) -> pd.DataFrame:
     return design.rename_axis(columns="coef")
 
 
+def check_formula(formula: object) -> None:
+    """Refuse what is not text, such as a table of visitors in the formula's place."""
+    if not isinstance(formula, str):
+        hint = ": pass visitors as context=" if isinstance(formula, pd.DataFrame) else ""
+        raise TypeError(f"formula must be text, not {type(formula).__name__}{hint}")
+
+
 def evaluate_formula(table: pd.DataFrame, formula: str, full_rank: bool = True) -> Any:
     """formulaic's model matrix. Without ``full_rank``, every level keeps its column."""
     import formulaic
 
+    check_formula(formula)
     if "~" in formula.strip().removeprefix("~"):
         raise ValueError(f"the formula {formula!r} must have no left-hand side")
     try:

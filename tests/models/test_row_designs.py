@@ -150,6 +150,12 @@ def test_every_declared_level_counts_and_a_boolean_has_both():
     assert model.coords["day"] == tuple(range(9))
 
 
+def test_a_dot_stands_for_all_columns_and_hashed_values_are_levels():
+    model = pmb.models.logit(["a"], "0 + arm:.", context=SAMPLE[["age", "day"]])
+    assert model.coords["coef"] == ("arm[a]:age", "arm[a]:day")
+    assert len(pmb.models.logit(2, "hashed(device, 99)", context=SAMPLE).coords["coef"]) == 4
+
+
 def test_the_model_holds_a_bounded_part_of_the_columns_that_it_uses():
     log = visitors(5000, 0).assign(arm="a", reward=np.nan, at=pd.Timestamp("2026-01-01"))
     model = pmb.models.hierarchical(ARMS, "arm * (age + device)", context=log)
@@ -202,6 +208,7 @@ def test_linear_is_flat_in_just_enough_coefficients():
         (SAMPLE, "age + log(aeg)", "'aeg'"),
         (SAMPLE, "arm + colour", "names no column of context"),
         (SAMPLE, "reward ~ age", "left-hand side"),
+        (None, SAMPLE, "as context="),
         (SAMPLE, "age +", "cannot read"),
         (SAMPLE, "log(day)", r"'log\(day\)'.*-inf for a row"),
         (SAMPLE, "lag(age)", "as a column of context"),

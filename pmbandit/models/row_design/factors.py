@@ -261,7 +261,9 @@ def _evaluate(node: ast.expr, columns: Mapping[Any, Any]) -> Any:
     # A formula is the caller's own code, as it is for formulaic. None is ever read from a file.
     with np.errstate(all="ignore"):
         value = eval(ast.unparse(node), {**TRANSFORMS, "Q": column})
-    return getattr(value, "__wrapped__", value)
+    kind = getattr(getattr(value, "__formulaic_metadata__", None), "kind", None)
+    value = getattr(value, "__wrapped__", value)
+    return pd.Categorical(value) if getattr(kind, "value", None) == "categorical" else value
 
 
 def _tabulated(value: Any, position: Expression, name: str) -> Levels | Numbers:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from pmbandit.design import check_formula
 from pmbandit.models.row_design import factors
 from pmbandit.models.row_design.expressions import ARM, values_at
 from pmbandit.models.row_design.factors import Levels, Numbers
@@ -141,8 +142,10 @@ def _parse(formula: str, columns: list[Any]) -> tuple[dict[str, ast.expr], list[
     """The code of each factor by its name, and the names in each term."""
     import formulaic
 
+    check_formula(formula)
+    dot = {"__formulaic_variables_available__": columns[1:]}  # What `.` stands for.
     try:
-        parsed = formulaic.Formula(formula)
+        parsed = formulaic.Formula(formula, _context=dot)
     except (formulaic.errors.FormulaicError, SyntaxError) as error:
         raise ValueError(f"cannot read the formula {formula!r}: {error}") from None
     if not isinstance(parsed, formulaic.SimpleFormula):

@@ -1,5 +1,6 @@
 """Reads the predictor of a model with a row per pull, where it is linear in Gaussian variables."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -167,4 +168,5 @@ def _table(pieces: list[Graph], factors: list[tuple[int, ...]]) -> Graph:
     elements = pt.concatenate([*(piece.ravel().astype("float64") for piece in pieces), pt.ones(1)])
     most = max(1, *map(len, factors))
     padded = np.array([entry + (-1,) * (most - len(entry)) for entry in factors])
-    return pt.mul(*(elements[column] for column in padded.T))
+    # Uncompiled, a product of any other number of factors than two loops over its elements.
+    return reduce(pt.mul, (elements[column] for column in padded.T))

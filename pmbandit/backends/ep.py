@@ -42,7 +42,7 @@ class EP(Backend):
 
     With a row per pull it works online, and takes Poisson rewards too. A new row costs d² for the d
     coefficients that are tied to its own, and those are refitted whenever their rows have grown by
-    a quarter. The result then depends a little on the order of the rows.
+    a quarter or their mean has moved far. The result then depends a little on the order of the rows.
 
     Parameters
     ----------

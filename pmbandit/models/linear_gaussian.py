@@ -10,9 +10,9 @@ from scipy.sparse.csgraph import connected_components
 from pmbandit.history import Statistics
 from pmbandit.models.predictor import NotRecognised
 from pmbandit.models.row_predictor import RowPredictor
-from pmbandit.numerics import gaussian
+from pmbandit.numerics import gaussian, linear, tape
 from pmbandit.numerics.gaussian import LOG_SDS, SQUARES, WEIGHT
-from pmbandit.numerics.jit import Floats, Mask
+from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.numerics.random import Stream
 from pmbandit.numerics.terms import IDENTITY
 
@@ -30,6 +30,14 @@ def packing_of(latent: RowPredictor) -> gaussian.Packing:
         widest = np.bincount(blocks.block_of_coefficient).max()
         raise NotRecognised(f"its rows tie together {widest:,} coefficients, which is too many")
     return packing
+
+
+def _flat_columns(latent: RowPredictor, rows: linear.Rows) -> "sparse.csr_array":
+    """The part of a design that belongs to the coefficients with a flat prior."""
+    starts, columns, values, offset = rows
+    is_kept, shape = latent.is_flat[columns], (len(offset), int(latent.is_flat.sum()))
+    place, starts = latent.is_flat.cumsum() - 1, np.append(0, is_kept.cumsum())[starts]
+    return sparse.csr_array((values[is_kept], place[columns[is_kept]], starts), shape)
 
 
 class LinearGaussian:
@@ -62,6 +70,9 @@ class LinearGaussian:
         self._prior[0] -= (
             0.5 * np.bincount(group[flat] + 1, minlength=len(latent.scale_sds) + 1)[1:]
         )
+        program = latent.tape, latent.rows, latent.noise_register, latent.noise_of_arm
+        self._model = self._packing, *program
+        self._typical = _flat_columns(latent, latent.typical_rows)
         self._empty = {
             "factors": gaussian.standard(self._packing),
             "sums": np.zeros((3, self._prior.shape[1] + 1)),
@@ -69,24 +80,18 @@ class LinearGaussian:
 
     def updated(self, fit: Fit, statistics: Statistics) -> Fit:
         """The fit after the rows that it has not seen. An empty one has seen none."""
-        rows, latent = statistics.rows, self._latent
+        rows = statistics.rows
         assert rows is not None
         known, fit = (rows.known, fit) if fit else (0, self._empty)
-        factors, sums = fit["factors"], fit["sums"]
+        factors, sums = fit["factors"].copy(), fit["sums"].copy()
         if rows.faded != 1 and known:
-            factors, sums = factors.copy(), rows.faded * sums
+            sums *= rows.faded
             squares = gaussian.fade(factors, self._packing, rows.faded)
             sums[SQUARES] += np.bincount(self._group % sums.shape[1], squares, sums.shape[1])
-        arms, inputs = rows.arms[known:], rows.inputs[known:]
-        data = statistics.pulls[known:], statistics.total[known:], statistics.squares[known:]
-        design, sds = latent.rows_of(arms, inputs), latent.noise_factors(arms, inputs)
-        factors, sums, undefined = gaussian.regress(
-            factors, sums, self._packing, latent.noise_of_arm, design, sds, arms, data
-        )
+        data = rows.arms, rows.inputs, statistics.pulls, statistics.total
+        undefined = gaussian.regress(factors, sums, *self._model, data, statistics.squares, known)
         if undefined >= 0:
-            raise ValueError(
-                f"the model has no finite mean and sd for data row {known + undefined}"
-            )
+            raise ValueError(f"the model has no finite mean and sd for data row {undefined}")
         return {"factors": factors, "sums": sums}
 
     def draw(self, fit: Fit, n: int, stream: Stream) -> Floats:
@@ -120,7 +125,10 @@ class LinearGaussian:
         noise = latent.noise_of_arm[rows.arms]
         lacking = shape + 0.5 * np.bincount(noise, statistics.pulls, len(rate)) <= 0
         if not was_proper:  # Residuals that are all 0 leave rounding errors.
-            sizes = (statistics.total / latent.noise_factors(rows.arms, rows.inputs)) ** 2
+            sds = tape.design(
+                latent.tape, latent.rows, len(self._group), *rows[:2], latent.noise_register
+            )[1]
+            sizes = (statistics.total / sds) ** 2
             sizes = np.bincount(noise, sizes / np.maximum(statistics.pulls, 1e-300), len(rate))
             lacking |= rate + self.updated({}, statistics)["sums"][SQUARES, :-1] <= 1e-26 * sizes
         return lacking[latent.noise_of_arm] if lacking.any() else None
@@ -129,22 +137,25 @@ class LinearGaussian:
         """The arms that need a direction of the flat coefficients which no row has informed."""
         rows, latent = statistics.rows, self._latent
         assert rows is not None
-        flat = np.flatnonzero(latent.is_flat)
-        seen, typical = (
-            sparse.csr_array(x[2::-1], (len(x[3]), len(latent.group)))[:, flat]
-            for x in (latent.rows_of(rows.arms, rows.inputs), latent.typical_rows)
-        )
-        lengths = np.sqrt(seen.power(2).sum(axis=0))
-        unit = sparse.diags_array(1 / np.where(lengths > 0, lengths, 1.0))
-        gram, typical = sparse.csr_array(unit @ seen.T @ seen @ unit), typical @ unit
+        seen = _flat_columns(latent, latent.rows_of(rows.arms, rows.inputs))
+        lengths = np.sqrt(np.bincount(seen.indices, seen.data**2, seen.shape[1]))
         is_unknown = lengths == 0
-        found = abs(typical) @ is_unknown > 0
-        part = connected_components(gram, directed=False)[1]
-        for tied in np.flatnonzero(np.bincount(part) > 1):
-            columns = np.flatnonzero(part == tied)
-            values, vectors = np.linalg.eigh(gram[columns][:, columns].toarray())
-            unknown, design = vectors[:, values < 1e-14 * values[-1]], typical[:, columns]
-            found |= np.abs(design @ unknown).sum(axis=1) > 1e-6 * abs(design).sum(axis=1)
+        found = abs(self._typical) @ is_unknown > 0
+        for columns in _tied_columns(seen):
+            design = seen[:, columns].multiply(1 / lengths[columns])
+            values, vectors = np.linalg.eigh((design.T @ design).toarray())
+            unknown = vectors[:, values < 1e-14 * values[-1]]
+            typical = self._typical[:, columns].toarray() / lengths[columns]
+            found |= np.abs(typical @ unknown).sum(axis=1) > 1e-6 * np.abs(typical).sum(axis=1)
             is_unknown[columns] = np.abs(unknown).sum(axis=1) > 1e-6
-        # What is unknown may show only at other inputs than the typical ones.
-        return np.asarray(found if found.any() else latent.enters[:, flat] @ is_unknown > 0)
+        if is_unknown.any() and not found.any():  # It shows only at other inputs than the typical.
+            found = latent.enters[:, np.flatnonzero(latent.is_flat)] @ is_unknown > 0
+        return np.asarray(found)
+
+
+def _tied_columns(design: "sparse.csr_array") -> list[Ints]:
+    """The sets of several columns that rows join."""
+    if np.diff(design.indptr).max(initial=0) < 2:
+        return []
+    part = connected_components(abs(design).T @ abs(design) > 0, directed=False)[1]
+    return [np.flatnonzero(part == tied) for tied in np.flatnonzero(np.bincount(part) > 1)]

@@ -37,7 +37,7 @@ class RowPredictor(LinearPredictor):
     η is a sum of terms, each a number that the row gives times an entry of a table. The entries are
     linear in θ, and ``design``, ``offset`` and ``rows`` describe them, not the arms.
 
-    Normal rewards have the sd ``noise_factors``, times ``scales[noise_of_arm]`` if the ``noise`` is
+    Normal rewards have the sd in the ``tape``'s ``noise_register``, times ``scales[noise_of_arm]`` if the ``noise`` is
     learned. Its elements are then the only scales. With such rewards a coefficient may be flat.
     """
 
@@ -62,14 +62,13 @@ class RowPredictor(LinearPredictor):
         traced = tracer.trace(substitute(eta, self._values), standard, {})
         factor = tracer.trace(substitute(sigma, self._values), {}, standard)
         program = tracer.program
-        self._noise_register = np.array([program.register(factor)])
-        self._same_noise = None if not isinstance(factor, float) else np.full(1, factor)
-        self._tape, used = program.finished(traced)
+        self.noise_register = program.register(factor)
+        self.tape, used = program.finished(traced)
         self._read_design(_table(tracer.pieces, [program.factors[entry] for entry in used]))
 
-        known = tape.registers(self._tape, *every_arm, np.arange(len(self._tape[0])))
+        known = tape.registers(self.tape, *every_arm)
         levels = [len(x.levels or ()) for x in likelihood.inputs or () for _ in np.ndindex(x.shape)]
-        arm, entry = entries_by_arm(self._tape, traced, known, levels)
+        arm, entry = entries_by_arm(self.tape, traced, known, levels)
         meets = sparse.csr_array(
             (np.ones(len(arm)), (arm, used.searchsorted(entry))), (arms, len(used))
         )
@@ -110,14 +109,7 @@ class RowPredictor(LinearPredictor):
 
     def rows_of(self, arms: Ints, inputs: Floats) -> linear.Rows:
         """The design and the offset of data rows. The offset is NaN where the design is not finite."""
-        return tape.design(self._tape, self.rows, len(self.group), arms, inputs)
-
-    def noise_factors(self, arms: Ints, inputs: Floats) -> Floats:
-        """The known part of the sd of each row's rewards; a single number if all have the same."""
-        if self._same_noise is not None:
-            return self._same_noise
-        factors: Floats = tape.registers(self._tape, arms, inputs, self._noise_register)[0]
-        return factors
+        return tape.design(self.tape, self.rows, len(self.group), arms, inputs, 0)[0]
 
     def predict(self, points: Floats, inputs: Floats) -> Floats:
         """η at one encoded row, of shape (arms, points)."""
@@ -128,7 +120,7 @@ class RowPredictor(LinearPredictor):
         """η at point i and row i of the inputs, of shape (arms, points)."""
         if len(points) != len(inputs):
             raise ValueError(f"{len(points)} points do not pair with {len(inputs)} rows")
-        return tape.predict_paired(self._tape, self.rows, self.arms, points, inputs)
+        return tape.predict_paired(self.tape, self.rows, self.arms, points, inputs)
 
 
 def _link_and_predictor(prior: Prior, likelihood: Likelihood) -> tuple[int, Graph]:

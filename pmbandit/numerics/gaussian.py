@@ -10,6 +10,7 @@ import math
 
 import numpy as np
 
+from pmbandit.numerics import tape
 from pmbandit.numerics.jit import Floats, Ints, Mask, inline, kernel
 from pmbandit.numerics.linear import Rows
 from pmbandit.numerics.random import Stream, gamma, normal
@@ -19,6 +20,11 @@ type Packing = tuple[Ints, Ints, Ints]
 its place in its block; the coefficients block after block; and the prior precision of each of those,
 which is 1, or 0 for a flat prior. By arm: its block."""
 
+type Data = tuple[Ints, Floats, Floats, Floats]
+"""The arm, the inputs, the pulls and the total of each data row."""
+
+CHUNK = 512
+"""The rows whose design is held at a time."""
 WEIGHT, SQUARES, LOG_SDS = range(3)
 """The sums kept for each learned noise, and last for the known one."""
 _LANES = 32  # draws at a time
@@ -129,6 +135,19 @@ def block_mean(factor: Floats, size: int) -> Floats:
     return mean
 
 
+@kernel
+def distance(factor: Floats, point: Floats) -> float:
+    """The squared Mahalanobis distance of a point from a block's mean."""
+    out = 0.0
+    for j in range(point.size):
+        at = _start(point.size, j)
+        away, base = point[j] - factor[at + 1], np.uint64(at + 1 - j)
+        for k in range(np.uint64(j + 1), np.uint64(point.size)):
+            away += factor[base + k] * point[k]
+        out += factor[at] * away * away
+    return out
+
+
 @inline
 def log_determinant(factor: Floats, size: int) -> float:
     """The log determinant of a block's precision."""
@@ -165,8 +184,8 @@ def fade(factors: Floats, packing: Packing, kept: float) -> Floats:
         for j in range(size):
             factor[_start(size, j)] *= kept
         for j in range(size):
-            x[:] = 0.0
-            x[j] = precisions[starts[block, 1] + j]
+            for k in range(size):
+                x[k] = precisions[starts[block, 1] + j] if k == j else 0.0
             squares[order[starts[block, 1] + j]] = absorb(factor, x, 1.0 - kept, 0.0)
     return squares
 
@@ -176,30 +195,36 @@ def regress(
     factors: Floats,
     sums: Floats,
     packing: Packing,
+    program: tape.Tape,
+    table: Rows,
+    noise_register: int,
     noise_of_arm: Ints,
-    rows: Rows,
-    sds: Floats,
-    arms: Ints,
-    data: tuple[Floats, Floats, Floats],
-) -> tuple[Floats, Floats, int]:
-    """The factors and the sums after rows of Normal rewards, and the first undefined row or −1."""
-    factors, sums, work = factors.copy(), sums.copy(), np.empty(packing[1].shape[1])
-    pulls, total, squares = data
-    for i in range(arms.size):
-        if not pulls[i] > 0:
-            continue
-        sd, noise = sds[i if sds.size > 1 else 0], noise_of_arm[arms[i]]
-        if not (abs(rows[3][i]) < math.inf and 0 < sd < math.inf):
-            return factors, sums, i
-        begin, end, size = bounds(packing, packing[2][arms[i]])
-        factor = factors[begin:end]
-        scatter(rows, i, packing, work[:size])
-        pull = (total[i] - pulls[i] * rows[3][i]) / sd**2
-        residual = absorb(factor, work[:size], pulls[i] / sd**2, pull)
-        sums[WEIGHT, noise] += pulls[i]
-        sums[SQUARES, noise] += residual + squares[i] / sd**2
-        sums[LOG_SDS, noise] += pulls[i] * math.log(sd)
-    return factors, sums, -1
+    data: Data,
+    squares: Floats,
+    known: int,
+) -> int:
+    """Add the rows after the ``known`` ones, in place. Returns the first undefined row, or −1."""
+    arms, inputs, pulls, total = data
+    work = np.empty(packing[1].shape[1])
+    for first in range(known, arms.size, CHUNK):
+        end = min(first + CHUNK, arms.size)
+        rows, sds = tape.design(
+            program, table, work.size, arms[first:end], inputs[first:end], noise_register
+        )
+        for i in range(first, end):
+            offset, sd, noise = rows[3][i - first], sds[i - first], noise_of_arm[arms[i]]
+            if not pulls[i] > 0:
+                continue
+            if not (abs(offset) < math.inf and 0 < sd < math.inf):
+                return i
+            begin, stop, size = bounds(packing, packing[2][arms[i]])
+            scatter(rows, i - first, packing, work[:size])
+            pull = (total[i] - pulls[i] * offset) / sd**2
+            residual = absorb(factors[begin:stop], work[:size], pulls[i] / sd**2, pull)
+            sums[WEIGHT, noise] += pulls[i]
+            sums[SQUARES, noise] += residual + squares[i] / sd**2
+            sums[LOG_SDS, noise] += pulls[i] * math.log(sd)
+    return -1
 
 
 @kernel

@@ -137,24 +137,25 @@ def _run(tape: Tape, arms: Ints, inputs: Floats, at: Ints, out: Floats) -> None:
 
 
 @kernel
-def registers(tape: Tape, arms: Ints, inputs: Floats, wanted: Ints) -> Floats:
-    """The values of some registers, of shape (wanted, rows)."""
-    out, work = np.empty((wanted.size, arms.size)), np.empty((len(tape[0]), min(arms.size, _LANES)))
-    for first in range(0, arms.size, _LANES):
-        end = min(first + _LANES, arms.size)
-        _run(tape, arms[first:end], inputs, np.arange(first, end), work)
-        for k in range(wanted.size):
-            for i in range(first, end):
-                out[k, i] = work[wanted[k], i - first]
+def registers(tape: Tape, arms: Ints, inputs: Floats) -> Floats:
+    """The values of all registers, of shape (registers, rows)."""
+    out = np.empty((len(tape[0]), arms.size))
+    _run(tape, arms, inputs, np.arange(arms.size), out)
     return out
 
 
 @kernel
-def design(tape: Tape, table: Rows, size: int, arms: Ints, inputs: Floats) -> Rows:
-    """The design of rows with ``size`` coefficients. Where it is not finite, the offset is NaN."""
+def design(
+    tape: Tape, table: Rows, size: int, arms: Ints, inputs: Floats, register: int
+) -> tuple[Rows, Floats]:
+    """The design of rows with ``size`` coefficients, and one register's value in each.
+
+    Where the design is not finite, the offset is NaN.
+    """
     code, constants, terms = tape
     from_, to, loads, levels = table
     starts, offset = np.zeros(arms.size + 1, np.int64), np.zeros(arms.size)
+    held = np.empty(arms.size)
     room = arms.size * min(len(terms), 32) + size
     columns, values = np.empty(room, np.int64), np.empty(room)
     work, slot = np.empty((len(code), min(arms.size, _LANES))), np.full(size, -1)
@@ -187,7 +188,8 @@ def design(tape: Tape, table: Rows, size: int, arms: Ints, inputs: Floats) -> Ro
                         used += 1
                     values[slot[to[k]]] += factor * loads[k]
             starts[row + 1], offset[row] = used, level
-    return starts, columns[: starts[-1]], values[: starts[-1]], offset
+            held[row] = work[register, row - first]
+    return (starts, columns[: starts[-1]], values[: starts[-1]], offset), held
 
 
 @kernel

@@ -14,7 +14,8 @@ from pmbandit.backends.auto import Auto
 from pmbandit.backends.base import Backend, Chains
 from pmbandit.history import Statistics
 from pmbandit.models.copying import double_precision
-from pmbandit.models.reader import ReadModel, warn
+from pmbandit.models.reader import ReadModel
+from pmbandit.models.watching import warn
 from pmbandit.numerics.jit import Floats
 
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pmbandit.models.copying import double_precision, is_single_precision
-from pmbandit.models.independence import probe_rows
 from pmbandit.models.reader import ReadModel
+from pmbandit.models.row_likelihood import RowLikelihood
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.links import inverse_link
 
@@ -50,21 +50,16 @@ def _measure(
 
 def _rows(model: ReadModel) -> dict[str, Any] | None:
     """Fixed data rows of all magnitudes, since nothing tells in which units the inputs come."""
-    if model.inputs is None or model.row_functions is None:
+    if not isinstance(likelihood := model.likelihood, RowLikelihood):
         return None
-    count = max(97, 3 * model.arms, *(2 * len(field.levels or ()) for field in model.inputs))
-    arms, plain = probe_rows(model.inputs, model.arms, count)
+    inputs = likelihood.inputs
+    count = max(97, 3 * model.arms, *(2 * len(field.levels or ()) for field in inputs))
+    arms, rows = likelihood.probe_rows(count)
     sizes = np.geomspace(0.1, 1e5, count) * np.where(np.arange(count) % 5 == 4, -1, 1)
-    wide = plain.copy()
-    for field, where in zip(model.inputs, model.inputs.slices, strict=True):
-        if field.levels is None:
-            wide[:, where] *= (np.ceil(abs(sizes)) if field.whole else sizes)[:, None]
-    try:
-        model.row_functions.log_density(model.prior.probes[:1], arms, wide, np.ones(count))
-        model.row_functions.scores(model.prior.probes[:1], arms, wide)
-    except IndexError:  # The model computes a position from an input.
-        wide = plain
-    return {"arms": arms, "inputs": wide, "fields": _fields(model)}
+    for field, where in zip(inputs, inputs.slices, strict=True):
+        if field.levels is None and field.name not in likelihood.indexing:
+            rows[:, where] *= (np.ceil(abs(sizes)) if field.whole else sizes)[:, None]
+    return {"arms": arms, "inputs": rows, "fields": _fields(model)}
 
 
 def _fields(model: ReadModel) -> list[str] | None:

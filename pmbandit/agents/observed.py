@@ -136,7 +136,7 @@ def of_rows(
     def log_likelihood(values: Floats) -> Floats:
         return _summed_terms(model, entries, arms, values) + log_base
 
-    totals = by_arm(entries.total)
+    totals = by_arm(entries.total).astype(np.float64)
     return Observed("arm", totals, None, constants, predictive, log_likelihood, why_by_arm)
 
 
@@ -172,7 +172,7 @@ def _log_likelihood(model: ReadModel, values: Floats, rows: Floats, to: Ints, wi
 
 def _combined(model: ReadModel, graph: Any, values: Floats, weights: Any, largest: int) -> Floats:
     """A vector at each draw, times a matrix. ``largest`` is the size of its temporaries."""
-    function = AtPoints(model.prior.layout, [graph], [])
+    function = AtPoints(model.prior.layout, [graph])
     out, step = np.empty((len(values), weights.shape[1])), max(1, 2**21 // largest)
     for start in range(0, len(values), step):
         out[start : start + step] = function(values[start : start + step])[0] @ weights

@@ -15,8 +15,8 @@ from pmbandit.backends.base import Chains, Live, SampleBackend, State
 from pmbandit.backends.modes import can_hide_modes, initial_point
 from pmbandit.errors import SamplingWarning, UnsupportedModel
 from pmbandit.history import Statistics
-from pmbandit.models.independence import probe_rows
 from pmbandit.models.reader import ReadModel
+from pmbandit.models.row_likelihood import RowLikelihood
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.threads import thread_count
 
@@ -146,8 +146,8 @@ def scores_r_hat(model: ReadModel, points: Floats) -> float:
     """The worst R-hat of the arms' mean rewards, by ranks, which heavy tails do not upset."""
     draws = np.vstack(list(points))
     scores = model.defined_scores(draws)
-    if model.inputs:  # One visitor may not show a slope.
-        others = (model.scores(draws, row) for row in probe_rows(model.inputs, 1, 2)[1])
+    if isinstance(model.likelihood, RowLikelihood):  # One visitor may not show a slope.
+        others = (model.scores(draws, row) for row in model.likelihood.probe_rows(2)[1])
         scores = np.vstack([scores, *(x for x in others if not np.isnan(x).any())])
     ranks = rankdata(scores, axis=1)
     return _r_hat(ranks.T.reshape(*points.shape[:2], -1))

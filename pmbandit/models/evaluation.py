@@ -121,7 +121,9 @@ class AtPoints:
     Each result has a leading axis over the matrix's rows, of length 1 if it is the same for all.
     """
 
-    def __init__(self, layout: Layout, graphs: Sequence[Graph], inputs: Sequence[Graph]) -> None:
+    def __init__(
+        self, layout: Layout, graphs: Sequence[Graph], inputs: Sequence[Graph] = ()
+    ) -> None:
         batches, outputs = layout.batched(graphs)
         outputs = [y if y.ndim > x.ndim else y[None] for x, y in zip(graphs, outputs, strict=True)]
         self._program = Program([*batches, *inputs], outputs)

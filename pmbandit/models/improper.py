@@ -4,8 +4,8 @@ import numpy as np
 from scipy import linalg
 
 from pmbandit.history import Statistics
-from pmbandit.models.independence import probe_rows
 from pmbandit.models.reader import ReadModel
+from pmbandit.models.row_likelihood import RowLikelihood
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Ints, Mask
 
@@ -13,7 +13,7 @@ from pmbandit.numerics.jit import Floats, Ints, Mask
 def improper_arms(model: ReadModel, seen: Statistics, was_proper: bool = False) -> Mask | None:
     """The arms whose posterior is not yet a distribution, or None if there are none.
 
-    ``was_proper`` says that there were none before the latest data, which spares a look at all rows.
+    ``was_proper`` says that there were none before the latest data, which spares a look at them.
     """
     if not model.prior.flat:
         return None
@@ -52,14 +52,14 @@ def _uninformed(model: ReadModel, seen: Statistics) -> Mask:
 
 def _uninformed_rows(model: ReadModel, seen: Statistics) -> Mask:
     """The arms that move, for some visitor, in a direction of flat variables that no row sees."""
-    assert model.inputs is not None
+    assert isinstance(model.likelihood, RowLikelihood)
     assert seen.rows is not None
     needed = _needed(model, seen)
     found: Mask = np.full(model.arms, not needed.any(axis=1).all())
     if found.all():
         return found
-    count = max([8, *(len(field.levels or ()) for field in model.inputs)])
-    visitors = np.vstack([probe_rows(model.inputs, 1, count)[1], seen.rows.inputs[:8]])
+    count = max([8, *(len(field.levels or ()) for field in model.likelihood.inputs)])
+    visitors = np.vstack([model.likelihood.probe_rows(count)[1], seen.rows.inputs[:8]])
     arms = np.arange(model.arms).repeat(len(visitors))
     anywhere = _row_slopes(model, arms, np.tile(visitors, (model.arms, 1)))
     for kind in np.unique(needed[1:], axis=0):

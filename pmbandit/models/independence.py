@@ -9,27 +9,15 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit.errors import UnsupportedModel
-from pmbandit.inputs import Inputs
+from pmbandit.models.copying import is_single_precision
 from pmbandit.models.evaluation import Program
 from pmbandit.models.graphs import Graph, depends_on, substitute, uses_values, without_checks
 from pmbandit.models.prior import Prior
 from pmbandit.models.row_contract import latent_per_pull
 from pmbandit.models.row_likelihood import RowLikelihood
-from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.numerics.jit import Floats
 
 _SHAPE_ERRORS = (ValueError, IndexError, AssertionError)
-
-
-def probe_rows(inputs: Inputs, arms: int, count: int) -> tuple[Ints, Floats]:
-    """Fixed rows of arms and encoded inputs, which differ in every column that allows it."""
-    rng, rows = np.random.default_rng(0), np.empty((count, inputs.width))
-    for field, where in zip(inputs, inputs.slices, strict=True):
-        for column in range(where.start, where.stop):
-            if field.whole:
-                rows[:, column] = rng.permutation(count) % len(field.levels or (0, 1))
-            else:
-                rows[:, column] = rng.uniform(0.1, 0.9, count)
-    return np.arange(count) % arms, rows
 
 
 def _is_size(x: Graph, data: list[Graph]) -> bool:
@@ -47,9 +35,8 @@ def _arguments(reward: Graph, variables: list[Graph], data: list[Graph]) -> list
     return [x for x in given if isinstance(x.type, pt.TensorType) and not uses_values(x, drawn)]
 
 
-def _is_by_row(together: Any, alone: list[Any]) -> bool:
+def _is_by_row(together: Any, alone: list[Any], rtol: float) -> bool:
     """Whether an array for all rows holds just what each row gives by itself."""
-    rtol = 1e-4 if np.asarray(together).dtype == np.float32 else 1e-9
     together, alone = np.asarray(together, float), [np.asarray(x, float) for x in alone]
     grown = [a for a, n in enumerate(alone[0].shape) if n != together.shape[a]]
     if any(x.shape != alone[0].shape for x in alone):
@@ -67,7 +54,8 @@ class _Check:
 
     def __init__(self, prior: Prior, likelihood: RowLikelihood, typical: Floats) -> None:
         self._likelihood = likelihood
-        self._arms, self._inputs = probe_rows(likelihood.inputs, likelihood.arms, 13)
+        self._rtol = 1e-4 if is_single_precision(prior.model) else 1e-9
+        self._arms, self._inputs = likelihood.probe_rows(13)
         own = typical[np.linspace(0, len(typical) - 1, min(len(typical), 6)).astype(int)]
         self._inputs[: len(own)] = own
         self.symbols = {rv: rv.type() for rv in prior.variables}
@@ -82,7 +70,7 @@ class _Check:
         rows = [self._likelihood.row_values(self._arms[at], self._inputs[at]) for at in parts]
         for point in self._points:
             by_graph = zip(*(program(*point, *data) for data in rows), strict=True)
-            if not all(_is_by_row(together, alone) for together, *alone in by_graph):
+            if not all(_is_by_row(together, alone, self._rtol) for together, *alone in by_graph):
                 return False
         return True
 

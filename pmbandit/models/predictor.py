@@ -11,6 +11,7 @@ from pymc.distributions import transforms
 from scipy import sparse
 
 from pmbandit.models import graphs
+from pmbandit.models.evaluation import AtPoints
 from pmbandit.models.graphs import Graph, Layout, depends_on, parameters_of, substitute
 from pmbandit.models.likelihood import Likelihood
 from pmbandit.models.prior import Prior
@@ -171,7 +172,7 @@ class LinearPredictor:
 
     @cached_property
     def _to_values(self) -> Callable[[Floats], list[Floats]]:
-        return self._standard.function(list(self._values.values()))
+        return AtPoints(self._standard, list(self._values.values()))
 
     def values(self, points: Floats) -> Floats:
         """Points as rows of the model's own parameters."""

@@ -14,6 +14,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit.models import graphs
+from pmbandit.models.evaluation import AtPoints
 from pmbandit.models.graphs import Graph, Layout, logp, parameters_of, shape_of, without_checks
 from pmbandit.numerics.jit import Floats
 
@@ -46,7 +47,7 @@ class Prior:
             rv.name for rv in self.variables if isinstance(rv.owner.op, pm.Flat | pm.HalfFlat)
         ]
         """The names of the variables whose prior is ``Flat`` or ``HalfFlat``."""
-        self._constrain = self.free.function(model.replace_rvs_by_values(self.variables))
+        self._constrain = AtPoints(self.free, model.replace_rvs_by_values(self.variables))
         spots = np.random.default_rng(0).normal(size=(6, self.free.size))
         self.probes = self.constrain(spots)
         self.log_density = self.free.function([without_checks(model.logp(jacobian=False))])

@@ -1,13 +1,9 @@
 """Reads a ``pm.Model`` once, into what backends and agents need of it."""
 
-import contextlib
-import os
 import threading
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -18,19 +14,18 @@ from numpy.typing import ArrayLike
 from pytensor.compile.mode import Mode
 
 from pmbandit.errors import UnsupportedModel
-from pmbandit.history import DataRows, Statistics
+from pmbandit.history import Statistics
 from pmbandit.models import contract
 from pmbandit.models.conjugacy import ConjugateArms
 from pmbandit.models.copying import (
     double_precision,
     keep_custom_densities,
-    shared_data,
     split,
     without_rows,
 )
 from pmbandit.models.density import Density
 from pmbandit.models.graphs import Graph, substitute
-from pmbandit.models.independence import check_independence, probe_rows
+from pmbandit.models.independence import check_independence
 from pmbandit.models.likelihood import Likelihood, Linked, portable_term
 from pmbandit.models.linear_gaussian import LinearGaussian
 from pmbandit.models.own_rows import History, own_rows
@@ -40,16 +35,11 @@ from pmbandit.models.row_functions import RowFunctions
 from pmbandit.models.row_likelihood import RowLikelihood
 from pmbandit.models.row_predictor import RowPredictor
 from pmbandit.models.support import Support, inputs_can_break
+from pmbandit.models.watching import WatchedData
 from pmbandit.numerics import linear
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.terms import mean_reward
 from pmbandit.numerics.threads import one_blas_thread
-
-
-def warn(message: str) -> None:
-    """Warn at the user's own line, past the package and its decorators from ``contextlib``."""
-    ours = f"{Path(__file__).parents[1]}{os.sep}", contextlib.__file__.removesuffix(".py")
-    warnings.warn(message, skip_file_prefixes=ours)
 
 
 class ReadModel:
@@ -78,12 +68,7 @@ class ReadModel:
     @double_precision()
     def __init__(self, model: pm.Model) -> None:
         self.source, self._form = source, form = contract.checked_copy(model)
-        on_rows = [] if form is None else [model[name] for name in form.on_rows]
-        shared = set(shared_data(model.named_vars.values())) - {
-            *model.dim_lengths.values(),
-            *on_rows,
-        }
-        self._watched = [(x, x.get_value(borrow=True)) for x in shared]
+        self.warn_if_data_changed = WatchedData(model, form.on_rows if form else ()).warn_if_changed
         stripped, likelihood_of = self._split()
         self.prior = prior = Prior(stripped)
         self.likelihood = likelihood = likelihood_of(prior.variables)
@@ -107,14 +92,13 @@ class ReadModel:
                 [likelihood.by_entry(score), *likelihood.parameters]
             )
             self._check_probes()
-        self.support, self.family = (
-            Support(prior, likelihood, self.row_functions),
-            likelihood.family,
-        )
+        self.support = Support(prior, likelihood, self.row_functions)
+        self.family = likelihood.family
         if self.family.needs == "rewards" or inputs_can_break(likelihood):
             self.family = replace(self.family, first_impossible=self.support.first_impossible)
         if isinstance(likelihood, RowLikelihood):
-            self._choose_usable_rows(likelihood)
+            likelihood.filler = self.support.possible_row(self.typical_inputs, self.history)
+            self.typical_inputs = self.support.defined_rows(self.typical_inputs)
         self._once: dict[str, Any] = {}
         self._lock = threading.RLock()
 
@@ -156,22 +140,6 @@ class ReadModel:
         model = without_rows(self.source, form.dim, form.on_rows)
         return model, lambda _: RowLikelihood(self.source, form, model)
 
-    def _choose_usable_rows(self, likelihood: RowLikelihood) -> None:
-        """Pass over placeholders at which the model is not defined, such as 0 under a logarithm."""
-        assert self.row_functions is not None
-        own = self.typical_inputs
-        tried = np.vstack(
-            [likelihood.inputs.filler, own[:4], probe_rows(likelihood.inputs, 1, 4)[1]]
-        )
-        rewards = [1.0, 0.0, *([] if self.family.whole else [0.5])]
-        rewards += [] if self.history is None else self.history[2][:1].tolist()
-        inputs, seen = tried.repeat(len(rewards), 0), np.tile(rewards, len(tried))
-        at = self.support.possible(np.zeros(len(seen), np.int64), seen, inputs).argmax()
-        likelihood.filler = DataRows(np.zeros(1, np.int64), inputs[[at]], seen[[at]])
-        scores = self.row_functions.scores(self.prior.probes, np.zeros(len(own), np.int64), own)
-        own = own[np.isfinite(scores).any(axis=1)]
-        self.typical_inputs = own if len(own) else inputs[[at]]
-
     def _check_probes(self) -> None:
         """Refuse an arm whose mean is not finite at any of the prior's probes."""
         scores, *parameters = self._score(self.prior.probes)
@@ -183,24 +151,6 @@ class ReadModel:
                     f"the model gives {values[0, broken][0]} for the arm "
                     f"{self.labels[broken.argmax()]!r}: look for a missing value in its design"
                 )
-
-    def warn_if_data_changed(self) -> None:
-        """Warn, once, if a ``pm.Data`` or shared variable of the user's model has a new value."""
-        for position, (variable, then) in enumerate(watched := self._watched):
-            if (now := variable.get_value(borrow=True)) is then:  # setting replaces the array
-                continue
-            watched[position] = variable, now
-            if not variable.type.values_eq(now, then):
-                self._watched = []
-                warn(
-                    f"{repr(variable.name) if variable.name else 'a shared variable'} has changed "
-                    "since the agent read its model, and the agent keeps the old value. To pass "
-                    "the new one, for past rewards too, write agent = agent.with_model(model). "
-                    "What differs from pull to pull is an input: in a model with a row per pull, "
-                    'write pm.Data("x", [0.0], dims="pull") and pass context={"x": value} to '
-                    "select and update"
-                )
-                return
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "ReadModel":
         return self

@@ -201,5 +201,7 @@ def _input(model: pm.Model, data: Graph) -> Input:
     stem, whole = name.removesuffix("_idx"), not data.dtype.startswith("float")
     if stem != name and stem in model.coords:
         return Input(stem, shape, labels_of(model, stem), whole=True)
+    if data.dtype == "bool" and not shape:
+        return Input(name, levels=(False, True), whole=True)
     columns = model.coords.get(_dims(model, name)[1]) if len(shape) == 1 else None
     return Input(name, shape, None, None if columns is None else tuple(columns), whole)

@@ -89,6 +89,14 @@ class RowLikelihood(Likelihood):
             )
             for field in form.data.values()
         )
+        indices = _indices([reward, mean])
+        self.indexing = {
+            field.name: source[name].get_value()
+            for name, field in zip(form.data, self.inputs, strict=True)
+            if field.levels is None
+            and any(uses_values(x, [self.row_data[field.name]]) for x in indices)
+        }
+        """The model's own values of the inputs from which it computes positions."""
         self.filler = DataRows(np.zeros(1, np.int64), self.inputs.filler[None], np.ones(1))
         """A row of weight 0 that stands for no data, as compiled code takes no empty arrays."""
 
@@ -107,6 +115,20 @@ class RowLikelihood(Likelihood):
 
     def no_data(self) -> Statistics:
         return Statistics.no_rows(self.inputs.width)
+
+    def probe_rows(self, count: int) -> tuple[Ints, Floats]:
+        """Fixed rows of arms and encoded inputs, which differ in every column that allows it."""
+        rng, rows = np.random.default_rng(0), np.empty((count, self.inputs.width))
+        for field, where in zip(self.inputs, self.inputs.slices, strict=True):
+            shape = rows[:, where].shape
+            if len(own := self.indexing.get(field.name, ())):  # Others may be out of range.
+                rows[:, where] = np.resize(own, shape)
+            elif field.whole:
+                turns = rng.permuted(np.indices(shape)[0], axis=0)
+                rows[:, where] = turns % len(field.levels or (0, 1))
+            else:
+                rows[:, where] = rng.uniform(0.1, 0.9, shape)
+        return np.arange(count) % self.arms, rows
 
     def row_values(self, arms: Ints, inputs: Floats) -> list[Any]:
         return [arms, *self.inputs.split(inputs).values()]
@@ -224,6 +246,12 @@ def _before_imputation(observed: Graph) -> Graph:
         return x
 
     return node.op.make_node(node.inputs[0], None, *map(whole, parameters_of(observed))).outputs[1]
+
+
+def _indices(graphs: list[Graph]) -> list[Graph]:
+    """All arrays of positions by which the graphs pick from other arrays."""
+    nodes = (node for node in toposort(graphs) if isinstance(node.op, AdvancedSubtensor))
+    return [x for node in nodes for x in node.inputs[1:] if x.ndim]
 
 
 def _with_range(field: Input, data: Graph, graphs: list[Graph]) -> Input:

@@ -8,11 +8,14 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.compile.ops import TypeCastingOp
 
+from pmbandit.history import DataRows
 from pmbandit.models.copying import double_precision
 from pmbandit.models.graphs import Graph, is_polynomial, uses_values, without_checks
 from pmbandit.models.likelihood import Likelihood
+from pmbandit.models.own_rows import History
 from pmbandit.models.prior import Prior
 from pmbandit.models.row_functions import RowFunctions
+from pmbandit.models.row_likelihood import RowLikelihood
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Ints, Mask
 
@@ -25,6 +28,8 @@ _TOTAL = (
 
 def inputs_can_break(likelihood: Likelihood) -> bool:
     """Whether some finite inputs may put a parameter of the likelihood out of its range."""
+    if isinstance(likelihood, RowLikelihood) and likelihood.indexing:
+        return True
     data = list(likelihood.row_data.values())[1:]
     first_is_real = likelihood.link is not None or len(likelihood.parameters) == 2
     for at, graph in enumerate(likelihood.parameters):
@@ -76,10 +81,21 @@ class Support:
             fine = np.isfinite(self.reward_density(self._spread, arms, rewards)[0]).T
             return np.asarray(fine.any(axis=1))
         assert inputs is not None
+        try:
+            return self._possible_rows(self._rows, arms, rewards, inputs)
+        except IndexError:  # The model has computed a position that does not exist.
+            if len(arms) == 1:
+                return np.zeros(1, bool)
+            halves = np.array_split(np.arange(len(arms)), 2)
+            return np.concatenate([self.possible(arms[x], rewards[x], inputs[x]) for x in halves])
+
+    def _possible_rows(
+        self, rows: RowFunctions, arms: Ints, rewards: Floats, inputs: Floats
+    ) -> Mask:
         code, fine = self._likelihood.family.code, np.ones((len(arms), len(self._spread)), bool)
         if code == tally.OTHER:
-            fine = np.isfinite(self._rows.log_density(self._spread, arms, inputs, rewards))
-        for at, function in enumerate(self._rows.parameters):
+            fine = np.isfinite(rows.log_density(self._spread, arms, inputs, rewards))
+        for at, function in enumerate(rows.parameters):
             values = function(self._spread, arms, inputs)
             fine &= np.isfinite(values)
             if at or code in (tally.POISSON, tally.EXPONENTIAL):
@@ -98,3 +114,23 @@ class Support:
             if not fine.all():
                 return start + int(fine.argmin())
         return -1
+
+    def possible_row(self, own: Floats, history: History | None) -> DataRows:
+        """One row with a reward that a row model allows, given its own rows of inputs."""
+        assert isinstance(self._likelihood, RowLikelihood)
+        tried = np.vstack(
+            [self._likelihood.inputs.filler, own[:4], self._likelihood.probe_rows(4)[1]]
+        )
+        rewards = [1.0, 0.0, *([] if self._likelihood.family.whole else [0.5])]
+        rewards += [] if history is None else history[2][:1].tolist()
+        inputs, seen = tried.repeat(len(rewards), 0), np.tile(rewards, len(tried))
+        at = self.possible(np.zeros(len(seen), np.int64), seen, inputs).argmax()
+        return DataRows(np.zeros(1, np.int64), inputs[[at]], seen[[at]])
+
+    def defined_rows(self, inputs: Floats) -> Floats:
+        """The rows that give a finite score, unlike a 0 under a logarithm; or else the filler."""
+        assert isinstance(self._likelihood, RowLikelihood)
+        assert self._rows is not None
+        scores = self._rows.scores(self._prior.probes, np.zeros(len(inputs), np.int64), inputs)
+        defined: Floats = inputs[np.isfinite(scores).any(axis=1)]
+        return defined if len(defined) else self._likelihood.filler.inputs

@@ -9,6 +9,7 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 
+from pmbandit.agents.fingerprint import fingerprint
 from pmbandit.errors import UnsupportedModel
 from pmbandit.history import DataRows, Statistics
 from pmbandit.inputs import Input
@@ -417,6 +418,16 @@ def test_an_input_that_breaks_the_likelihood_is_found():
     assert (
         binomial.first_impossible(ARMS, np.full(5, 2.0), np.column_stack([[2, 3, 1, 2, 2], X])) == 2
     )
+
+
+def test_a_position_that_the_model_computes_must_exist():
+    def by_year(mu, m):
+        pm.Normal("y", mu + pm.Normal("g", shape=3)[data("year", 2020 + COUNTS, m) - 2020])
+
+    read = ReadModel(regression(by_year, rows=1))
+    inputs = np.column_stack([X, [2020, 2022, 2021, 2023, 2020]])
+    assert read.family.first_impossible(ARMS, REAL, inputs) == 3
+    assert np.isfinite(fingerprint(read)["likelihood"]).all()
 
 
 def test_only_data_that_are_no_rows_are_watched():

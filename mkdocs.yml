@@ -23,6 +23,7 @@ nav:
   - Start: index.md
   - How to:
       - models.md
+      - context.md
       - backends.md
       - posterior.md
       - diagnostics.md

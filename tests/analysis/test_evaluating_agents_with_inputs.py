@@ -43,8 +43,9 @@ def sampled(monkeypatch):
 @pytest.mark.usefixtures("sampled")
 @pytest.mark.parametrize("logs", [60, pytest.param(600, marks=pytest.mark.slow)])
 def test_the_intervals_cover_the_true_value(logs):
-    agent, truth = informed(floor=0.1, seed=1), 0.7 * BEST
-    tables = pd.concat(pmb.evaluate(agent, logged(400, seed)) for seed in range(logs))
+    agent, truth = informed(floor=0.1), 0.7 * BEST
+    # With one seed, all logs would share the noise of the agent's decisions.
+    tables = pd.concat(pmb.evaluate(agent.copy(seed), logged(400, seed)) for seed in range(logs))
     covered = ((tables["lower"] < truth) & (truth < tables["upper"])).groupby("estimator").sum()
     assert covered.min() >= stats.binom.ppf(0.001, logs, 0.95)
     estimates, errors = (tables[name].groupby("estimator") for name in ("estimate", "se"))

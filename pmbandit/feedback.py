@@ -160,7 +160,7 @@ def _check_totals(
             "enough for this agent: pass each reward, or squares= with the sum of squared "
             "deviations from the mean of each total"
         )
-    return spreads
+    return np.where(several, spreads, 0.0)
 
 
 def _floats(name: str, values: Any) -> Floats:

@@ -1,7 +1,7 @@
 """The inputs of a pull, and how a context that a user passes becomes rows of numbers."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate, pairwise
 from numbers import Real
 from operator import itemgetter
@@ -51,6 +51,11 @@ class Inputs:
             self.deciding[where], self.filler[where] = field.decides, field.levels is None
         self.decide = any(field.decides for field in self.fields)
         """Whether a decision depends on any."""
+        periods = [
+            i for i, x in enumerate(self.fields) if x.name == "period" and x.levels and x.decides
+        ]
+        self.period = periods[0] if periods else None
+        """The position of the input ``period``, which a decision may leave to the agent."""
         self.known = _names(self.fields)
         self.deciding_names = _names(field for field in self.fields if field.decides)
         self._positions = {
@@ -95,6 +100,21 @@ class Inputs:
             "context must be a DataFrame or a mapping, so that each value has a name, not "
             f"{type(context).__name__}" + (f"; the inputs are {self.names}" if self else "")
         )
+
+    def in_period(self, context: Context, largest: Callable[[int], float]) -> Context:
+        """The context, with the latest period that has data unless it names one.
+
+        ``largest`` gives the largest value so far in a column of the encoded inputs.
+        """
+        if self.period is None or "period" in (given := self.named(context)):
+            return context
+        levels = self.fields[self.period].levels or ()
+        latest = levels[int(largest(self.slices[self.period].start))]
+        if isinstance(given, pd.DataFrame):
+            return given.assign(period=[latest] * len(given))
+        if isinstance(given, pd.Series):
+            return pd.Series({**given, "period": latest}, dtype=object)
+        return {**given, "period": latest}
 
     def split(self, matrix: Floats) -> dict[str, NDArray[Any]]:
         """Encoded rows by name, as a model takes them."""

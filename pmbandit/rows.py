@@ -1,7 +1,7 @@
 """Rows of data: an arm, its inputs, and the statistics of the rewards that they brought."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self, final
 
 import numpy as np
@@ -66,6 +66,16 @@ class RowStore(Protocol):
         """A store like this empty one, with what ``saved`` gave."""
 
 
+@dataclass(slots=True)
+class _Shared:
+    """What the tables on the same arrays know together."""
+
+    filled: int
+    """How far any of them has filled the arrays."""
+    largest: dict[int, tuple[int, float]] = field(default_factory=dict)
+    """For a column of the inputs, a number of leading rows and their largest value."""
+
+
 @final
 @dataclass(slots=True)
 class RowTable:
@@ -81,8 +91,7 @@ class RowTable:
     known: int
     faded: float
     pool_at: int
-    filled: list[int]
-    """How far any table has filled these arrays."""
+    shared: _Shared
 
     @classmethod
     def of(
@@ -99,7 +108,9 @@ class RowTable:
         arrays = (np.require(x, requirements=["C", "W"]) for x in (inputs, columns))
         size = len(arms)
         pool_at = 2 * size + _SLACK if pool_at is None else pool_at
-        return cls(arms.astype(np.int64), *arrays, by_reward, size, known, faded, pool_at, [size])  # type: ignore[call-arg, arg-type]
+        return cls(
+            arms.astype(np.int64), *arrays, by_reward, size, known, faded, pool_at, _Shared(size)
+        )  # type: ignore[call-arg, arg-type]
 
     @classmethod
     def empty(cls, width: int, by_reward: bool) -> "RowTable":
@@ -119,42 +130,52 @@ class RowTable:
         rows = DataRows(self.arms[:n], self.inputs[:n], columns[3, :n], self.known, self.faded)
         return columns[0, :n], columns[1, :n], columns[2, :n], rows
 
+    def largest(self, column: int) -> float:
+        """The largest value of an encoded input, or 0. It looks at each row only once."""
+        seen, value = self.shared.largest.get(column, (0, 0.0))
+        if seen > self.size:  # A successor has been asked since.
+            seen, value = 0, 0.0
+        if seen < self.size:
+            value = max(value, float(self.inputs[seen : self.size, column].max()))
+            self.shared.largest[column] = self.size, value
+        return value
+
     def fitted(self) -> "RowTable":
         """The same rows, all of which a fit has now seen."""
         arrays, n = (self.arms, self.inputs, self.columns), self.size
-        return RowTable(*arrays, self.by_reward, n, n, 1.0, self.pool_at, self.filled)
+        return RowTable(*arrays, self.by_reward, n, n, 1.0, self.pool_at, self.shared)
 
     def added(self, arms: Ints, inputs: Floats, batch: Floats, fade: float) -> "RowTable":
         if len(batch) > 1:
             arms, inputs, batch = _from_totals(arms, inputs, batch, self.by_reward)
         start, end = self.size, self.size + len(arms)
-        all_arms, all_inputs, columns, filled = self.arms, self.inputs, self.columns, self.filled
-        if end > len(all_arms) or filled[0] != start:
-            capacity, filled = end + start // 2 + _SLACK, [start]
+        all_arms, all_inputs, columns, shared = self.arms, self.inputs, self.columns, self.shared
+        if end > len(all_arms) or shared.filled != start:
+            capacity, shared = end + start // 2 + _SLACK, _Shared(start)
             all_arms, columns = np.empty(capacity, np.int64), np.empty((4, capacity))
             all_inputs = np.empty((capacity, self.inputs.shape[1]))
             all_arms[:start], all_inputs[:start], columns[:, :start] = self._part(slice(start))
         if fade < 1:
             columns = columns.copy()
             columns[:3, :start] *= fade
-        filled[0] = end
+        shared.filled = end
         all_arms[start:end], all_inputs[start:end] = arms, inputs
         if len(batch) > 1:
             columns[:, start:end] = batch
         else:
             columns[0, start:end], columns[2, start:end], columns[1::2, start:end] = 1, 0, batch
         settings = self.by_reward, end, self.known, self.faded * fade, self.pool_at
-        table = RowTable(all_arms, all_inputs, columns, *settings, filled)
+        table = RowTable(all_arms, all_inputs, columns, *settings, shared)
         return table if end < self.pool_at else table.pooled()
 
     def with_row(self, arm: int, inputs: Floats, reward: float) -> "RowTable":
-        at, columns, filled = self.size, self.columns, self.filled
-        if at + 1 >= self.pool_at or at == len(self.arms) or filled[0] != at:
+        at, columns, shared = self.size, self.columns, self.shared
+        if at + 1 >= self.pool_at or at == len(self.arms) or shared.filled != at:
             return self.added(np.array([arm]), inputs, np.array([[reward]]), 1.0)
-        filled[0], self.arms[at], self.inputs[at] = at + 1, arm, inputs
+        shared.filled, self.arms[at], self.inputs[at] = at + 1, arm, inputs
         columns[0, at], columns[1, at], columns[2, at], columns[3, at] = 1.0, reward, 0.0, reward
         settings = self.by_reward, at + 1, self.known, self.faded, self.pool_at
-        return RowTable(self.arms, self.inputs, columns, *settings, filled)
+        return RowTable(self.arms, self.inputs, columns, *settings, shared)
 
     def pooled(self) -> "RowTable":
         """With equal rows merged. Those that a fit has seen stay apart from the others."""

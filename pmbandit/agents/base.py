@@ -5,13 +5,14 @@ import threading
 from collections.abc import Callable, Mapping
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any, Concatenate, NamedTuple, Self, TypedDict
+from typing import Any, Concatenate, Literal, NamedTuple, Self, TypedDict
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from pmbandit import __version__, checks, families, storage
+from pmbandit.agents.floors import Floor, FloorLike
 from pmbandit.agents.moving import moved
 from pmbandit.agents.randomness import Randomness
 from pmbandit.agents.rules import Rule, Situation, UsersRule
@@ -24,9 +25,11 @@ from pmbandit.errors import interrupt_behind
 from pmbandit.feedback import checked_batch
 from pmbandit.history import Observations, Pool, Statistics
 from pmbandit.inputs import PLAIN_NUMBERS, Context, Inputs
-from pmbandit.numerics import decisions
+from pmbandit.numerics.indices import CompiledRule
 from pmbandit.numerics.jit import Floats, Ints, Mask
-from pmbandit.rows import RowStore, equal_rows
+from pmbandit.rows import RowStore, RowTable, equal_rows
+
+type Goal = Literal["max", "min"]
 
 _DRAWS_IN_ALL, _LEAST_DRAWS = 4_000_000, 4000  # for the figures of a table's visitors
 
@@ -35,7 +38,8 @@ class Options(TypedDict, total=False):
     """The keywords that every agent takes; see ``Agent``."""
 
     seed: checks.Seed
-    floor: float
+    floor: FloorLike
+    goal: Goal
     discount: float
     keep_rewards: bool
 
@@ -47,6 +51,9 @@ class Parts(NamedTuple):
     observations: Observations
     rule: Rule
     random: Randomness
+    floor: Floor
+    sign: float
+    """−1 if lower rewards are better, and else 1."""
 
 
 def reading[A: "Agent", **P, R](
@@ -76,7 +83,11 @@ class Agent:
     seed
         An int or a ``numpy.random.Generator``.
     floor
-        The least probability of each available arm.
+        The least probability of each available arm: one number, or a mapping by label. A chance p
+        becomes floor + (1 − Σ floor)·p.
+    goal
+        ``"max"``, or ``"min"`` if lower rewards are better. A policy of your own then sees
+        ``statistics`` and ``sample()`` of the negated rewards, and still seeks the largest.
     discount
         The weight that data keep per unit of time; see ``update``.
     keep_rewards
@@ -96,10 +107,13 @@ class Agent:
     _arms: Arms
     _inputs: Inputs
     _visitor: Floats | None
-    """The inputs of the visitor for whom a user's own policy is being asked."""
+    """The inputs of the visitor for whom it is being asked."""
     _observations: Observations
     _random: Randomness
-    _floor: float
+    _floor: Floor
+    _sign: float
+    _asked: bool
+    """Whether a user's own policy is being asked."""
     _lock: threading.RLock
     _digests: dict[Path, str]
     """What each file held when this agent, or the one it came from, last loaded or saved it."""
@@ -113,14 +127,16 @@ class Agent:
         family: str | families.Family = families.ANY,
         *,
         seed: checks.Seed = None,
-        floor: float = 0.0,
+        floor: FloorLike = 0.0,
+        goal: Goal = "max",
         discount: float = 1.0,
         keep_rewards: bool = False,
     ) -> None:
         discount = checks.number("discount", discount, above=0, most=1)
         family = families.family_named(family) if isinstance(family, str) else family
         self._lock, self._shortcut, self._pool = threading.RLock(), None, None
-        self._arms, self._visitor = Arms(arms), None
+        self._arms, self._asked, self._visitor = Arms(arms), False, None
+        self._sign = 1.0 if checks.one_of("goal", goal, ("max", "min")) == "max" else -1.0
         self._inputs, rows = self._new_rows(keep_rewards or family.needs == "rewards")
         self._observations = Observations.empty(
             len(self._arms), family, discount, self._step_size(), keep_rewards, rows
@@ -141,6 +157,9 @@ class Agent:
 
     def _built_in_rule(self) -> Rule:
         return Rule()
+
+    def _kernel(self, *settings: Any, **named: Any) -> CompiledRule:
+        return CompiledRule(*settings, **named, sign=self._sign)
 
     def _step_size(self) -> float:
         return 0.0
@@ -165,19 +184,21 @@ class Agent:
 
     def _ask(self, method: Callable[[Any], ArrayLike], now: Situation, argument: Any) -> ArrayLike:
         """Call a user's method, in which ``sample()`` and ``super()`` are for the visitor."""
-        earlier = self._visitor
+        earlier = self._asked, self._visitor
         try:
-            self._visitor = now.inputs
+            self._asked, self._visitor = True, now.inputs
             return method(argument)
         finally:
-            self._visitor = earlier
+            self._asked, self._visitor = earlier
 
     # What a policy of your own reads and writes.
 
     @property
     def statistics(self) -> Statistics:
         """Each arm's pulls, total and centred sum of squares, as arrays."""
-        return self._observations.by_arm()
+        with self._lock:
+            by_arm = self._observations.by_arm()
+            return by_arm._replace(total=self._sign * by_arm.total) if self._asked else by_arm
 
     @property
     def row_statistics(self) -> Statistics:
@@ -203,7 +224,9 @@ class Agent:
 
     def current_parts(self) -> Parts:
         """The agent's labels, observations, rule and random numbers, as they are now."""
-        return Parts(self._arms, self._observations, self._rule(), self._random)
+        return Parts(
+            self._arms, self._observations, self._rule(), self._random, self._floor, self._sign
+        )
 
     def decide_with[R](self, decide: Callable[[Rule, Situation], R], fit: bool = False) -> R:
         """Call a function of the rule and its situation, which may use up random numbers.
@@ -253,29 +276,40 @@ class Agent:
         return self._inputs
 
     @property
-    def floor(self) -> float:
-        """The least probability of each available arm. It may be changed at any time."""
-        return self._floor
+    def floor(self) -> Any:
+        """The least probability of each available arm, or a dict by label. Set it at any time."""
+        return copy.copy(self._floor.given)
 
     @floor.setter
-    def floor(self, value: float) -> None:
-        floor, arms = checks.number("floor", value, least=0), len(self._arms)
-        if floor * arms > 1 + 1e-12:
-            raise ValueError(f"floor must be at most 1/{arms} for {arms} arms, not {floor}")
+    def floor(self, value: FloorLike) -> None:
+        floor = Floor.checked(value, self._arms)
         with self._lock:
             self._shortcut, self._floor = None, floor
+
+    @property
+    def goal(self) -> Goal:
+        """Whether higher rewards are better, ``"max"``, or lower ones, ``"min"``."""
+        return "max" if self._sign > 0 else "min"
 
     @property
     def discount(self) -> float:
         """The weight that data keep per unit of time."""
         return self._observations.discount
 
-    def _visitors(
+    def _in_period(self, context: Context) -> Context:
+        rows = self._observations.rows
+        return self._inputs.in_period(context, rows.largest) if type(rows) is RowTable else context
+
+    def visitors(
         self, available: Labels | None, context: Context, or_everybody: bool = False
     ) -> Visitors:
-        visitors = Visitors.of(self._arms, self._inputs, available, context, or_everybody)
-        is_asked = visitors.inputs is None and self._visitor is not None
-        return visitors._replace(inputs=self._visitor) if is_asked else visitors
+        """A call's checked context. With ``or_everybody``, a mapping may leave out all inputs."""
+        inputs, given = self._inputs, self._inputs.named(context)
+        is_table = isinstance(context, pd.DataFrame)
+        if or_everybody and not is_table and inputs.deciding_names.isdisjoint(given.keys()):
+            everybody = Visitors.of(self._arms, inputs, available, context, needs_inputs=False)
+            return everybody._replace(inputs=self._visitor)
+        return Visitors.of(self._arms, inputs, available, self._in_period(context))
 
     def select(
         self,
@@ -297,7 +331,7 @@ class Agent:
         context
             A mapping for one visitor, or a DataFrame with a row for each. It holds the model's
             inputs. A column of the arms' table keeps the arms with that value, as in
-            ``{"device": "phone"}``.
+            ``{"device": "phone"}``. An input ``period`` is by default the latest with data.
         distinct
             Make each of a visitor's decisions among the arms that the earlier ones left.
         propensity
@@ -315,11 +349,12 @@ class Agent:
                         table, stream = self._observations.table, self._random.stream
                         return self._arms.labels[shortcut(table, stream)]
             if self._inputs.is_all_of(context):
-                inputs = self._inputs.encode(context, True) if self._inputs.decide else None
-                mask = self._arms.everything
+                known, mask = self._inputs, self._arms.everything
+                context = context if known.period is None else self._in_period(context)
+                inputs = known.encode(context, True) if known.decide else None
                 one = self.decide_with(lambda rule, now: self._decide(rule, now, 1, mask, inputs))
                 return self._arms.labels[one[0]]
-        visitors = Visitors.of(self._arms, self._inputs, available, context)
+        visitors = self.visitors(available, context)
         size = 1 if n is None else checks.whole("n", n, 0)
 
         def decide(rule: Rule, now: Situation) -> Ints:
@@ -347,10 +382,10 @@ class Agent:
             choices = np.empty(n, np.int64)
             for rows in equal_rows(inputs.T, n):
                 choices[rows] = rule.choose(now.at(inputs[rows[:1]]), len(rows), mask)
-        if self._floor:
-            decisions.apply_floor(choices, mask, self._floor, now.random.stream)
+        if floor := self._floor.given:
+            self._floor.apply(choices, mask, now.random.stream)
         if self._shortcut is None and n == 1 and (compiled := rule.compiled()):
-            self._shortcut = compiled.shortcut(self._floor)
+            self._shortcut = None if isinstance(floor, dict) else compiled.shortcut(floor)
         return choices
 
     def update(
@@ -421,7 +456,7 @@ class Agent:
         With ``n`` and ``distinct=True``, the chance of being among the ``n``. It is a Series by
         arm, or for a DataFrame of visitors a DataFrame of rows by arms.
         """
-        visitors = self._visitors(available, context)
+        visitors = self.visitors(available, context)
         slate = (1 if n is None else checks.whole("n", n, 0)) if distinct else None
         return visitors.by_arm(self._arms, self._chances(visitors, slate), "probability")
 
@@ -429,8 +464,7 @@ class Agent:
     def _chances(self, visitors: Visitors, slate: int | None) -> Floats:
         def chances(rule: Rule, now: Situation, mask: Mask) -> Floats:
             def among(mask: Mask) -> Floats:
-                left = 1 - self._floor * int(mask.sum())
-                return self._floor * mask + left * rule.chances(now, mask)
+                return self._floor.under(rule.chances(now, mask), mask)
 
             if slate is None:
                 return among(mask)
@@ -441,20 +475,23 @@ class Agent:
 
     @reading
     def indices(self, t: float | None = None, *, context: Context = None) -> Any:
-        """An index policy's indices at time t, by default the number of observations."""
+        """An index policy's indices at time t, by default the number of observations.
+
+        The largest is played, or under ``goal="min"`` the smallest.
+        """
         t = None if t is None else checks.number("t", t, least=0)
-        visitors = self._visitors(None, context)
+        visitors = self.visitors(None, context)
         values = self.read_each(
             visitors,
             len(self._arms),
             lambda rule, now, _: rule.indices(now, now.t if t is None else t),
         )
-        return visitors.by_arm(self._arms, values, "index")
+        return visitors.by_arm(self._arms, self._sign * values, "index")
 
     def summary(self) -> pd.DataFrame:
         """Each arm's pulls, total and mean reward, which is NaN without data."""
         with self._lock:
-            pulls, total = self.statistics[:2]
+            pulls, total = self._observations.by_arm()[:2]
         mean = np.divide(total, pulls, out=np.full(len(pulls), np.nan), where=pulls > 0)
         return pd.DataFrame({"pulls": pulls, "total": total, "mean": mean}, self.arms)
 
@@ -483,7 +520,7 @@ class Agent:
         other._arms, other._inputs = Arms(arms), inputs or Inputs()
         before = self._observations, self._arms, self._inputs
         other._observations = moved(*before, other._arms, inputs, family, drop)
-        other.floor = self._floor
+        other._floor = self._floor.on(other._arms)
         return other
 
     def _same_data_on(self, arms: ArmsLike, drop: bool) -> Self:
@@ -523,6 +560,7 @@ class Agent:
         if built_in is Agent and (family := self._observations.family) != families.ANY:
             settings["family"] = family.name if family in families.BY_NAME.values() else family
         policy = {"name": built_in.__name__, "floor": self.floor, "discount": self.discount}
+        policy["goal"] = self.goal
         return {
             "written_by": f"pmbandit {__version__}",
             "arms": self._arms.table,

@@ -26,7 +26,6 @@ from pmbandit.inputs import Context, Inputs
 from pmbandit.models.reader import ReadModel
 from pmbandit.models.recipe import Recipe, recipe_of
 from pmbandit.numerics import tally
-from pmbandit.numerics.indices import CompiledRule
 from pmbandit.numerics.jit import Floats, Mask
 from pmbandit.numerics.threads import one_blas_thread
 from pmbandit.rows import RowTable
@@ -113,13 +112,13 @@ class BayesianAgent(Agent):
                 "use backend='smc' or 'nuts'"
             )
         self._random = Randomness.start(seed, has_backend=True)
-        self._posterior = Posterior.start(model, backend, self._random.for_backend)
+        self._posterior = Posterior.start(model, backend, self._sign, self._random.for_backend)
 
-    def _kernel(self, kind: int, **settings: Any) -> Compiled | None:
+    def _closed_form(self, kind: int, **settings: Any) -> Compiled | None:
         """A compiled rule of this kind, if the posterior is in closed form."""
         if (arms := self._posterior.closed_arms) is None:
             return None
-        return Compiled(CompiledRule(kind, arms.family, prior=arms.prior, **settings))
+        return Compiled(self._kernel(kind, arms.family, prior=arms.prior, **settings))
 
     def _rule(self) -> Rule:
         rule = super()._rule()
@@ -176,12 +175,13 @@ class BayesianAgent(Agent):
         They are for the one visitor of ``context``, or else averaged over the visitors seen.
         Inside a policy of your own, they are for the visitor at hand.
         """
-        visitors = self._visitors(None, context, or_everybody=True)
+        visitors = self.visitors(None, context, or_everybody=True)
         if visitors.size != 1:
             raise ValueError(f"sample takes one visitor, not a context of {visitors.size} rows")
         self._fitted().require(~self._arms.everything)
         sample = self._situation().at(visitors.inputs).sample(checks.whole("draws", draws))
-        return sample.means.T.copy(), sample.weights.copy()
+        sign = 1.0 if self._asked else self._sign
+        return np.ascontiguousarray(sign * sample.means.T), sample.weights.copy()
 
     @property
     def backend(self) -> Backend:
@@ -212,7 +212,7 @@ class BayesianAgent(Agent):
     def _by_arm(
         self, read: readings.Reading, name: str, available: Labels | None, context: Context
     ) -> Any:
-        visitors = self._visitors(available, context, or_everybody=True)
+        visitors = self.visitors(available, context, or_everybody=True)
         values = self.read_each(visitors, len(self._arms), lambda _, now, mask: read(now, mask))
         return visitors.by_arm(self._arms, values, name)
 
@@ -298,7 +298,12 @@ class BayesianAgent(Agent):
 
     @reading
     def summary(
-        self, interval: float = 0.95, *, available: Labels | None = None, context: Context = None
+        self,
+        interval: float = 0.95,
+        *,
+        available: Labels | None = None,
+        context: Context = None,
+        control: Any = None,
     ) -> pd.DataFrame:
         """Each available arm's data and the posterior of its mean reward.
 
@@ -309,20 +314,28 @@ class BayesianAgent(Agent):
         The posterior is for the visitor of ``context``, or else averaged over the visitors seen. A
         DataFrame of visitors gives such a table for each, under its row's label. The data are
         always those of all visitors.
+
+        The label of a ``control`` adds ``lift``, the median of arm/control − 1, its equal-tailed
+        interval ``lift_lower`` to ``lift_upper``, and ``prob_beats_control``. The lift is NaN if
+        the control's own interval holds 0.
         """
         outside = (1 - checks.number("interval", interval, above=0, below=1)) / 2
-        visitors, data = self._visitors(available, context, or_everybody=True), super().summary()
+        visitors, data = self.visitors(available, context, or_everybody=True), super().summary()
 
         def read(_: Rule, now: Situation, mask: Mask) -> Floats:
-            return np.vstack([readings.figures(now, mask, outside), mask]).T.ravel()
+            own = readings.figures(now, mask, outside)
+            lifts = [] if base is None else readings.lifts(now, base, own, outside)
+            return np.vstack([*own, *lifts, mask]).T.ravel()
 
-        columns = len(readings.FIGURES) + 1
+        base = None if control is None else int(self._arms.positions([control], "control")[0])
+        names = readings.FIGURES + ([] if base is None else readings.LIFTS)
+        columns = len(names) + 1
         figures = self.read_each(visitors, len(data) * columns, read).reshape(-1, columns)
         if visitors.labels is not None:
             data = data.iloc[np.tile(np.arange(len(data)), visitors.size)]
             rows = visitors.labels.to_flat_index().repeat(len(self._arms))
             data = data.set_axis(pd.MultiIndex.from_arrays([rows, data.index]))
-        data[readings.FIGURES] = figures[:, :-1]
+        data[names] = figures[:, :-1]
         data.attrs["approximate"] = self.backend.approximate
         return data[figures[:, -1] > 0]
 
@@ -347,7 +360,7 @@ class BayesianAgent(Agent):
         a Series by row.
         """
         level = checks.number("quantile", quantile, above=0, below=1)
-        visitors = self._visitors(available, context, or_everybody=True)
+        visitors = self.visitors(available, context, or_everybody=True)
         values = self.read_each(
             visitors, 1, lambda _, now, mask: readings.value_remaining(now, mask, level)
         )[:, 0]
@@ -394,4 +407,4 @@ class BayesianAgent(Agent):
 
 
 def _unstarted(model: ReadModel, backend: str | Backend) -> Posterior:
-    return Posterior(model, resolve(backend), {}, model.no_data())
+    return Posterior(model, resolve(backend), {}, model.no_data(), 1.0)

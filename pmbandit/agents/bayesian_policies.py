@@ -56,7 +56,7 @@ class ThompsonSampling(BayesianAgent):
 
     def _built_in_rule(self) -> Rule:
         draws, average = self.draws, self.average
-        kernel = self._kernel(indices.THOMPSON, draws=draws or 0) if average == 1 else None
+        kernel = self._closed_form(indices.THOMPSON, draws=draws or 0) if average == 1 else None
         return rules.Thompson(draws, average, kernel)
 
 
@@ -92,7 +92,7 @@ class BayesUCB(BayesianAgent):
         super().__init__(model, backend, **options)
 
     def _built_in_rule(self) -> Rule:
-        return self._kernel(indices.BAYES_UCB, c=self.c) or rules.Quantile(self.c)
+        return self._closed_form(indices.BAYES_UCB, c=self.c) or rules.Quantile(self.c)
 
 
 class InformationDirected(BayesianAgent):

@@ -53,7 +53,7 @@ class Thompson(Rule):
     def indices(self, now: Situation, t: float) -> Floats:
         if self.kernel:
             return self.kernel.indices(now, t)
-        return now.posterior.model.means(self._scores(now, 1)[:, 0])
+        return now.posterior.means(self._scores(now, 1)[:, 0])
 
     def choose(self, now: Situation, n: int, mask: Mask) -> Ints:
         if self.kernel:
@@ -137,7 +137,7 @@ class Quantile(Rule):
         return samples.upper_quantiles(sample.scores, order, sample.weights, tail)
 
     def indices(self, now: Situation, t: float) -> Floats:
-        return now.posterior.model.means(self._scores(now, t))
+        return now.posterior.means(self._scores(now, t))
 
     def chances(self, now: Situation, mask: Mask) -> Floats:
         chances = self._scores(now, now.t)  # Means would round to ties in the tails of a link.

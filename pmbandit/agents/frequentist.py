@@ -12,7 +12,6 @@ from pmbandit.agents.schedules import Schedule, checked_schedule, with_time
 from pmbandit.agents.settings import Setting
 from pmbandit.arms import ArmsLike
 from pmbandit.numerics import indices, tally
-from pmbandit.numerics.indices import CompiledRule
 
 
 class _ValuePolicy(Agent):
@@ -63,7 +62,7 @@ class EpsilonGreedy(_ValuePolicy):
         super().__init__(arms, **options)
 
     def _built_in_rule(self) -> Compiled:
-        kernel = CompiledRule(indices.EPSILON, by_steps=self.step_size is not None)
+        kernel = self._kernel(indices.EPSILON, by_steps=self.step_size is not None)
         return Compiled(kernel, with_time("epsilon", self.epsilon, lambda t: t + 1))
 
 
@@ -100,7 +99,7 @@ class Softmax(_ValuePolicy):
         super().__init__(arms, **options)
 
     def _built_in_rule(self) -> Compiled:
-        kernel = CompiledRule(indices.SOFTMAX, by_steps=self.step_size is not None)
+        kernel = self._kernel(indices.SOFTMAX, by_steps=self.step_size is not None)
         return Compiled(kernel, with_time("temperature", self.temperature, lambda t: t + 1))
 
 
@@ -143,7 +142,7 @@ class UCB(Agent):
 
     def _built_in_rule(self) -> Compiled:
         delta = with_time("delta", self.delta or 0.0, lambda t: max(t, 1))
-        return Compiled(CompiledRule(indices.UCB, scale=self.sigma), delta)
+        return Compiled(self._kernel(indices.UCB, scale=self.sigma), delta)
 
 
 class UCBTuned(Agent):
@@ -161,7 +160,7 @@ class UCBTuned(Agent):
         super().__init__(arms, replace(_bounded(1.0), needs="squares"), **options)
 
     def _built_in_rule(self) -> Compiled:
-        return Compiled(CompiledRule(indices.UCB_TUNED))
+        return Compiled(self._kernel(indices.UCB_TUNED))
 
 
 class UCBV(Agent):
@@ -180,7 +179,7 @@ class UCBV(Agent):
         super().__init__(arms, replace(_bounded(self.bound), needs="squares"), **options)
 
     def _built_in_rule(self) -> Compiled:
-        return Compiled(CompiledRule(indices.UCB_V, scale=self.bound))
+        return Compiled(self._kernel(indices.UCB_V, scale=self.bound))
 
 
 class KLUCB(Agent):
@@ -238,7 +237,7 @@ class KLUCB(Agent):
 
     def _built_in_rule(self) -> Compiled:
         code, scale = self._observations.family.code, self.bound or self.sigma
-        return Compiled(CompiledRule(indices.KL_UCB, code, scale, self.c, self.plus))
+        return Compiled(self._kernel(indices.KL_UCB, code, scale, self.c, self.plus))
 
 
 class EmpiricalKLUCB(Agent):
@@ -259,4 +258,4 @@ class EmpiricalKLUCB(Agent):
         super().__init__(arms, replace(_bounded(self.bound), needs="rewards"), **options)
 
     def _built_in_rule(self) -> Compiled:
-        return Compiled(CompiledRule(indices.EMPIRICAL_KL, scale=self.bound))
+        return Compiled(self._kernel(indices.EMPIRICAL_KL, scale=self.bound))

@@ -56,13 +56,14 @@ class UpperBound(Rule):
     """The largest upper bound of a ridge regression."""
 
     alpha: float
+    sign: float
     has_indices = takes_many_visitors = True
 
     def _bounds(self, now: Situation) -> Floats:
         kept = now.observations.rows
         assert isinstance(kept, Regressions)
         assert now.inputs is not None
-        return kernels.upper_bounds(kept.factors, now.inputs, self.alpha)
+        return kernels.upper_bounds(kept.factors, now.inputs, self.alpha, self.sign)
 
     def indices(self, now: Situation, t: float) -> Floats:
         return self._bounds(now)[:, 0]
@@ -121,4 +122,4 @@ class LinUCB(Agent):
         return Inputs(map(Input, self.features)), kept
 
     def _built_in_rule(self) -> Rule:
-        return UpperBound(self.alpha)
+        return UpperBound(self.alpha, self._sign)

@@ -53,6 +53,7 @@ def _restore_agent(contents: Mapping[str, Any], given: Mapping[str, Any]) -> Any
     arguments: Any = gather(policy["settings"], given) | {
         "arms": contents["arms"],
         "floor": policy["floor"],
+        "goal": policy.get("goal", "max"),
         "discount": policy["discount"],
         "keep_rewards": contents["history"]["rewards"] is not None,
     }

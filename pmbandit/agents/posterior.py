@@ -35,6 +35,7 @@ class Sample:
     """What follows from the points alone, shared with later samples that only weigh them anew."""
     inputs: Floats | None = None
     """The one visitor whose mean rewards these are, in a model with a row per pull."""
+    sign: float = 1.0
 
     def derived[T](self, key: str, compute: Callable[[], T]) -> T:
         """What ``compute`` returned the first time for this key."""
@@ -47,12 +48,12 @@ class Sample:
     def scores(self) -> Floats:
         """Numbers in the order of the mean rewards, of shape (arms, draws); NaN if improper."""
         compute = self.model.defined_scores if self.improper is None else self.model.scores
-        return self.derived("scores", lambda: compute(self.points, self.inputs))
+        return self.derived("scores", lambda: _signed(self.sign, compute(self.points, self.inputs)))
 
     @property
     def means(self) -> Floats:
-        """The mean rewards, of shape (arms, draws)."""
-        return self.derived("means", lambda: self.model.means(self.scores))
+        """The mean rewards times the sign, of shape (arms, draws)."""
+        return self.derived("means", lambda: _means(self.model, self.sign, self.scores))
 
     def above(self, levels: Floats) -> Floats:
         """The weight of the draws in which each arm's mean reaches its level."""
@@ -75,6 +76,8 @@ class Posterior:
     backend: Backend
     state: State
     statistics: Statistics
+    sign: float
+    """−1 if lower rewards are better. Its scores and means are those of the model times this."""
     version: tuple[int, float] | None = None
     """That of the observations which the state has seen."""
     improper: Mask | None = None
@@ -88,12 +91,12 @@ class Posterior:
     """The latest result of ``given``, with the state in which it left the generator."""
 
     @classmethod
-    def start(cls, model: ReadModel, backend: Backend, rng: Generator) -> "Posterior":
+    def start(cls, model: ReadModel, backend: Backend, sign: float, rng: Generator) -> "Posterior":
         """Before any fit."""
-        return cls(model, backend, backend.start(model, rng), model.no_data())
+        return cls(model, backend, backend.start(model, rng), model.no_data(), sign)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        parts = self.model, self.backend, self.state, self.statistics, self.version
+        parts = self.model, self.backend, self.state, self.statistics, self.sign, self.version
         return _unpickled, (*parts, self.improper)
 
     def given(self, observations: Observations, rng: Generator | None) -> "Posterior":
@@ -115,7 +118,7 @@ class Posterior:
             state = self.backend.update(model, state, statistics, rng)
         elif was_proper and rng is not None and model.inputs is not None:
             state = self.backend.start(model, rng)  # The old state would miss the rows from now on.
-        new = Posterior(model, self.backend, state, statistics, version, improper)
+        new = Posterior(model, self.backend, state, statistics, self.sign, version, improper)
         new.hold_sample(self.held)
         self.successor = None if rng is None else (new, rng.bit_generator.state)
         return new
@@ -124,7 +127,9 @@ class Posterior:
         """Take up the backend's own sample, with what is known of its points."""
         if self.improper is None and (atoms := self.backend.atoms(self.model, self.state)):
             cache = earlier.cache if earlier and earlier.points is atoms[0] else {}
-            self.held = Sample(self.model, *atoms, True, None, cache, _anybody(self.model))
+            self.held = Sample(
+                self.model, *atoms, True, None, cache, _anybody(self.model), self.sign
+            )
 
     @property
     def exists(self) -> bool:
@@ -182,9 +187,13 @@ class Posterior:
         """Of shape (arms, points), for one visitor, or for each point at a visitor of its own."""
         model = self.model
         if inputs is not None and len(inputs) == len(points):
-            return model.paired_scores(points, inputs)
+            return _signed(self.sign, model.paired_scores(points, inputs))
         compute = model.defined_scores if self.improper is None else model.scores
-        return compute(points, _anybody(model) if inputs is None else inputs[0])
+        return _signed(self.sign, compute(points, _anybody(model) if inputs is None else inputs[0]))
+
+    def means(self, scores: Floats) -> Floats:
+        """The mean rewards, times the sign, that scores stand for."""
+        return _means(self.model, self.sign, scores)
 
     def draw(self, n: int, random: Randomness, inputs: Floats | None) -> Floats:
         """The scores of n joint draws."""
@@ -201,7 +210,7 @@ class Posterior:
                 points = np.asfortranarray(points)
             weights, anybody = np.full(n, 1 / n), _anybody(self.model)
             self.drawn[size] = Sample(
-                self.model, points, weights, False, self.improper, {}, anybody
+                self.model, points, weights, False, self.improper, {}, anybody, self.sign
             )
         return self.held or self.drawn[size]
 
@@ -220,10 +229,18 @@ class Posterior:
             else:
                 work = model.arms * visitors_evaluated(model, self.statistics)
                 sample = self._drawn(random, min(size, max(4000, _MOST_AVERAGED // work)))
-                means = mean_over_visitors(model, self.statistics, sample.points)
+                means = self.sign * mean_over_visitors(model, self.statistics, sample.points)
                 sample = replace(sample, cache={"scores": means, "means": means})
             self.visited = key, sample
         return self.visited[1]
+
+
+def _signed(sign: float, values: Floats) -> Floats:
+    return values if sign > 0 else -values
+
+
+def _means(model: ReadModel, sign: float, scores: Floats) -> Floats:
+    return _signed(sign, model.means(_signed(sign, scores)))
 
 
 def _anybody(model: ReadModel) -> Floats | None:

@@ -11,11 +11,9 @@ from pmbandit import checks, storage
 from pmbandit.agents.base import Agent
 from pmbandit.agents.rules import Rule, Situation
 from pmbandit.agents.settings import describe_class
-from pmbandit.agents.visitors import Visitors
 from pmbandit.arms import Labels, PerArm, per_label
 from pmbandit.display import table_html
 from pmbandit.inputs import Context
-from pmbandit.numerics import decisions
 from pmbandit.numerics.jit import Floats, Mask
 
 
@@ -23,7 +21,8 @@ class Profitable:
     """Plays every arm whose index reaches its threshold, and every arm without data.
 
     What is not described here, such as ``update``, passes to the wrapped agent. Its ``floor`` is
-    the least chance that an available arm is played.
+    the least chance that an available arm is played. Under ``goal="min"``, an arm is played while
+    its index is at most its threshold.
 
     Parameters
     ----------
@@ -83,11 +82,8 @@ class Profitable:
         """The clock: the t at which the next ``select`` takes the indices."""
         return float(self.agent.statistics.pulls.mean()) if self._clock is None else self._clock
 
-    def _visitors(
-        self, available: Labels | None, context: Context, or_everybody: bool = False
-    ) -> Visitors:
-        arms = self.agent.current_parts().arms
-        return Visitors.of(arms, self.agent.inputs, available, context, or_everybody)
+    def _levels(self) -> Floats:
+        return self._thresholds if self.agent.goal == "max" else -self._thresholds
 
     def select(self, *, available: Labels | None = None, context: Context = None) -> Any:
         """The labels of the arms to serve this round, possibly none.
@@ -95,14 +91,15 @@ class Profitable:
         For a DataFrame of applicants, a DataFrame of rows by arms that is true where an arm serves
         a row. Each row has a decision of its own.
         """
-        arms, visitors = self.agent.current_parts().arms, self._visitors(available, context)
+        arms, visitors = self.agent.current_parts().arms, self.agent.visitors(available, context)
 
         def decide(rule: Rule, now: Situation) -> Mask:
             t, played = self.rounds, np.empty((visitors.size, len(arms)), bool)
+            floor, levels = self.agent.current_parts().floor, self._levels()
             for rows, mask, inputs in visitors.alike():
                 for row in rows:
-                    played[row] = rule.profitable(now.at(inputs), t, mask, self._thresholds)
-                    decisions.widen_to_floor(played[row], mask, self.agent.floor, now.random.stream)
+                    played[row] = rule.profitable(now.at(inputs), t, mask, levels)
+                    floor.widen(played[row], mask, now.random.stream)
             self._clock = t + 1
             return played
 
@@ -113,11 +110,11 @@ class Profitable:
 
     def probabilities(self, *, available: Labels | None = None, context: Context = None) -> Any:
         """Each arm's chance of being played now, by row for a DataFrame. They need not sum to 1."""
-        arms, floor = self.agent.current_parts().arms, self.agent.floor
-        visitors = self._visitors(available, context)
+        arms, floor = self.agent.current_parts().arms, self.agent.current_parts().floor.by_arm
+        visitors = self.agent.visitors(available, context)
 
         def compute(rule: Rule, now: Situation, mask: Mask) -> Floats:
-            chances = rule.profitable_chances(now, self.rounds, mask, self._thresholds)
+            chances = rule.profitable_chances(now, self.rounds, mask, self._levels())
             return floor * mask + (1 - floor) * chances
 
         chances = self.agent.read_with(
@@ -134,14 +131,14 @@ class Profitable:
         """The wrapped agent's summary, with ``threshold`` and, if Bayesian, ``prob_profitable``."""
 
         def above(_: Rule, now: Situation, mask: Mask) -> Floats:
-            return np.where(mask, now.prob_above(self._thresholds), -1.0)
+            return np.where(mask, now.prob_above(self._levels()), -1.0)
 
         def read(reader: Agent) -> pd.DataFrame:
             table = reader.summary(*args, **kwargs)
             arms = reader.arms.get_indexer(table.index.get_level_values(-1))
             table = table.assign(threshold=self._thresholds[arms])
             if "prob_best" in table:
-                visitors = self._visitors(kwargs.get("available"), kwargs.get("context"), True)
+                visitors = self.agent.visitors(kwargs.get("available"), kwargs.get("context"), True)
                 chances = reader.read_each(visitors, len(reader.arms), above)
                 table["prob_profitable"] = chances[chances != -1]
             return table

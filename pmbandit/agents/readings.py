@@ -12,6 +12,7 @@ from pmbandit.numerics.jit import Floats, Mask
 type Reading = Callable[[Situation, Mask], Floats]
 
 FIGURES = ["mean", "sd", "lower", "upper", "prob_best", "expected_loss"]
+LIFTS = ["lift", "lift_lower", "lift_upper", "prob_beats_control"]
 
 
 def prob_best(now: Situation, mask: Mask) -> Floats:
@@ -36,9 +37,26 @@ def figures(now: Situation, mask: Mask, outside: float) -> Floats:
         out[:4] = conjugate.describe(*closed, outside)
     elif posterior.exists:
         sample = now.sample()
-        out[:4] = samples.describe(sample.means, sample.weights, outside)
+        out[:4] = samples.describe(posterior.sign * sample.means, sample.weights, outside)
     if posterior.covers(mask):
         out[4:] = now.prob_best(mask), expected_loss(now, mask)
+    return out
+
+
+def lifts(now: Situation, control: int, own: Floats, outside: float) -> Floats:
+    """A row for each of ``LIFTS``, given the arms' ``figures``. What is undefined is NaN."""
+    out = np.full((len(LIFTS), own.shape[1]), np.nan)
+    if np.isnan(own[2, control]):
+        return out
+    sample, is_proper = now.sample(), ~np.isnan(own[2])
+    scores, weights = sample.scores[is_proper], sample.weights
+    base = sample.scores[control]
+    out[3, is_proper] = np.minimum(((scores > base) + 0.5 * (scores == base)) @ weights, 1.0)
+    out[3, control] = np.nan
+    if own[2, control] > 0 or own[3, control] < 0:
+        with np.errstate(all="ignore"):
+            ratios = sample.means[is_proper] / sample.means[control] - 1
+        out[:3, is_proper] = samples.quantiles(ratios, weights, [0.5, outside, 1 - outside])
     return out
 
 

@@ -1,4 +1,8 @@
-"""Rules: from statistics or draws, a mask and random numbers to choices and their chances."""
+"""Rules: from statistics or draws, a mask and random numbers to choices and their chances.
+
+A rule always seeks the largest. Where lower rewards are better, the draws, indices and thresholds
+that it deals in are those of the rewards times −1.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -45,7 +49,7 @@ class Situation(NamedTuple):
     def prob_best(self, mask: Mask, size: int = READING_DRAWS) -> Floats:
         """Each arm's chance of having the largest mean among those in ``mask``."""
         if (closed := self.posterior.closed_form) and conjugate.can_race(*closed, mask):
-            return conjugate.prob_best(*closed, mask)
+            return conjugate.prob_best(*closed, mask, self.posterior.sign)
         sample = self.sample(size)
         return samples.win_shares(sample.scores, sample.weights, mask)
 
@@ -54,7 +58,7 @@ class Situation(NamedTuple):
         if not (posterior := self.posterior).exists:
             return np.full(len(levels), np.nan)
         if closed := posterior.closed_form:
-            above = conjugate.exceedance(*closed, levels)
+            above = conjugate.exceedance(*closed, levels, posterior.sign)
         else:
             above = self.sample().above(levels)
         return above if posterior.improper is None else np.where(posterior.improper, np.nan, above)

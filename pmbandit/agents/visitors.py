@@ -35,15 +35,14 @@ class Visitors(NamedTuple):
         inputs: Inputs,
         available: Labels | None,
         context: Context,
-        or_everybody: bool = False,
+        needs_inputs: bool = True,
     ) -> "Visitors":
-        """Read a context. With ``or_everybody``, a mapping may leave out all inputs."""
+        """Read a context."""
         if isinstance(context, pd.DataFrame):
             encoded = inputs.encode(context, deciding=True) if inputs.decide else None
             return cls(encoded, _segments(arms, inputs, available, context), context.index)
         given = inputs.named(context)
-        is_everybody = or_everybody and inputs.deciding_names.isdisjoint(given.keys())
-        encoded = inputs.encode(given, True) if inputs.decide and not is_everybody else None
+        encoded = inputs.encode(given, True) if inputs.decide and needs_inputs else None
         return cls(encoded, [(_ONLY_ROW, arms.mask(available, filters(arms, inputs, given)))])
 
     @property

@@ -255,11 +255,12 @@ def describe(family: int, posts: Floats, outside: float) -> Floats:
 
 
 @kernel
-def exceedance(family: int, posts: Floats, levels: Floats) -> Floats:
-    """P(μ ≥ level) for each arm."""
+def exceedance(family: int, posts: Floats, levels: Floats, sign: float) -> Floats:
+    """P(sign·μ ≥ level) for each arm."""
     out = np.empty(levels.size)
     for arm in range(levels.size):
-        out[arm] = tail(family, (posts[0, arm], posts[1, arm], posts[2, arm]), levels[arm], True)
+        post = posts[0, arm], posts[1, arm], posts[2, arm]
+        out[arm] = tail(family, post, sign * levels[arm], sign > 0)
     return out
 
 
@@ -267,12 +268,12 @@ _FAR = 1e-13
 
 
 @kernel
-def _log_cdfs(family: int, posts: Floats, ends: Floats, x: float) -> Floats:
+def _log_cdfs(family: int, posts: Floats, ends: Floats, sign: float, x: float) -> Floats:
     out = np.zeros(ends.size)
     for arm in range(ends.size):
         if x < ends[arm]:
             post = posts[0, arm], posts[1, arm], posts[2, arm]
-            out[arm] = math.log(max(tail(family, post, x, False), 1e-300))
+            out[arm] = math.log(max(tail(family, post, sign * x, sign < 0), 1e-300))
     return out
 
 
@@ -292,7 +293,7 @@ def _cell(at_left: Floats, at_right: Floats, copies: Floats) -> Floats:
 
 
 @kernel
-def _race(family: int, posts: Floats, copies: Floats) -> Floats:
+def _race(family: int, posts: Floats, copies: Floats, sign: float) -> Floats:
     """P(best) of an arm with each posterior, of which ``copies`` exist.
 
     With G the distribution function of the maximum, P(a best) = ∫ G d(log Fₐ). Cells are halved
@@ -303,9 +304,9 @@ def _race(family: int, posts: Floats, copies: Floats) -> Floats:
     ends, left = np.empty(copies.size), -math.inf
     for arm in range(copies.size):
         post = posts[0, arm], posts[1, arm], posts[2, arm]
-        ends[arm] = min(quantile(family, post, _FAR, True), 1e150)
-        left = max(left, max(quantile(family, post, _FAR, False), -1e150))
-    at_left = _log_cdfs(family, posts, ends, left)
+        ends[arm] = min(sign * quantile(family, post, _FAR, sign > 0), 1e150)
+        left = max(left, max(sign * quantile(family, post, _FAR, sign < 0), -1e150))
+    at_left = _log_cdfs(family, posts, ends, sign, left)
     left_score = _normal_score(at_left, copies)
     # What lies below the first node is next to nothing, unless rounding piles mass on it.
     mass = math.exp((at_left * copies).sum())
@@ -314,7 +315,7 @@ def _race(family: int, posts: Floats, copies: Floats) -> Floats:
     while waiting:
         right, at_right = waiting[-1]
         right_score, middle = _normal_score(at_right, copies), 0.5 * (left + right)
-        at_middle = _log_cdfs(family, posts, ends, middle)
+        at_middle = _log_cdfs(family, posts, ends, sign, middle)
         if right_score - left_score > 0.25 and left < middle < right:
             waiting.append((middle, at_middle))
             continue
@@ -331,11 +332,12 @@ def can_race(family: int, posts: Floats, mask: Mask) -> bool:
     return bool(posts[: 2 if family == BERNOULLI else 1, mask].min() >= _TINY_SHAPE)
 
 
-def prob_best(family: int, posts: Floats, mask: Mask) -> Floats:
-    """Each arm's chance of having the largest mean among those in ``mask``."""
+def prob_best(family: int, posts: Floats, mask: Mask, sign: float = 1.0) -> Floats:
+    """Each arm's chance of having the largest sign·mean among those in ``mask``."""
     distinct, back, copies = np.unique(
         posts[:, mask], axis=1, return_inverse=True, return_counts=True
     )
     out = np.zeros(mask.size)
-    out[mask] = _race(family, np.ascontiguousarray(distinct), copies.astype(float))[back.ravel()]
+    shares = _race(family, np.ascontiguousarray(distinct), copies.astype(float), sign)
+    out[mask] = shares[back.ravel()]
     return out

@@ -63,7 +63,7 @@ def fill_chances(
     best, available = -math.inf, 0
     for a in range(out.size):
         by_steps = rule.by_steps or table[COUNT, a] == 0
-        out[a] = table[ESTIMATE, a] if by_steps else table[TOTAL, a] / table[COUNT, a]
+        out[a] = rule.sign * (table[ESTIMATE, a] if by_steps else table[TOTAL, a] / table[COUNT, a])
         if mask[a]:
             best, available = max(best, out[a]), available + 1
     if rule.kind == EPSILON:

@@ -1,4 +1,4 @@
-"""Kullback-Leibler divergences between reward distributions, and their upper inverses."""
+"""Kullback-Leibler divergences between reward distributions, and their inverses."""
 
 import math
 
@@ -63,14 +63,37 @@ def upper_mean(family: int, m: float, radius: float) -> float:
 
 
 @kernel
+def lower_mean(family: int, m: float, radius: float) -> float:
+    """The smallest q with d(m, q) ≤ radius.
+
+    In m/q, the Poisson divergence has the form that the exponential one has in q/m, and back.
+    """
+    if radius <= 0:
+        return m
+    if family == BERNOULLI:
+        return 1.0 - upper_mean(family, 1.0 - m, radius)
+    if family == POISSON:
+        return m / upper_mean(EXPONENTIAL, 1.0, radius / m) if m > 0 else 0.0
+    if family == EXPONENTIAL:
+        return m / upper_mean(POISSON, 1.0, radius)
+    return m - math.sqrt(2.0 * radius)
+
+
+@kernel
 def _log_gaps(
-    table: Floats, kept: Kept, arm: int, top: float, with_logs: bool
+    table: Floats, kept: Kept, arm: int, bound: float, sign: float, top: float, with_logs: bool
 ) -> tuple[float, float, float]:
-    """The means of log g, 1/g and 1/g² over an arm's kept rewards, where g = top − reward."""
+    """The means of log g, 1/g and 1/g² over an arm's kept rewards, where g = top − reward.
+
+    Under a negative sign, here and below, bound − reward stands for each reward.
+    """
     logs = inverses = squares = 0.0
     i = kept.last[arm]
     while i >= 0:
-        weight, gap = kept.weights[i], top - kept.values[i]
+        weight, gap = (
+            kept.weights[i],
+            top - (kept.values[i] if sign > 0 else bound - kept.values[i]),
+        )
         if weight > 0:
             inverse = 1.0 / gap
             logs += weight * math.log(gap) if with_logs else 0.0
@@ -82,7 +105,9 @@ def _log_gaps(
 
 
 @kernel
-def empirical_upper_mean(table: Floats, kept: Kept, arm: int, bound: float, radius: float) -> float:
+def empirical_upper_mean(
+    table: Floats, kept: Kept, arm: int, bound: float, sign: float, radius: float
+) -> float:
     """The largest mean on [0, bound] within ``radius`` of an arm's empirical distribution.
 
     By duality it is the minimum over ν ≥ bound of ν − exp(E log(ν − X) − radius). The minimum
@@ -91,7 +116,7 @@ def empirical_upper_mean(table: Floats, kept: Kept, arm: int, bound: float, radi
     """
     top = bound * (1.0 + 1e-14)
     for _ in range(200):
-        logs, inverses, squares = _log_gaps(table, kept, arm, top, True)
+        logs, inverses, squares = _log_gaps(table, kept, arm, bound, sign, top, True)
         excess = logs + math.log(inverses) - radius
         if not excess > 1e-7 * radius:
             break
@@ -100,7 +125,9 @@ def empirical_upper_mean(table: Floats, kept: Kept, arm: int, bound: float, radi
 
 
 @kernel
-def empirical_divergence(table: Floats, kept: Kept, arm: int, bound: float, mean: float) -> float:
+def empirical_divergence(
+    table: Floats, kept: Kept, arm: int, bound: float, sign: float, mean: float
+) -> float:
     """The least divergence from an arm's rewards to a distribution with this larger mean.
 
     It is the maximum over ν ≥ bound of E log((ν − X)/(ν − mean)), which lies where the harmonic
@@ -110,9 +137,9 @@ def empirical_divergence(table: Floats, kept: Kept, arm: int, bound: float, mean
         return math.inf
     top = bound * (1.0 + 1e-14)
     for _ in range(200):
-        _, inverses, squares = _log_gaps(table, kept, arm, top, False)
+        _, inverses, squares = _log_gaps(table, kept, arm, bound, sign, top, False)
         step = (top - mean - 1.0 / inverses) / (squares / (inverses * inverses) - 1.0)
         if not step > 1e-6 * (top - bound):
             break
         top += step
-    return _log_gaps(table, kept, arm, top, True)[0] - math.log(top - mean)
+    return _log_gaps(table, kept, arm, bound, sign, top, True)[0] - math.log(top - mean)

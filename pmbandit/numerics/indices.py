@@ -13,6 +13,7 @@ from pmbandit.numerics.divergence import (
     divergence,
     empirical_divergence,
     empirical_upper_mean,
+    lower_mean,
     upper_mean,
 )
 from pmbandit.numerics.jit import Floats, Mask, inline, kernel
@@ -38,6 +39,8 @@ class CompiledRule(NamedTuple):
     draws: int = 0
     """The number of draws that the decisions of one call share, or 0 for a draw each."""
     prior: Floats = np.empty((0, 0))
+    sign: float = 1.0
+    """−1 if lower rewards are better. Indices and levels are those of the rewards times this."""
 
 
 @inline
@@ -93,22 +96,30 @@ def _bound(kind: int, scale: float, budget: float, n: float, total: float, squar
     return mean + math.sqrt(2.0 * variance * radius) + 3.0 * scale * radius
 
 
+@inline
+def _shift(rule: CompiledRule) -> float:
+    """What takes bounded rewards, times the sign, back into [0, bound]."""
+    return rule.scale if rule.sign < 0 else 0.0
+
+
 @kernel
 def _solve(rule: CompiledRule, now: Moment, table: Floats, kept: Kept, arm: int) -> float:
     """The indices that need a root or a quantile."""
-    kind, family, scale, prior = rule.kind, rule.family, rule.scale, rule.prior
+    kind, family, scale, prior, sign = rule.kind, rule.family, rule.scale, rule.prior, rule.sign
     if kind == BAYES_UCB:
         post = conjugate.posterior(family, prior, table, arm, now.common_scale)
         if not conjugate.is_proper(post):
             return math.inf
-        return conjugate.quantile(family, post, math.exp(-now.budget), True)
+        return sign * conjugate.quantile(family, post, math.exp(-now.budget), sign > 0)
     n = table[COUNT, arm]
     if n == 0:
         return math.inf
     mean, radius = float(table[TOTAL, arm] / n), _for_arm(rule, now, n) / n
     if kind == KL_UCB or radius == 0:
+        if sign < 0:
+            return -scale * lower_mean(family, mean / scale, radius)
         return scale * upper_mean(family, mean / scale, radius)
-    return empirical_upper_mean(table, kept, arm, scale, radius)
+    return empirical_upper_mean(table, kept, arm, scale, sign, radius) - _shift(rule)
 
 
 @inline
@@ -116,21 +127,21 @@ def _distance(
     rule: CompiledRule, now: Moment, table: Floats, kept: Kept, arm: int, level: float
 ) -> float:
     """The budget at which an arm's index would reach ``level``. It needs no root."""
-    kind, family, scale, prior = rule.kind, rule.family, rule.scale, rule.prior
+    kind, family, scale, prior, sign = rule.kind, rule.family, rule.scale, rule.prior, rule.sign
     if kind == BAYES_UCB:
         post = conjugate.posterior(family, prior, table, arm, now.common_scale)
         if not conjugate.is_proper(post):
             return 0.0
         mean, sd = conjugate.moments(family, post)
-        if mean - sd >= level:  # then so is the median
+        if sign * mean - sd >= level:  # then so is the median
             return 0.0
-        return -math.log(conjugate.tail(family, post, level, True))
+        return -math.log(conjugate.tail(family, post, sign * level, sign > 0))
     n = float(table[COUNT, arm])
-    if n == 0 or table[TOTAL, arm] >= level * n:
+    if n == 0 or sign * table[TOTAL, arm] >= level * n:
         return 0.0
     if kind == KL_UCB:
-        return n * divergence(family, table[TOTAL, arm] / n / scale, level / scale)
-    return n * empirical_divergence(table, kept, arm, scale, level)
+        return n * divergence(family, table[TOTAL, arm] / n / scale, sign * level / scale)
+    return n * empirical_divergence(table, kept, arm, scale, sign, level + _shift(rule))
 
 
 @inline
@@ -160,11 +171,10 @@ def reaches(
     n = table[COUNT, arm]
     granted = _for_arm(rule, now, n) * (1.0 + 1e-9) + 1e-12
     if math.isnan(distances[arm]):
-        if rule.kind == EMPIRICAL_KL and (
-            _distance_at_most(rule.scale, n, table[TOTAL, arm], table[SQUARES, arm], level)
-            <= granted
-        ):
-            return True
+        if rule.kind == EMPIRICAL_KL:
+            total, at = rule.sign * table[TOTAL, arm] + n * _shift(rule), level + _shift(rule)
+            if _distance_at_most(rule.scale, n, total, table[SQUARES, arm], at) <= granted:
+                return True
         distances[arm] = _distance(rule, now, table, kept, arm, level)
     return bool(distances[arm] <= granted)
 
@@ -178,7 +188,7 @@ def draw_means(rule: CompiledRule, table: Floats, mask: Mask, stream: Stream, ou
         if not mask[arm]:
             out[arm] = -math.inf
         elif conjugate.is_proper(post):
-            out[arm] = conjugate.draw(family, post, stream)[0]
+            out[arm] = rule.sign * conjugate.draw(family, post, stream)[0]
         else:
             out[arm] = math.inf
 
@@ -206,9 +216,8 @@ def fill_indices(
     now = moment_of(rule, scheduled, t, table)
     if not needs_solving(rule):
         for a in range(out.size):
-            index = _bound(
-                kind, scale, now.budget, table[COUNT, a], table[TOTAL, a], table[SQUARES, a]
-            )
+            total = rule.sign * table[TOTAL, a]
+            index = _bound(kind, scale, now.budget, table[COUNT, a], total, table[SQUARES, a])
             out[a] = index if mask[a] else -math.inf
         return
     _fill_solved(rule, now, table, kept, mask, out, leaders_only)

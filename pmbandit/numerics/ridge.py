@@ -52,8 +52,8 @@ def added(
 
 
 @kernel
-def upper_bounds(factors: Floats, inputs: Floats, alpha: float) -> Floats:
-    """x'θ + α·√(x'(R'R)⁻¹x), of shape (arms, rows)."""
+def upper_bounds(factors: Floats, inputs: Floats, alpha: float, sign: float) -> Floats:
+    """sign·x'θ + α·√(x'(R'R)⁻¹x), of shape (arms, rows)."""
     arms, size = factors.shape[:2]
     out, x, squares = np.empty((arms, len(inputs))), np.empty((arms, size + 1)), np.empty(arms)
     for row in range(len(inputs)):
@@ -70,5 +70,5 @@ def upper_bounds(factors: Floats, inputs: Floats, alpha: float) -> Floats:
                 for j in range(np.uint64(i + 1), np.uint64(size + 1)):
                     x[arm, j] -= v * factors[arm, i, j]
         for arm in range(arms):
-            out[arm, row] = alpha * math.sqrt(squares[arm]) - x[arm, size]
+            out[arm, row] = alpha * math.sqrt(squares[arm]) - sign * x[arm, size]
     return out

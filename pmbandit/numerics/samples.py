@@ -56,11 +56,15 @@ def win_shares(scores: Floats, weights: Floats, mask: Mask) -> Floats:
 
 def describe(values: Floats, weights: Floats, outside: float) -> Floats:
     """Rows of mean, sd, and the quantiles that leave ``outside`` below and above."""
-    mean, order = values @ weights, np.argsort(values, axis=1)
+    mean = values @ weights
     sd = np.sqrt((values - mean[:, None]) ** 2 @ weights)
-    return np.array(
-        [mean, sd, *(_quantiles(values, order, weights, p) for p in (1 - outside, outside))]
-    )
+    return np.array([mean, sd, *quantiles(values, weights, [outside, 1 - outside])])
+
+
+def quantiles(values: Floats, weights: Floats, levels: list[float]) -> Floats:
+    """A row for each level, with that quantile of each row of ``values``."""
+    order = np.argsort(values, axis=1)
+    return np.array([_quantiles(values, order, weights, 1 - level) for level in levels])
 
 
 @kernel

@@ -134,7 +134,7 @@ def record(
     for i, column in enumerate(columns):
         n, total = (1.0, batch[0, i]) if len(batch) == 1 else (batch[COUNT, i], batch[TOTAL, i])
         if n == 1:
-            pool(table, column, n, total, 0.0, step)
+            pool(table, column, n, total, 0.0 if len(batch) == 1 else batch[SQUARES, i], step)
             keep(kept, column, total, 1.0)
         elif n > 0:
             pool(table, column, n, total, batch[SQUARES, i], step)

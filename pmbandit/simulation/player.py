@@ -118,9 +118,9 @@ class Player:
     def _learner(self) -> Learner | None:
         """The agent as a kernel plays it, or None if it must be played call by call."""
         agent, inner, clients = self.agent, self.inner, self.environment.clients
-        _, data, rule, _ = inner.current_parts()
+        _, data, rule, _, floor, sign = inner.current_parts()
         built_in = all(type(x).__module__.startswith("pmbandit.") for x in (agent, inner))
-        if not built_in or (compiled := rule.compiled()) is None:
+        if not built_in or isinstance(floor.given, dict) or (compiled := rule.compiled()) is None:
             return None
         start, stride = agent.rounds if isinstance(agent, Profitable) else 0.0, 1
         if not callable(schedule := compiled.schedule):
@@ -132,7 +132,7 @@ class Player:
         else:
             return None
         kept = data.kept if compiled.kernel.kind == indices.EMPIRICAL_KL else tally.new_kept(0)
-        settings = inner.floor, data.discount, data.step_size, self.own_thresholds, start
+        settings = floor.given, data.discount, data.step_size, sign * self.own_thresholds, start
         return Learner(compiled.kernel, np.array(values), *settings, data.table.copy(), kept)
 
     def __reduce__(self) -> tuple[Callable[[bytes], "Player"], tuple[bytes]]:
@@ -166,7 +166,8 @@ class Player:
                 drawn = environment.draw_clients(self.arms, horizon, int(keys[i, _CLIENTS]))
                 clients = np.ascontiguousarray(drawn[:, order])
             rewards = environment.family.code, environment.cap, means[i], sigmas[i]
-            world = World(*rewards, *costs(values[i], self.thresholds), clients, streams[i])
+            regrets = costs(values[i], self.thresholds, self.inner.goal)
+            world = World(*rewards, *regrets, clients, streams[i])
             if self.learner is None:
                 agent = self._reseeded(keys[i])
                 rounds = plain_rounds(agent, world, horizon, self.batch)

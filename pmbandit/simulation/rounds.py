@@ -22,8 +22,10 @@ def unwrapped(agent: Agent | Profitable) -> Agent:
     return agent.agent if isinstance(agent, Profitable) else agent
 
 
-def costs(values: Floats, thresholds: Floats) -> tuple[Floats, Floats]:
+def costs(values: Floats, thresholds: Floats, goal: str) -> tuple[Floats, Floats]:
     """The regret of playing each arm and, with thresholds, of leaving it out. Arms come last."""
+    if goal == "min":
+        values, thresholds = -values, -thresholds
     if len(thresholds):
         return np.maximum(thresholds - values, 0.0), np.maximum(values - thresholds, 0.0)
     return values.max(axis=-1, keepdims=True) - values, thresholds
@@ -81,7 +83,7 @@ def visitor_rounds(
     inner = unwrapped(agent)
     known = inner.current_parts().arms
     for table, means, rewards in parts:
-        contexts, (played, left_out) = Contexts(inner, table), costs(means, thresholds)
+        contexts, (played, left_out) = Contexts(inner, table), costs(means, thresholds, inner.goal)
         for at in range(0, len(table), batch):
             if isinstance(agent, Profitable):
                 if batch == 1:

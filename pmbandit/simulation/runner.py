@@ -81,6 +81,8 @@ def simulate(
     horizon, runs = checks.whole("horizon", horizon), checks.whole("runs", runs)
     batch, every = checks.whole("batch", batch), checks.whole("every", every)
     recorded = np.append(np.arange(every, horizon, every), horizon)
+    if len({agent.goal for agent in agents.values()}) > 1:
+        raise ValueError("the agents' regrets cannot be compared: give them all the same goal")
     arms = next(iter(agents.values())).arms
     players = [Player(name, a, environment, arms, recorded, batch) for name, a in agents.items()]
     drawn = Runs.draw(environment, arms, runs, checks.generator(seed))

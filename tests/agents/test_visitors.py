@@ -102,7 +102,8 @@ def test_the_mean_over_many_visitors_is_that_over_all_of_them():
 
 @pytest.mark.parametrize(
     ("policy", "options"),
-    [(policy, {}) for policy in [*POLICIES, pmb.LinUCB]]
+    [(policy, {}) for policy in [*POLICIES[:3], pmb.LinUCB]]
+    + [(pmb.TopTwo, {"beta": 0.8})]
     + [(pmb.ThompsonSampling, {"average": 4}), (pmb.ThompsonSampling, {"backend": "smc"})],
 )
 def test_decisions_have_the_frequencies_of_their_propensities(policy, options):

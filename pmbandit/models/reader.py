@@ -238,7 +238,7 @@ class ReadModel:
         if self.inputs and inputs is not None and self._predictor and not np.isfinite(scores).all():
             # The coefficients are finite, so the inputs are to blame, as with a log of 0.
             row = np.isfinite(scores).all(axis=0).argmin() if inputs.ndim == 2 else 0
-            (given,) = self.inputs.frame(np.atleast_2d(inputs)[[row]]).to_dict("records")
+            (given,) = self.inputs.frame(np.atleast_2d(inputs)[row][None]).to_dict("records")
             raise ValueError(f"the model's predictor is not finite at the inputs {given}")
         if np.isnan(scores).any():
             check = "see that the model is defined at these inputs, " if self.inputs else ""

@@ -24,7 +24,8 @@ import numpy as np
 
 from pmbandit.encoding import Arrays, Oversized, Unstorable, claimed_bytes, decode, encode_checked
 
-FORMAT = 1
+FORMAT = 2
+"""Each format so far only adds keys, so a file of an earlier one is read as it is."""
 
 type PathLike = str | os.PathLike[str]
 
@@ -180,7 +181,7 @@ def read(path: PathLike) -> tuple[dict[str, Any], str]:
     # h5netcdf prints tracebacks as it cleans up after a damaged file.
     with _refusing_damage(path), h5py.File(io.BytesIO(data), "r") as file:
         version = int(_attribute(file, "pmbandit_format") or 0)
-        if version == FORMAT:
+        if 1 <= version <= FORMAT:
             arrays = _arrays(file, len(data))
             if _attribute(file, "sha256") != _checksum(arrays):
                 raise ValueError("the checksum does not match")

@@ -237,8 +237,8 @@ def test_broken_foreign_and_newer_files(path):
         pmb.load(path)
     path.write_bytes(whole)
     with h5netcdf.File(path, "a") as file:
-        file.attrs["pmbandit_format"] = 2
-    with pytest.raises(ValueError, match=r"newer format 2.*upgrade"):
+        file.attrs["pmbandit_format"] = 3
+    with pytest.raises(ValueError, match=r"newer format 3.*upgrade"):
         pmb.load(path)
 
 

@@ -62,7 +62,8 @@ class _Compiled:
         data = {
             model.likelihood.data_name(k): v for k, v in model.likelihood.data(statistics).items()
         }
-        compiled = self.compiled.with_data(**data)
+        used = {x.name for x in self.compiled.shared_var_keys}  # A model may ignore an input.
+        compiled = self.compiled.with_data(**{k: v for k, v in data.items() if k in used})
         if starts is not None:  # nutpie asks again, with a new seed, where the density is zero
             rows = starts.take(self.order, axis=1)
             compiled = dataclasses.replace(

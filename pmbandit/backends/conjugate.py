@@ -21,11 +21,11 @@ def _arms(model: ReadModel) -> ConjugateArms:
 
 
 class Conjugate(Backend):
-    """Closed forms for Beta, Gamma, Normal and Normal-inverse-Gamma arms, and for linear regressions.
+    """Closed forms for Beta, Gamma, Normal and Normal-inverse-Gamma arms, and for regressions.
 
     A regression has a row per pull, Normal rewards, and Normal or flat coefficients. Its noise is
-    known, or it has a conjugate prior and the coefficients' prior sds are multiples of it. A new row
-    costs d² for the d coefficients that are tied to its own, however many rows came before.
+    known, or it has a conjugate prior and the coefficients' prior sds are multiples of it. A new
+    row costs d² for the d coefficients that are tied to its own, however many rows came before.
 
     Examples
     --------

@@ -40,9 +40,9 @@ class EP(Backend):
     separate under a wide prior, sds can be a third too small. A Gaussian has no skew, so the tails
     of an arm with hardly any successes are wrong: check with ``compare_backends``.
 
-    With a row per pull it works online, and takes Poisson rewards too. A new row costs d² for the d
-    coefficients that are tied to its own, and those are refitted whenever their rows have grown by
-    a quarter or their mean has moved far. The result then depends a little on the order of the rows.
+    With a row per pull it works online, and takes Poisson rewards too. A new row costs d² for the
+    d coefficients that are tied to its own, and those are refitted whenever their rows have grown
+    by a quarter or their mean has moved far. The result depends a little on the order of the rows.
 
     Parameters
     ----------

@@ -11,11 +11,11 @@ from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.random import Stream
 
 _ONLINE_TOLERANCE = 0.1
-"""A refit between two rounds stops once a pass moves less. The next would move about a fifth as far."""
+"""A refit between two rounds stops once a pass moves less than this."""
 
 
 class OnlineEP:
-    """A Gaussian for each block. A state is their ``factors`` and ``records``, and the last refit's health."""
+    """A Gaussian for each block. A state has their ``factors`` and ``records``, and a report."""
 
     def __init__(self, latent: RowPredictor) -> None:
         self._latent, self._packing = latent, packing_of(latent)

@@ -19,7 +19,7 @@ from pmbandit.numerics.terms import IDENTITY
 type Fit = Mapping[str, Floats]
 
 _MOST_NUMBERS = 2**25
-"""In the factors of all blocks, which a round copies: 256 MB, or one block of 8,000 coefficients."""
+"""In all factors, which a round copies: 256 MB, or one block of 8,000 coefficients."""
 
 
 def packing_of(latent: RowPredictor) -> gaussian.Packing:
@@ -43,8 +43,9 @@ def _flat_columns(latent: RowPredictor, rows: linear.Rows) -> "sparse.csr_array"
 class LinearGaussian:
     """Normal rewards whose mean is linear in Gaussian coefficients.
 
-    The noise is known, or it is learned and each coefficient's prior is flat or has an sd in proportion. Given
-    the noise, blocks are independent. A fit is their ``factors`` and each noise's ``sums``.
+    The noise is known, or it is learned and each coefficient's prior is flat or has an sd in
+    proportion. Given the noise, blocks are independent. A fit is their ``factors`` and each noise's
+    ``sums``.
     """
 
     def __init__(self, latent: RowPredictor) -> None:

@@ -1,7 +1,7 @@
 """Finds which parameters each arm's rows can reach, whatever their inputs are.
 
-It runs a tape on sets. A register holds, for each arm, all values that it may take, as an array of
-shape (arms, values) in which NaN stands for any number. So it may find too much, but never too little.
+It runs a tape on sets. A register holds all values that it may take, as an array of shape (arms,
+values) in which NaN stands for any number. So it may find too much, but never too little.
 """
 
 import math
@@ -51,13 +51,10 @@ def _crossed[T: np.generic](sets: Sequence[NDArray[T]]) -> list[NDArray[T]]:
 def _possible_values(program: tape.Tape, known: Floats, levels: Sequence[int]) -> list[Floats]:
     code, constants, _ = program
     values: list[Floats] = []
-    by_arm: list[bool] = []
+    by_input = tape.dependence(program)[1]
     for r, (operation, a, b, c) in enumerate(code.tolist()):
-        count = 3 if operation == tape.SWITCH else 2 if tape.ADD <= operation < tape.ABS else 1
-        operands = (a, b, c)[: count if operation > tape.INPUT else 0]
-        by_arm.append(operation not in (tape.INPUT, tape.PICK) and all(by_arm[x] for x in operands))
-        sets = [values[x] for x in operands]
-        if by_arm[r]:
+        sets = [values[x] for x in tape.operands(operation, a, b, c)]
+        if not by_input[r]:
             found = known[r, :, None]
         elif operation == tape.INPUT:
             found = np.arange(float(levels[a]))[None] if levels[a] else _ANY

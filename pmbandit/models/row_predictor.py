@@ -37,8 +37,9 @@ class RowPredictor(LinearPredictor):
     η is a sum of terms, each a number that the row gives times an entry of a table. The entries are
     linear in θ, and ``design``, ``offset`` and ``rows`` describe them, not the arms.
 
-    Normal rewards have the sd in the ``tape``'s ``noise_register``, times ``scales[noise_of_arm]`` if the ``noise`` is
-    learned. Its elements are then the only scales. With such rewards a coefficient may be flat.
+    The sd of Normal rewards is in the ``tape``'s ``noise_register``, times ``scales[noise_of_arm]``
+    if the ``noise`` is learned. Its elements are then the only scales. With such rewards a
+    coefficient may be flat.
     """
 
     def __init__(self, prior: Prior, likelihood: Likelihood, typical: Floats) -> None:
@@ -64,6 +65,7 @@ class RowPredictor(LinearPredictor):
         program = tracer.program
         self.noise_register = program.register(factor)
         self.tape, used = program.finished(traced)
+        self._depends = tape.dependence(self.tape)
         self._read_design(_table(tracer.pieces, [program.factors[entry] for entry in used]))
 
         known = tape.registers(self.tape, *every_arm)
@@ -108,7 +110,7 @@ class RowPredictor(LinearPredictor):
             raise NotRecognised("its predictor is not linear in its parameters, row by row")
 
     def rows_of(self, arms: Ints, inputs: Floats) -> linear.Rows:
-        """The design and the offset of data rows. The offset is NaN where the design is not finite."""
+        """The design and the offset of data rows. Without a finite design, the offset is NaN."""
         return tape.design(self.tape, self.rows, len(self.group), arms, inputs, 0)[0]
 
     def predict(self, points: Floats, inputs: Floats) -> Floats:
@@ -120,7 +122,7 @@ class RowPredictor(LinearPredictor):
         """η at point i and row i of the inputs, of shape (arms, points)."""
         if len(points) != len(inputs):
             raise ValueError(f"{len(points)} points do not pair with {len(inputs)} rows")
-        return tape.predict_paired(self.tape, self.rows, self.arms, points, inputs)
+        return tape.predict_paired(self.tape, self.rows, self._depends, self.arms, points, inputs)
 
 
 def _link_and_predictor(prior: Prior, likelihood: Likelihood) -> tuple[int, Graph]:

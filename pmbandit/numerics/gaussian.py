@@ -17,8 +17,8 @@ from pmbandit.numerics.random import Stream, gamma, normal
 
 type Packing = tuple[Ints, Ints, Ints]
 """By block, and once more at the end: where its factor and its coefficients start. By coefficient:
-its place in its block; the coefficients block after block; and the prior precision of each of those,
-which is 1, or 0 for a flat prior. By arm: its block."""
+its place in its block; the coefficients block after block; and the prior precision of each of
+those, which is 1, or 0 for a flat prior. By arm: its block."""
 
 type Data = tuple[Ints, Floats, Floats, Floats]
 """The arm, the inputs, the pulls and the total of each data row."""
@@ -229,7 +229,7 @@ def regress(
 
 @kernel
 def _fill(stream: Stream, factors: Floats, packing: Packing, group: Ints, points: Floats) -> None:
-    """Draw the coefficients of each point. Where ``group`` names one, its scale multiplies the sd."""
+    """Draw the coefficients of each point. The scale that ``group`` names multiplies the sd."""
     starts, order = packing[0], packing[1][1]
     n, scales = len(points), order.size
     work = np.empty((order.size, min(n, _LANES)))

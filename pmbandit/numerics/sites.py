@@ -22,6 +22,7 @@ from pmbandit.numerics.links import LOG_ROOT_TAU, LOGIT, PROBIT, log_link_and_sl
 from pmbandit.numerics.terms import LOG, row_terms
 from pmbandit.numerics.vectors import dot, exp_negative
 
+_SLIGHT, _SHORT_STEP = 0.1, 0.3
 # σ(x) is Σ share·Φ(x/√variance) to within 5e-6·exp(−|x|/4), by a least-squares fit.
 _VARIANCES = np.array([0.897301005, 1.810882322, 3.579724948, 6.950413467, 13.36763197])
 _SHARES = np.array([0.0792390042, 0.3734069865, 0.3957655035, 0.1403338078, 0.0112546981])
@@ -82,24 +83,24 @@ def add_site(
     link: int,
     pulls: float,
     total: float,
-) -> tuple[float, float]:
-    """Multiply a factor by a row's site under the factor ``cavity``. Returns its τ and ν."""
+) -> tuple[float, float, float]:
+    """Multiply a factor by a row's site under ``cavity``. Returns τ, ν and the row's leverage."""
     scatter(rows, row, packing, x)
     mean, variance = marginal(cavity, x)
     if not variance > 1e-200:  # No coefficient enters this row.
-        return 0.0, 0.0
+        return 0.0, 0.0, 0.0
     events, rest = _counts(link, pulls, total)
     tau, nu = matched_site(link, rows[3][row] + mean, variance, events, rest)
     scatter(rows, row, packing, x)
     absorb(factor, x, tau, nu - tau * rows[3][row])
-    return tau, nu
+    return tau, nu, tau * variance
 
 
 @inline
 def _cavity(
     mean: float, variance: float, tau: float, nu: float, prior: float
 ) -> tuple[float, float]:
-    """A row's mean and variance without its site. Only rounding could make it wider than the prior."""
+    """A row's mean and variance without its site. It is never wider than the prior."""
     spread = 1.0 / max(1.0 / variance - tau, 1.0 / prior)
     return mean - spread * (nu - tau * mean), spread
 
@@ -115,7 +116,7 @@ def fit_block(
     limits: tuple[float, int],
     wants_evidence: bool,
 ) -> tuple[int, float, float]:
-    """Fit a block to all its rows, in place. Returns the passes, the last move and the log evidence.
+    """Fit a block to all its rows, in place. Returns the passes, the last move and the evidence.
 
     ``data`` are the pulls, the totals, and how many leading rows the block has seen. Their first
     sites take the block as it was for a cavity. ``limits`` are the tolerance and the most passes. A
@@ -126,18 +127,26 @@ def fit_block(
     factor = factors[begin:end]
     earlier, x, n = factor.copy(), np.empty(size), pulls.size
     prior, tau, nu = np.zeros(n), np.zeros(n), np.zeros(n)
+    earlier_mean, leverage = block_mean(earlier, size), 0.0
     reset(factors, packing, block)
     for i in range(n):
         if pulls[i] > 0 and offset[i] > -math.inf:
             for k in range(starts[i], starts[i + 1]):
                 prior[i] += values[k] * values[k]
         if i < known and prior[i] > 1e-200:
-            tau[i], nu[i] = add_site(factor, earlier, x, rows, i, packing, link, pulls[i], total[i])
+            site = add_site(factor, earlier, x, rows, i, packing, link, pulls[i], total[i])
+            tau[i], nu[i], leverage = site[0], site[1], max(leverage, site[2])
+    # Where no row matters much the old block is each one's cavity, and these sites are a Newton
+    # step. After a short one, a first pass may leave them alone.
+    is_settled = known > 0 and leverage < _SLIGHT and not wants_evidence
+    is_settled = is_settled and distance(factor, earlier_mean) < _SHORT_STEP**2 * size
     passes, moved = 0, math.inf
     while passes < most and not moved < tolerance:
         passes += 1
         earlier_mean, earlier_size = block_mean(factor, size), log_determinant(factor, size)
-        for i in range(n - 1, -1, -1):  # The rows without a site come first.
+        for i in range(
+            n - 1, known - 1 if is_settled else -1, -1
+        ):  # Rows without a site come first.
             if prior[i] > 1e-200:
                 scatter(rows, i, packing, x)
                 mean, variance = marginal(factor, x)
@@ -153,6 +162,7 @@ def fit_block(
                     tau[i], nu[i] = new_tau, new_nu
         grown = 0.5 * abs(log_determinant(factor, size) - earlier_size) / size
         moved = max(math.sqrt(distance(factor, earlier_mean) / size), grown)
+        moved, is_settled = 0.0 if is_settled and moved < 1 else moved, False
     if not wants_evidence:
         return passes, moved, math.nan
     centres = block_mean(factor, size)

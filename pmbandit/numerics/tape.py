@@ -6,10 +6,12 @@ coefficients, and is held as one of ``linear.Rows``.
 """
 
 import math
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pmbandit.numerics.jit import Floats, Ints, kernel
+from pmbandit.numerics.jit import Floats, Ints, Mask, kernel
 from pmbandit.numerics.linear import Rows
 
 type Tape = tuple[Ints, Floats, Ints]
@@ -92,15 +94,17 @@ def _rare(operation: int, x: float, y: float) -> float:
 
 
 @kernel
-def _run(tape: Tape, arms: Ints, inputs: Floats, at: Ints, out: Floats) -> None:
-    """Fill lane i of each register in ``out``, for the arm ``arms[i]`` and ``inputs[at[i]]``."""
+def _run(tape: Tape, arms: Ints, inputs: Floats, wanted: Mask, out: Floats) -> None:
+    """Fill lane i of the registers for ``arms[i]`` and ``inputs[i]``. An empty mask wants all."""
     code, constants, _ = tape
     lanes = arms.size
     for r in range(len(code)):
+        if wanted.size and not wanted[r]:
+            continue
         operation, a, b, c = code[r, 0], code[r, 1], code[r, 2], code[r, 3]
         if operation == INPUT:
             for i in range(lanes):
-                out[r, i] = inputs[at[i], a]
+                out[r, i] = inputs[i, a]
         elif operation == CONSTANT:
             for i in range(lanes):
                 out[r, i] = constants[a]
@@ -140,7 +144,16 @@ def _run(tape: Tape, arms: Ints, inputs: Floats, at: Ints, out: Floats) -> None:
 def registers(tape: Tape, arms: Ints, inputs: Floats) -> Floats:
     """The values of all registers, of shape (registers, rows)."""
     out = np.empty((len(tape[0]), arms.size))
-    _run(tape, arms, inputs, np.arange(arms.size), out)
+    _run(tape, arms, inputs, np.empty(0, np.bool_), out)
+    return out
+
+
+@kernel
+def _doubled(array: NDArray[Any]) -> NDArray[Any]:
+    """The array with as much room after it. NumPy's own functions take long to compile."""
+    out = np.empty(2 * array.size, array.dtype)
+    for i in range(array.size):
+        out[i] = array[i]
     return out
 
 
@@ -155,20 +168,17 @@ def design(
     code, constants, terms = tape
     from_, to, loads, levels = table
     starts, offset = np.zeros(arms.size + 1, np.int64), np.zeros(arms.size)
-    held = np.empty(arms.size)
+    held, every = np.empty(arms.size), np.empty(0, np.bool_)
     room = arms.size * min(len(terms), 32) + size
     columns, values = np.empty(room, np.int64), np.empty(room)
     work, slot = np.empty((len(code), min(arms.size, _LANES))), np.full(size, -1)
     for first in range(0, arms.size, _LANES):
         end = min(first + _LANES, arms.size)
-        _run(tape, arms[first:end], inputs, np.arange(first, end), work)
+        _run(tape, arms[first:end], inputs[first:end], every, work)
         for row in range(first, end):
             start, level = starts[row], 0.0
             if start + size > columns.size:
-                columns, values = (
-                    np.concatenate((columns, columns)),
-                    np.concatenate((values, values)),
-                )
+                columns, values = _doubled(columns), _doubled(values)
             used = start
             for t in range(len(terms)):
                 factor, position = work[terms[t, 0], row - first], work[terms[t, 1], row - first]
@@ -192,41 +202,55 @@ def design(
     return (starts, columns[: starts[-1]], values[: starts[-1]], offset), held
 
 
+def operands(operation: int, a: int, b: int, c: int) -> tuple[int, ...]:
+    """The registers that an instruction names. ``PICK`` also reads those of its list."""
+    count = 3 if operation == SWITCH else 2 if ADD <= operation < ABS else 1
+    return (a, b, c)[: count if operation > INPUT else 0]
+
+
+def dependence(tape: Tape) -> Mask:
+    """Whether each register may depend on the arm (row 0), and on the inputs (row 1)."""
+    depends = np.zeros((2, len(tape[0])), bool)
+    for r, (operation, *fields) in enumerate(tape[0].tolist()):
+        own = operation in (ARM, PICK), operation in (INPUT, PICK)
+        depends[:, r] = depends[:, list(operands(operation, *fields))].any(axis=1) | own
+    return depends
+
+
 @kernel
-def predict_paired(tape: Tape, table: Rows, arms: int, points: Floats, inputs: Floats) -> Floats:
+def predict_paired(
+    tape: Tape, table: Rows, depends: Mask, arms: int, points: Floats, inputs: Floats
+) -> Floats:
     """η of each arm at point i and row i of the inputs, of shape (arms, points)."""
     code, constants, terms = tape
     from_, to, loads, levels = table
-    out = np.empty((arms, len(points)))
-    lanes = min(out.size, _LANES)
-    work, arm, at = (
-        np.empty((len(code), lanes)),
-        np.empty(lanes, np.int64),
-        np.empty(lanes, np.int64),
-    )
-    next_arm = next_point = 0
-    for first in range(0, out.size, _LANES):
-        lanes = min(_LANES, out.size - first)
-        for i in range(lanes):
-            arm[i], at[i] = next_arm, next_point
-            next_arm += 1
-            if next_arm == arms:
-                next_arm, next_point = 0, next_point + 1
-        _run(tape, arm[:lanes], inputs, at, work)
-        for i in range(lanes):
-            eta, point = 0.0, np.uint64(at[i])
+    out, most = np.zeros((arms, len(points))), min(len(points), _LANES)
+    work, played = np.empty((len(code), most)), np.empty(most, np.int64)
+    for first in range(0, len(points), _LANES):
+        lanes, some, rows = min(_LANES, len(points) - first), points[first:], inputs[first:]
+        for arm in range(arms):
+            for i in range(lanes):
+                played[i] = arm
+            _run(tape, played[:lanes], rows, depends[0, : len(code) if arm else 0], work)
+            eta = out[arm, first:]
             for t in range(len(terms)):
-                factor = work[np.uint64(terms[t, 0]), i]
-                position = work[np.uint64(terms[t, 1]), i]
-                if factor == 0:
-                    continue
-                if not position >= 0:
-                    eta = math.nan
-                    break
-                entry = np.uint64(np.int64(constants[np.uint64(terms[t, 2] + int(position))]))
-                value = levels[entry]
-                for k in range(np.uint64(from_[entry]), np.uint64(from_[entry + np.uint64(1)])):
-                    value += loads[k] * points[point, np.uint64(to[k])]
-                eta += factor * value
-            out[arm[i], at[i]] = eta
+                factor, chooser = np.uint64(terms[t, 0]), np.uint64(terms[t, 1])
+                # An entry that no input chooses is the same in all lanes.
+                run = 1 if depends[1, chooser] else lanes
+                start = 0
+                while start < lanes:
+                    part, position = (
+                        range(np.uint64(start), np.uint64(start + run)),
+                        work[chooser, start],
+                    )
+                    entry = int(constants[terms[t, 2] + int(position)]) if position >= 0 else 0
+                    level = levels[entry] if position >= 0 else math.nan
+                    if level != 0:
+                        for i in part:
+                            eta[i] += work[factor, i] * level if work[factor, i] != 0 else 0.0
+                    for k in range(from_[entry], from_[entry + 1]):
+                        load, column = loads[k], np.uint64(to[k])
+                        for i in part:
+                            eta[i] += work[factor, i] * load * some[i, column]
+                    start += run
     return out

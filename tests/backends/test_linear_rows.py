@@ -13,7 +13,7 @@ DRAWS = 40_000
 
 
 def regression(noise=lambda d: 1.0, scale=lambda: 1.0, intercept=None):
-    """An intercept and a slope for each of two arms. ``scale`` multiplies the noise and the priors."""
+    """An intercept and a slope per arm. ``scale`` multiplies the noise and the priors."""
     with pm.Model(coords={"arm": ["A", "B"]}) as model:
         d = {"arm": pm.Data("arm_idx", [0], dims="pull"), "x": pm.Data("x", [0.0], dims="pull")}
         sd = scale()
@@ -53,7 +53,7 @@ def draws(agent, n=DRAWS):
     model = agent.read_model
     agent.select(context={"x": 0.0})
     values = model.values(
-        agent.backend.draw(model, agent._posterior.state, n, np.random.default_rng(1))
+        agent.backend.draw(model, agent._posterior.state, n, np.random.default_rng(1))  # noqa: SLF001
     )
     return np.hstack([values["a"], values["b"]]), values
 

@@ -1,4 +1,4 @@
-"""``ep``, ``sun``, ``gibbs`` and ``AlbertChib`` on row models, against quadrature and published fits."""
+"""``ep``, ``sun``, ``gibbs`` and ``AlbertChib`` on rows, against grids and published fits."""
 
 from functools import cache
 

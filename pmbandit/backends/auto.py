@@ -21,9 +21,7 @@ from pmbandit.numerics.threads import one_blas_thread
 # Beyond the first number of parameters, moving every particle by gradients costs more than a NUTS
 # refit. Beyond the second it takes too long even as a last resort.
 _WIDEST_FOR_SMC, _WIDEST_FOR_REPAIR = 200, 500
-_WIDEST_ON_KERNELS = (
-    500  # a block of a regression on rows, whose Cholesky factors must fit in memory
-)
+_WIDEST_ON_KERNELS = 500  # A block of a regression on rows has a Cholesky factor per particle.
 _DRAWS_TO_CHECK = 1000
 _CONJUGATE, _NUTS = Conjugate(), NUTS()
 

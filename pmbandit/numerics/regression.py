@@ -118,6 +118,23 @@ def add_gradient(data: Regression, points: Floats, slopes: Floats, out: Floats) 
                 line[i] += value * slopes[i]
 
 
+@kernel
+def gradient(data: Regression, points: Floats) -> Floats:
+    """The log likelihood's gradient at each point."""
+    size, n = points.shape
+    out, slopes = np.empty((size, n)), np.empty(LANES)
+    for first in range(0, n, LANES):
+        width, lanes, sums = min(LANES, n - first), np.zeros((size, LANES)), np.zeros((size, LANES))
+        for j in range(size):
+            for i in range(width):
+                lanes[j, i] = points[j, first + i]
+        add_gradient(data, lanes, slopes, sums)
+        for j in range(size):
+            for i in range(width):
+                out[j, first + i] = sums[j, i]
+    return out
+
+
 @reduction
 def fit_quadratic(data: Regression, points: Floats) -> tuple[Floats, Floats]:
     """H and h such that hᵀθ − θᵀHθ/2 is near the log likelihood where these points lie.

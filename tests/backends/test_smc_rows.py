@@ -165,6 +165,14 @@ def test_arms_are_sampled_apart_and_agree_with_quadrature(outcome, prior, discou
     assert_exact(agent, outcome, prior, arms, x, y, discount ** np.arange(139.0, -1, -1))
 
 
+def test_a_large_batch_sorted_by_reward_agrees_with_quadrature():
+    agent = pmb.ThompsonSampling(regression(logistic), seed=1)
+    arms, x, y = log_of(logistic, 1200, np.random.default_rng(0))
+    order = np.argsort(y)
+    agent.update(np.array(ARMS)[arms[order]], y[order], context=pd.DataFrame({"x": x[order]}))
+    assert_exact(agent, logistic, pm.Normal, arms, x, y, np.ones(1200))
+
+
 def test_a_steep_discount_over_a_batch_starts_afresh():
     agent = pmb.ThompsonSampling(regression(logistic), discount=0.9, seed=1)
     arms, x, y = log_of(logistic, 100, np.random.default_rng(0))

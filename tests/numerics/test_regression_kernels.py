@@ -48,7 +48,8 @@ def test_sparse_factors_solve_a_system_that_fills_in():
     assert matrix @ x + diagonal * x == pytest.approx(right)
 
 
-def test_moves_reach_a_skewed_posterior_with_a_learned_scale_from_the_prior():
+@pytest.mark.parametrize("fallback", [False, True])
+def test_moves_reach_a_skewed_posterior_with_a_learned_scale(fallback, monkeypatch):
     """Two coefficients share a scale. One arm never succeeds, which gives it a long tail."""
     theta, scale = np.linspace(-14, 8, 2201), np.linspace(0.005, 5, 500)
     prior = stats.norm.pdf(theta, 0, scale[:, None])
@@ -62,6 +63,9 @@ def test_moves_reach_a_skewed_posterior_with_a_learned_scale_from_the_prior():
         for k in (1, 2)
     ]
 
+    if fallback:
+        monkeypatch.setattr("pmbandit.backends.smc.regression._sweep", lambda *_: (0.0, 0.0))
+        monkeypatch.setattr("pmbandit.backends.smc.moves._WIDEST_FOR_INDEPENDENCE", 0)
     rng, n = np.random.default_rng(1), 20_000
     particles = standard_prior(np.zeros(2, np.int64), np.ones(1), n, rng)
     data = data_of(np.eye(2), LOGIT, [6, 5], [0, 3])

@@ -94,6 +94,10 @@ def _advance_block(
     if not move:
         is_new = change.turnover() > 0
         after = advance_plainly(before, change.gain(before.particles), rng) if is_new else before
+    elif change.is_mostly_new and not can_hide_modes(model):  # a subset may favour a wrong mode
+        after = Population.even(target.prior(n, rng))
+        for step in change.by_subsets(rng):
+            after = advance(after, step.gain, step.move_at, rng)
     else:
         after = advance(before, change.gain, change.move_at, rng)
         if isinstance(target, GeneralBlock) and can_hide_modes(model):

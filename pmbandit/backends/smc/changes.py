@@ -1,17 +1,20 @@
 """The way from the data that particles have seen to the present data, as the SMC loop takes it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from itertools import pairwise
 from typing import Protocol
 
 import numpy as np
+from numpy.random import Generator
 
 from pmbandit.backends.smc.loop import Move
 from pmbandit.history import Statistics
 from pmbandit.numerics.jit import Floats
 
 _PRIOR_PULLS = 20  # what the prior counts for, in the share of the data that is new
+_FIRST_SUBSET, _GROWTH = 128, 4
 
 
 class ArmTarget(Protocol):
@@ -152,3 +155,22 @@ class RowChange(Change):
 
     def turnover(self) -> float:
         return max(self._added, self._lost) / (self.pulls + _PRIOR_PULLS)
+
+    @property
+    def is_mostly_new(self) -> bool:
+        """Whether ``by_subsets`` is the shorter way."""
+        return len(self.added.pulls) >= _FIRST_SUBSET * _GROWTH and self._added > 0.9 * self.pulls
+
+    def by_subsets(self, rng: Generator) -> Iterator["RowChange"]:
+        """A way from the prior on which only the last few steps visit all rows.
+
+        It leads through growing random subsets, at half their weight so that chance pulls little.
+        """
+        shuffled = self.new.take(rng.permutation(len(self.new.pulls)))
+        halved, ends = shuffled.scaled(0.5), [len(shuffled.pulls)]
+        while ends[-1] >= _FIRST_SUBSET * _GROWTH:
+            ends.append(ends[-1] // _GROWTH)
+        for start, end in pairwise([0, *reversed(ends)]):
+            every_row = partial(halved.take, slice(end))
+            yield RowChange(self.target, halved.take(slice(start, end)), every_row)
+        yield RowChange(self.target, shuffled.take(slice(0)), lambda: shuffled, faded=2.0)

@@ -56,7 +56,7 @@ def advance(
 
     ``move_at(share)`` keeps the density that has received that share of the gain.
     """
-    left = 1.0
+    left, done = 1.0, 0.0
     for _ in range(_MOST_STEPS):
         share, weights, log_mass, size = kernels.temper(
             population.weights, gain(population.particles), left
@@ -64,9 +64,10 @@ def advance(
         if size == 0:
             raise collapsed("the data are impossible at every particle")
         left -= share
+        done = done + share if left > 1 - 1e-9 else 1 - left  # a tiny share is lost beside 1
         population = Population(population.particles, weights, population.log_evidence + log_mass)
         if left > 0 or size < 0.5 * len(weights):
-            population = resample_move(population, move_at(1 - left), rng)
+            population = resample_move(population, move_at(done), rng)
         if left == 0:
             return population
     raise collapsed("the data lie too far from the prior")

@@ -13,12 +13,13 @@ from pmbandit.backends.smc.moves import View, best_move
 from pmbandit.backends.smc.regression import move_regression
 from pmbandit.backends.smc.targets import GeneralTarget, standard_prior
 from pmbandit.history import Statistics
-from pmbandit.models.predictor import LinearPredictor
 from pmbandit.models.reader import ReadModel
+from pmbandit.models.row_predictor import RowPredictor
 from pmbandit.models.separation import arms_of_values
 from pmbandit.numerics import regression
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.regression import Regression
+from pmbandit.numerics.terms import IDENTITY
 
 _FEW_ROWS = 3
 
@@ -26,7 +27,7 @@ _FEW_ROWS = 3
 class RegressionBlock:
     """Some coefficients of a probit, logit or Poisson regression, then their scales; on kernels."""
 
-    def __init__(self, latent: LinearPredictor, coordinates: Ints, position: Ints) -> None:
+    def __init__(self, latent: RowPredictor, coordinates: Ints, position: Ints) -> None:
         """``position`` is each of the model's coordinates' place in its own block."""
         self.latent, self.coordinates, self._position = latent, coordinates, position
         size = len(latent.group)
@@ -129,11 +130,8 @@ def _members(of_coordinate: Ints) -> list[Ints]:
     return np.split(order, np.cumsum(np.bincount(of_coordinate))[:-1])
 
 
-def _regression_blocks(latent: LinearPredictor) -> Blocks:
-    of_coefficient = latent.blocks.block_of_coefficient
-    of_scale = np.zeros(len(latent.scale_sds) + 1, np.int64)  # the last stands for no scale
-    of_scale[latent.group] = of_coefficient
-    of_coordinate = np.r_[of_coefficient, of_scale[:-1]]
+def _regression_blocks(latent: RowPredictor) -> Blocks:
+    of_coordinate = np.r_[latent.blocks.block_of_coefficient, latent.blocks.block_of_scale]
     members, position = _members(of_coordinate), np.empty(len(of_coordinate), np.int64)
     for coordinates in members:
         position[coordinates] = np.arange(len(coordinates))
@@ -155,8 +153,8 @@ def blocks_of(model: ReadModel) -> Blocks:
     """The blocks of a row model, with the fastest targets that serve it."""
 
     def build() -> Blocks:
-        if model.latent is not None and model.family.name in ("bernoulli", "poisson"):
-            return _regression_blocks(model.latent)
+        if model.row_predictor is not None and model.row_predictor.link != IDENTITY:
+            return _regression_blocks(model.row_predictor)
         return _general_blocks(model)
 
     return model.once("smc blocks", build)

@@ -1,6 +1,8 @@
 """Evaluates a graph as a list of NumPy calls: ready at once, and a few microseconds a call."""
 
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial, reduce
 from typing import Any
 
@@ -11,6 +13,7 @@ from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph.basic import Constant
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from scipy import special
 
@@ -66,9 +69,13 @@ def _performed(node: Any) -> Callable[..., Sequence[Any]]:
         function = interpreted([symbols[at] for at in free], outputs)
         return lambda *values: function(*(values[at] for at in free))
 
+    # An op that is repeated over a batch keeps its arguments in itself.
+    lock = threading.Lock() if isinstance(node.op, Blockwise) else nullcontext()
+
     def perform(*values: Any) -> list[Any]:
         cells: list[list[Any]] = [[None] for _ in node.outputs]
-        node.op.perform(node, list(values), cells)
+        with lock:
+            node.op.perform(node, list(values), cells)
         return [cell[0] for cell in cells]
 
     return perform

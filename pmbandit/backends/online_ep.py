@@ -58,7 +58,7 @@ class OnlineEP:
         self, state: State, statistics: Statistics, limits: tuple[float, int]
     ) -> float:
         """That of a refit of all blocks, from a state that has seen all rows."""
-        rows, fit = statistics.rows, (state["factors"].copy(), state["records"].copy())
+        rows, factors, records = statistics.rows, state["factors"].copy(), state["records"].copy()
         assert rows is not None
-        data = rows.arms, rows.inputs, statistics.pulls, statistics.total
-        return online_ep.refit(*fit, *self._model, data, len(rows.arms), limits, True)[2]
+        data, known = (rows.arms, rows.inputs, statistics.pulls, statistics.total), len(rows.arms)
+        return online_ep.refit(factors, records, *self._model, data, known, limits, True)[2]

@@ -45,7 +45,7 @@ def entries_by_arm(
 def _crossed[T: np.generic](sets: Sequence[NDArray[T]]) -> list[NDArray[T]]:
     """The sets along an axis each, so that they broadcast to all their combinations."""
     axes = range(1, len(sets) + 1)
-    return [np.expand_dims(x, [a for a in axes if a != own]) for own, x in enumerate(sets, 1)]
+    return [np.expand_dims(x, tuple(a for a in axes if a != own)) for own, x in enumerate(sets, 1)]
 
 
 def _possible_values(program: tape.Tape, known: Floats, levels: Sequence[int]) -> list[Floats]:
@@ -74,7 +74,7 @@ def _combined(operation: int, sets: list[Floats], constants: Floats, b: int) -> 
     x, y, z = np.broadcast_arrays(*(sets * 3)[:3])
     match operation:
         case tape.ADD:
-            return x + y
+            return np.asarray(x + y)
         case tape.MUL:
             return np.where((x == 0) | (y == 0), 0.0, x * y)
         case tape.DIV:
@@ -82,7 +82,7 @@ def _combined(operation: int, sets: list[Floats], constants: Floats, b: int) -> 
         case tape.TRUNC:
             return np.trunc(x)
         case tape.MIN | tape.MAX:
-            return np.minimum(x, y) if operation == tape.MIN else np.maximum(x, y)
+            return np.asarray(np.minimum(x, y) if operation == tape.MIN else np.maximum(x, y))
         case tape.SWITCH:
             return np.concatenate([np.where(x == 0, z, y), np.where(np.abs(x) > 0, y, z)], axis=1)
         case tape.POSITION:

@@ -95,7 +95,7 @@ class ReadModel:
         self.support = Support(prior, likelihood, self.row_functions)
         self.family = likelihood.family
         if self.family.needs == "rewards" or inputs_can_break(likelihood):
-            self.family = replace(self.family, first_impossible=self.support.first_impossible)
+            self.family = replace(self.family, first_impossible=self._first_impossible)
         if isinstance(likelihood, RowLikelihood):
             likelihood.filler = self.support.possible_row(self.typical_inputs, self.history)
             self.typical_inputs = self.support.defined_rows(self.typical_inputs)
@@ -131,6 +131,16 @@ class ReadModel:
         self._predictor = None if self.has_own_mean else self.row_predictor
         """The linear predictor of a row model, if it gives the scores."""
         self._link = None if self.has_own_mean else (self.latent or likelihood).link
+
+    def _first_impossible(self, arms: Ints, rewards: Floats, inputs: Floats | None = None) -> int:
+        """A traced predictor vouches for most rows at a small part of the graph's cost."""
+        if (
+            self.row_predictor
+            and inputs is not None
+            and self.row_predictor.is_defined(arms, inputs)
+        ):
+            return -1
+        return self.support.first_impossible(arms, rewards, inputs)
 
     def _split(self) -> tuple[pm.Model, Callable[[list[Graph]], Likelihood]]:
         """A new model of the parameters, and how to get the likelihood on its variables."""

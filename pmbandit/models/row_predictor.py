@@ -113,6 +113,12 @@ class RowPredictor(LinearPredictor):
         """The design and the offset of data rows. Without a finite design, the offset is NaN."""
         return tape.design(self.tape, self.rows, len(self.group), arms, inputs, 0)[0]
 
+    def is_defined(self, arms: Ints, inputs: Floats) -> bool:
+        """Whether all these rows have a finite design, and a noise above 0."""
+        size = len(self.group)
+        rows, sds = tape.design(self.tape, self.rows, size, arms, inputs, self.noise_register)
+        return bool(np.isfinite(rows[3] + sds).all() and (sds > 0).all())
+
     def predict(self, points: Floats, inputs: Floats) -> Floats:
         """η at one encoded row, of shape (arms, points)."""
         rows = self.rows_of(np.arange(self.arms), np.repeat(inputs[None], self.arms, axis=0))

@@ -88,7 +88,10 @@ class Tracer:
                 moving.update(node.outputs)
         needed = dict.fromkeys([*(x for node in nodes for x in node.inputs), graph])
         values |= {x: x.data for x in needed if isinstance(x, Constant)}
-        outside, given = [x for x in needed if x not in by_row and x not in values], varying | fixed
+        outside, given = (
+            [x for x in needed if x not in by_row and x not in values],
+            {**varying, **fixed},
+        )
         numbers = graphs.interpreted(list(given), outside)(*given.values())
         for x, value in zip(outside, numbers, strict=True):
             values[x] = value
@@ -216,5 +219,5 @@ class Tracer:
 def _reduced(step: Callable[..., Value], array: Array, axes: Sequence[int]) -> Array:
     for axis in sorted(axes, reverse=True):
         start = {} if array.shape[axis] else {"initial": 0.0}
-        array = _symbols(np.frompyfunc(step, 2, 1).reduce(array, axis, **start))  # type: ignore[call-overload]
+        array = _symbols(np.frompyfunc(step, 2, 1).reduce(array, axis, **start))
     return array

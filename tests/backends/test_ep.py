@@ -132,5 +132,5 @@ def test_too_few_passes_warn():
 
 
 def test_other_models_are_refused():
-    with pytest.raises(pmb.UnsupportedModel, match="ep serves only a probit"):
-        pmb.ThompsonSampling(pmb.models.logit(2, sigma=1), backend="ep")
+    with pytest.raises(pmb.UnsupportedModel, match="ep serves only a probit.*prior's scale"):
+        pmb.ThompsonSampling(pmb.models.hierarchical(2), backend="ep")

@@ -198,3 +198,12 @@ def test_a_hundred_thousand_nearly_collinear_rows_lose_no_digits():
     q, r = np.linalg.qr(np.vstack([design(table), np.eye(4)]))
     white = draws(agent)[0] @ r.T - table["y"].to_numpy() @ q[:-4]
     assert_gaussian(white, np.zeros(4), np.eye(4))
+
+
+def test_a_row_at_which_the_model_is_not_defined_is_refused_and_changes_nothing():
+    agent = pmb.ThompsonSampling(regression(lambda d: pm.math.log(2 + d["x"])), seed=1)
+    agent.update("A", 1.0, context={"x": 0.0})
+    for x in (-1.5, -1.0, -3.0):
+        with pytest.raises(ValueError, match="x"):
+            agent.update("A", 1.0, context={"x": x})
+    assert agent.row_statistics.pulls.sum() == 1

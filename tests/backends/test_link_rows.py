@@ -171,3 +171,16 @@ def test_the_posterior_of_the_lupus_data(data):
     )
     assert np.abs((theta.mean(0) - [-3.01, 6.90, 3.97]) / sds).max() < 0.005 + 4 / np.sqrt(DRAWS)
     assert theta.std(0) == pytest.approx(sds, rel=0.005 + 4 / np.sqrt(DRAWS))
+
+
+@pytest.mark.parametrize("backend", ["ep", "sun", "gibbs"])
+@pytest.mark.parametrize("rows", [0, 30])
+def test_a_saved_agent_goes_on_as_the_live_one(backend, rows, tmp_path):
+    table, agent = log("probit", 34), agent_of("probit", backend).copy(1)
+    agent.update(table["arm"][:rows], table["y"][:rows], context=table[:rows])
+    agent.select(context={"x": 0.0})
+    agent.save(tmp_path / "agent.nc")
+    both = agent, pmb.load(tmp_path / "agent.nc", model=agent.read_model.source)
+    for each in both:
+        each.update(table["arm"][30:], table["y"][30:], context=table[30:])
+    assert list(both[0].select(context=table)) == list(both[1].select(context=table))

@@ -132,5 +132,5 @@ def test_too_few_passes_warn():
 
 
 def test_other_models_are_refused():
-    with pytest.raises(pmb.UnsupportedModel, match="ep serves only a probit.*prior's scale"):
+    with pytest.raises(pmb.UnsupportedModel, match=r"ep serves only a probit.*prior's scale"):
         pmb.ThompsonSampling(pmb.models.hierarchical(2), backend="ep")

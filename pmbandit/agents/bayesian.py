@@ -10,8 +10,9 @@ import xarray as xr
 
 from pmbandit import checks
 from pmbandit.agents import readings, saved_model
-from pmbandit.agents.base import Agent, Options, reading
+from pmbandit.agents.base import Agent
 from pmbandit.agents.bayesian_rules import ImproperFirst
+from pmbandit.agents.core import Options, reading
 from pmbandit.agents.datatree import to_datatree
 from pmbandit.agents.posterior import Posterior
 from pmbandit.agents.randomness import Randomness

@@ -6,7 +6,8 @@ from typing import Unpack
 import pandas as pd
 
 from pmbandit import families
-from pmbandit.agents.base import Agent, Options
+from pmbandit.agents.base import Agent
+from pmbandit.agents.core import Options
 from pmbandit.agents.rules import Compiled
 from pmbandit.agents.schedules import Schedule, checked_schedule, with_time
 from pmbandit.agents.settings import Setting

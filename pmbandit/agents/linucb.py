@@ -7,7 +7,8 @@ from typing import Any, Unpack, final
 
 import numpy as np
 
-from pmbandit.agents.base import Agent, Options
+from pmbandit.agents.base import Agent
+from pmbandit.agents.core import Options
 from pmbandit.agents.rules import Rule, Situation
 from pmbandit.agents.settings import Setting
 from pmbandit.arms import ArmsLike, distinct_labels, is_one_label

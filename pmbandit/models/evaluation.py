@@ -69,6 +69,9 @@ def _performed(node: Any) -> Callable[..., Sequence[Any]]:
         function = interpreted([symbols[at] for at in free], outputs)
         return lambda *values: function(*(values[at] for at in free))
 
+    if isinstance(node.op, Elemwise):  # Unprepared, it would take the reciprocal of 2 to be 0.
+        node = node.op.make_node(*(x.type() for x in node.inputs))
+        node.op.prepare_node(node, None, None, "py")
     # An op that is repeated over a batch keeps its arguments in itself.
     lock = threading.Lock() if isinstance(node.op, Blockwise) else nullcontext()
 

@@ -42,7 +42,7 @@ def pattern_of(matrix: Floats) -> Pattern:
             degree[j] += filled[j, i]
     end = size
     for step in range(size):
-        j = order[step] = degree.argmin()
+        j = order[step] = int(degree.argmin())
         left[j], degree[j] = False, size + 1
         for i in range(size):
             if left[i] and filled[j, i]:

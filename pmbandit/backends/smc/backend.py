@@ -161,6 +161,9 @@ class SMC(SampleBackend):
     ) -> float | None:
         if "weights" not in (state := live()):
             return EXACT.log_evidence(model, statistics, live, rng)
+        if self.move and statistics.rows and state["weights"].shape[1] < self.particles:
+            # The errors of all steps add up in the evidence, so it needs the full number.
+            state = blocks.update(model, {}, statistics, self.particles, True, rng)
         return float(np.sum(state["log_evidence"]))
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:

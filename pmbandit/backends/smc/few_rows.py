@@ -9,7 +9,7 @@ from pytensor.graph.traversal import toposort
 
 from pmbandit.history import Statistics
 from pmbandit.models.evaluation import Program
-from pmbandit.models.graphs import without_checks
+from pmbandit.models.graphs import Graph, without_checks
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics import linear
 from pmbandit.numerics.jit import Floats
@@ -34,7 +34,8 @@ class FewRows:
         )
         (graph,) = model.prior.model.replace_rvs_by_values([graph])
         values, (terms,) = self._free.batched([without_checks(graph)])
-        by_row, moving, shared = set(data.values()), set(values), {}
+        by_row, moving = set(data.values()), set(values)
+        shared: dict[Graph, None] = {}
         for node in toposort([terms]):
             if not by_row.isdisjoint(node.inputs):
                 by_row.update(node.outputs)

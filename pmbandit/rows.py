@@ -30,13 +30,22 @@ class DataRows(NamedTuple):
 
 def group_equal(columns: Iterable[NDArray[Any]], rows: int) -> tuple[Ints, Ints]:
     """A number for each row that equal rows share, in order of first use, and each first row."""
-    group = np.zeros(rows, np.int64)
-    for column in columns if rows > 1 else ():
+    group, columns = np.zeros(rows, np.int64), list(columns) if rows > 1 else []
+    if any(map(_has_no_repeats, columns)):
+        return np.arange(rows), np.arange(rows)
+    for column in columns:
         codes, values = pd.factorize(column, use_na_sentinel=False)
         group, seen = pd.factorize(group * len(values) + codes)
         if len(seen) == rows:
             break
     return group, np.flatnonzero(np.diff(np.maximum.accumulate(group), prepend=-1))
+
+
+def _has_no_repeats(column: Any) -> bool:
+    """A quick look for a measured quantity, which alone tells all rows apart."""
+    if not (isinstance(column, np.ndarray) and column.dtype == np.float64):
+        return False
+    return all((np.diff(np.sort(part)) > 0).all() for part in (column[:32], column))
 
 
 def equal_rows(columns: Iterable[Any], rows: int) -> list[Ints]:

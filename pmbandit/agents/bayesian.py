@@ -126,12 +126,9 @@ class BayesianAgent(Agent):
         return ImproperFirst(rule) if self._posterior.model.prior.flat else rule
 
     def _fitted(self) -> Posterior:
-        posterior = self._posterior.given(self._observations, self._random.for_backend)
-        if posterior is not self._posterior:
-            if not self._random.is_for_reading:
-                # Else whatever holds an old posterior, as a traceback does, holds all later ones.
-                self._posterior.successor = None
-            # No interrupt can fall between these two stores.
+        data, random = self._observations, self._random
+        posterior = self._posterior.given(data, random.for_backend, random.is_for_reading)
+        if posterior is not self._posterior:  # No interrupt can fall between these two stores.
             self._posterior, self._observations = posterior, self._observations.fitted()
         return posterior
 

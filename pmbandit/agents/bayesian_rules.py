@@ -68,6 +68,8 @@ class Thompson(Rule):
         """n choices, a few thousand at a time. Visitors who differ may share ``draws`` points."""
         m, inputs, out = self.average, now.inputs, []
         step = max(1, now.posterior.most_draws(n * m) // m)
+        if inputs is not None and len(inputs) > 1:  # Each one's point is read while in the cache.
+            step = min(step, 1024)
         if draws:
             slots = decisions.share_draws(n, draws, now.random.stream)
             used = int(slots.max()) + 1

@@ -88,7 +88,10 @@ class Posterior:
     visited: tuple[Any, Sample] | None = None
     """The latest sample for a visitor, or for all visitors, and what tells it from others."""
     successor: tuple["Posterior", Any] | None = None
-    """The latest result of ``given``, with the state in which it left the generator."""
+    """What a reading got from ``given``, with the state in which it left the generator.
+
+    A decision lets go of it. Else whatever holds an old posterior would hold all later ones.
+    """
 
     @classmethod
     def start(cls, model: ReadModel, backend: Backend, sign: float, rng: Generator) -> "Posterior":
@@ -99,16 +102,20 @@ class Posterior:
         parts = self.model, self.backend, self.state, self.statistics, self.sign, self.version
         return _unpickled, (*parts, self.improper)
 
-    def given(self, observations: Observations, rng: Generator | None) -> "Posterior":
+    def given(
+        self, observations: Observations, rng: Generator | None, keep: bool = False
+    ) -> "Posterior":
         """The posterior after these observations. Without ``rng``, the state has seen them.
 
-        A reading computes it with a copy of the generator. The next decision then finds it done,
-        and moves its generator on as if it had done the work, so reading changes no decision.
+        A reading computes it with a copy of the generator, and has it kept. The next decision then
+        finds it done, and moves its generator on as if it had done the work. So reading changes no
+        decision.
         """
         if (version := observations.version) == self.version:
             return self
         if rng is not None and self.successor and self.successor[0].version == version:
             known, rng.bit_generator.state = self.successor
+            self.successor = self.successor if keep else None
             return known
         model, state = self.model, self.state
         statistics = model.completed(observations.statistics())
@@ -120,7 +127,7 @@ class Posterior:
             state = self.backend.start(model, rng)  # The old state would miss the rows from now on.
         new = Posterior(model, self.backend, state, statistics, self.sign, version, improper)
         new.hold_sample(self.held)
-        self.successor = None if rng is None else (new, rng.bit_generator.state)
+        self.successor = (new, rng.bit_generator.state) if rng is not None and keep else None
         return new
 
     def hold_sample(self, earlier: Sample | None) -> None:

@@ -32,12 +32,12 @@ def packing_of(latent: RowPredictor) -> gaussian.Packing:
     return packing
 
 
-def _flat_columns(latent: RowPredictor, rows: linear.Rows) -> "sparse.csr_array":
-    """The part of a design that belongs to the coefficients with a flat prior."""
-    starts, columns, values, offset = rows
-    is_kept, shape = latent.is_flat[columns], (len(offset), int(latent.is_flat.sum()))
+def _flat_part(latent: RowPredictor, rows: linear.Rows) -> tuple[Floats, Ints, Ints]:
+    """The columns of a design whose coefficients have a flat prior, as ``csr_array`` takes them."""
+    starts, columns, values, _ = rows
+    is_kept = latent.is_flat[columns]
     place, starts = latent.is_flat.cumsum() - 1, np.append(0, is_kept.cumsum())[starts]
-    return sparse.csr_array((values[is_kept], place[columns[is_kept]], starts), shape)
+    return values[is_kept], place[columns[is_kept]], starts
 
 
 class LinearGaussian:
@@ -73,7 +73,9 @@ class LinearGaussian:
         )
         program = latent.tape, latent.rows, latent.noise_register, latent.noise_of_arm
         self._model = self._packing, *program
-        self._typical = _flat_columns(latent, latent.typical_rows)
+        typical = _flat_part(latent, latent.typical_rows)
+        self._typical = sparse.csr_array(typical, (latent.arms, len(flat)))
+        self._needs = abs(self._typical)
         self._empty = {
             "factors": gaussian.standard(self._packing),
             "sums": np.zeros((3, self._prior.shape[1] + 1)),
@@ -138,11 +140,13 @@ class LinearGaussian:
         """The arms that need a direction of the flat coefficients which no row has informed."""
         rows, latent = statistics.rows, self._latent
         assert rows is not None
-        seen = _flat_columns(latent, latent.rows_of(rows.arms, rows.inputs))
-        lengths = np.sqrt(np.bincount(seen.indices, seen.data**2, seen.shape[1]))
+        flat = _flat_part(latent, latent.rows_of(rows.arms, rows.inputs))
+        lengths = np.sqrt(np.bincount(flat[1], flat[0] ** 2, self._typical.shape[1]))
         is_unknown = lengths == 0
-        found = abs(self._typical) @ is_unknown > 0
-        for columns in _tied_columns(seen):
+        found = self._needs @ is_unknown > 0
+        is_tied = np.diff(flat[2]).max(initial=0) > 1  # Sparse arrays are slow to make.
+        seen = sparse.csr_array(flat, (len(rows.arms), len(lengths))) if is_tied else self._typical
+        for columns in _tied_columns(seen) if is_tied else ():
             design = seen[:, columns].multiply(1 / lengths[columns])
             values, vectors = np.linalg.eigh((design.T @ design).toarray())
             unknown = vectors[:, values < 1e-14 * values[-1]]
@@ -156,7 +160,5 @@ class LinearGaussian:
 
 def _tied_columns(design: "sparse.csr_array") -> list[Ints]:
     """The sets of several columns that rows join."""
-    if np.diff(design.indptr).max(initial=0) < 2:
-        return []
     part = connected_components(abs(design).T @ abs(design) > 0, directed=False)[1]
     return [np.flatnonzero(part == tied) for tied in np.flatnonzero(np.bincount(part) > 1)]

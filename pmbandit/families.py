@@ -7,7 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from pmbandit.numerics import tally
+from pmbandit.compression import Compress, Compression
+from pmbandit.numerics import sufficient, tally
 from pmbandit.numerics.jit import Floats, Mask
 
 _LARGEST = sys.float_info.max
@@ -29,9 +30,15 @@ class Family:
     needs: Literal["totals", "squares", "rewards"] = "totals"
     first_impossible: Callable[..., int] | None = None
     """Of arm positions, rewards and any encoded inputs: the first that a model rules out, or −1."""
+    compress: Compress | None = None
+    """How a few rewards can stand in for many, where rewards are needed. Else equal ones pool."""
+    values: str = ""
+    """The possible rewards in words, where ``low``, ``high`` and ``whole`` do not tell."""
 
     def describe(self) -> str:
         """The allowed values, for messages."""
+        if self.values:
+            return self.values
         if self.needs == "rewards" and self.first_impossible is not None:
             return "a value to which that distribution gives a finite log density"
         if self.high == 1 and self.whole:
@@ -54,9 +61,11 @@ class Family:
 
 
 BERNOULLI = Family("bernoulli", tally.BERNOULLI, 0.0, 1.0, whole=True)
-POISSON = Family("poisson", tally.POISSON, 0.0, whole=True)
-EXPONENTIAL = Family("exponential", tally.EXPONENTIAL, 0.0)
-GAUSSIAN = Family("gaussian", tally.GAUSSIAN)
+POISSON = Family(
+    "poisson", tally.POISSON, 0.0, whole=True, compress=Compression(sufficient.POISSON)
+)
+EXPONENTIAL = Family("exponential", tally.EXPONENTIAL, 0.0, compress=Compression(sufficient.GAMMA))
+GAUSSIAN = Family("gaussian", tally.GAUSSIAN, compress=Compression(sufficient.NORMAL))
 GAUSSIAN_UNKNOWN_SIGMA = replace(GAUSSIAN, code=tally.STUDENT, needs="squares")
 ANY = Family("real")
 

@@ -56,7 +56,8 @@ def checked_batch(
         check_rewards(arms, inputs, family, played, values, encoded)
         return Batch(played, values[None], encoded)
     counts = _beside(values, "trials", trials)
-    spreads = _check_totals(family, data.keeps_rewards, values, counts, squares)
+    is_kept = data.keeps_rewards or family.needs == "rewards"
+    spreads = _check_totals(family, is_kept, values, counts, squares)
     if family.first_impossible is not None:  # One reward of each total stands for the others.
         single = values / np.maximum(counts, 1)
         single = np.where(counts > 1, np.ceil(single), single) if family.whole else single

@@ -5,17 +5,20 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import gammaln
 
+from pmbandit.compression import StandIns
 from pmbandit.families import Family
-from pmbandit.numerics import tally
+from pmbandit.numerics import sufficient, tally
 from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.rows import DataRows as DataRows
-from pmbandit.rows import RowStore, RowTable
+from pmbandit.rows import RowStore, RowTable, group_equal
 
 type Pool = tuple[Callable[..., bool], tuple[Any, ...]]
 """A kernel that records one plain reward, and what it must know of the family."""
 
 _NO_REWARDS, _NOTHING_KEPT = np.empty((0, 3)), tally.new_kept(0)
+_LEAST_UNFADED = 1e-250  # Old weights are left alone until new ones would overflow.
 _SAVED_ROWS = {
     "pulls": tally.COUNT,
     "total": tally.TOTAL,
@@ -36,7 +39,10 @@ class Statistics(NamedTuple):
     squares: Floats
     """The sum of squared deviations from the arm's mean; NaN if totals came without it."""
     rewards: Floats = _NO_REWARDS
-    """Rows of (arm position, reward, weight), only where the likelihood needs each reward."""
+    """Rows of (arm position, reward, weight), only where the likelihood needs rewards.
+
+    A backend gets equal rewards pooled, or a few stand-ins with the same likelihood as all.
+    """
     rows: DataRows | None = None
     """For a model with a row per pull, the arm and the inputs of each entry."""
 
@@ -64,7 +70,8 @@ class Statistics(NamedTuple):
         """Some of the data rows."""
         rows = self.rows
         assert rows is not None
-        part = DataRows(rows.arms[index], rows.inputs[index], rows.rewards[index])
+        arrays = rows.arms[index], rows.inputs[index], rows.rewards[index]
+        part = DataRows(*arrays, 0, 1.0, rows.stand_ins)
         return Statistics(
             self.pulls[index], self.total[index], self.squares[index], _NO_REWARDS, part
         )
@@ -82,7 +89,7 @@ class Statistics(NamedTuple):
     def since(self, earlier: "Statistics") -> "Statistics":
         """The signed change in counts, totals and weights. It says nothing of ``squares``."""
         rewards = self.rewards
-        if len(rewards):
+        if len(rewards) or len(earlier.rewards):
             rewards = _blended(earlier.rewards, -1.0, rewards, 1.0)
         pulls, total = self.pulls - earlier.pulls, self.total - earlier.total
         return Statistics(pulls, total, self.squares, rewards)
@@ -99,9 +106,29 @@ class Statistics(NamedTuple):
 
 
 def _blended(earlier: Floats, factor: float, later: Floats, later_factor: float) -> Floats:
-    """The later kept rewards, which begin with the earlier ones, with a blend of both weights."""
-    padded = np.pad(earlier[:, 2], (0, len(later) - len(earlier)))
-    return np.column_stack([later[:, :2], factor * padded + later_factor * later[:, 2]])
+    """The rewards of both, with a blend of their weights."""
+    if np.array_equal(earlier[:, :2], later[: len(earlier), :2]):
+        padded = np.pad(earlier[:, 2], (0, len(later) - len(earlier)))
+        return np.column_stack([later[:, :2], factor * padded + later_factor * later[:, 2]])
+    both = np.vstack([earlier * [1, 1, factor], later * [1, 1, later_factor]])
+    group, first = group_equal(both.T[:2], len(both))
+    return np.column_stack([both[first, :2], np.bincount(group, both[:, 2])])
+
+
+def _weighted_rewards(table: RowTable) -> Floats:
+    pulls, _, _, rows = table.snapshot()
+    return np.column_stack([rows.arms, rows.rewards, pulls])
+
+
+def _same_statistics(before: RowTable, target: Ints, after: RowTable, family: Family) -> bool:
+    """Whether stand-ins that were moved to other arms and inputs serve this family too."""
+    if family.needs != "rewards" or before.compress is None or family.compress is None:
+        return False
+    old, new = before.snapshot()[3], after.snapshot()[3]
+    stays = target[old.arms] >= 0
+    had = before.compress.of_cells(old.arms[stays], old.inputs[stays])
+    wants = family.compress.of_cells(new.arms, new.inputs)
+    return bool(((had[0] == sufficient.NONE) | np.equal(had, wants).all(axis=0)).all())
 
 
 @dataclass(slots=True)
@@ -122,6 +149,10 @@ class Observations:
     """The number of times that this value was replaced."""
     earlier: float = 0.0
     """The number of rewards that the table's ``SEEN`` does not count."""
+    pooled: RowTable | None = None
+    """In the short form, what backends get of the kept rewards, if the likelihood needs any."""
+    unfaded: float = 1.0
+    """Beside ``pooled``, the discount that the weights in ``kept`` have yet to receive."""
 
     @classmethod
     def empty(
@@ -134,9 +165,14 @@ class Observations:
         rows: RowStore | None = None,
     ) -> "Observations":
         """No data yet. A table of rows keeps its own rewards."""
+        pooled = None
+        if family.needs == "rewards" and rows is None:
+            pooled = replace(RowTable.empty(0, True), compress=family.compress)
+        elif family.needs == "rewards" and isinstance(rows, RowTable):
+            rows = replace(rows, by_reward=True, compress=None if keep_rewards else family.compress)
         is_kept = (keep_rewards or family.needs == "rewards") and not isinstance(rows, RowTable)
         kept = tally.new_kept(arms if is_kept else 0)
-        return cls(family, discount, step_size, tally.new_table(arms), kept, rows)
+        return cls(family, discount, step_size, tally.new_table(arms), kept, rows, pooled=pooled)
 
     @property
     def pulls(self) -> Floats:
@@ -159,24 +195,35 @@ class Observations:
     @property
     def keeps_rewards(self) -> bool:
         """Whether each reward is kept."""
-        return self.rows.by_reward if type(self.rows) is RowTable else self.kept.last.size > 0
+        if type(self.rows) is RowTable:
+            return self.rows.by_reward and self.rows.compress is None
+        return self.kept.last.size > 0
+
+    @property
+    def stand_ins(self) -> RowTable | None:
+        """The table of stand-ins, if they are all that is left of the rewards."""
+        table = self.rows if type(self.rows) is RowTable else self.pooled
+        return table if table and table.stand_ins and not self.kept.last.size else None
 
     def rewards(self) -> Floats:
         """The kept rewards, as rows of (arm position, reward, weight)."""
-        if isinstance(self.rows, RowTable) and self.rows.by_reward:
-            pulls, _, _, rows = self.rows.snapshot()
-            return np.column_stack([rows.arms, rows.rewards, pulls])
-        return np.column_stack([x[: self.kept.size[0]] for x in self.kept[:3]])
+        if isinstance(self.rows, RowTable) and self.rows.by_reward and not self.rows.stand_ins:
+            return _weighted_rewards(self.rows)
+        arms, rewards, weights = (x[: self.kept.size[0]] for x in self.kept[:3])
+        return np.column_stack([arms, rewards, self.unfaded * weights])
 
     def statistics(self) -> Statistics:
         """A snapshot for a backend."""
-        return Statistics.of_rows(self.rows) if type(self.rows) is RowTable else self.by_arm()
+        if type(self.rows) is RowTable:
+            return Statistics.of_rows(self.rows)
+        if self.pooled is None:
+            return self.by_arm()
+        return self.by_arm()._replace(rewards=_weighted_rewards(self.pooled))
 
     def by_arm(self) -> Statistics:
         """A snapshot of each arm's sums."""
         rows = self.table[:3].copy()
-        rewards = self.rewards() if self.family.needs == "rewards" else _NO_REWARDS
-        return Statistics(rows[0], rows[1], rows[2], rewards)
+        return Statistics(rows[0], rows[1], rows[2])
 
     def added(
         self, arms: Ints, batch: Floats, elapsed: float, inputs: Floats | None = None
@@ -185,14 +232,42 @@ class Observations:
         if (fade := self.discount**elapsed) == 1 and not len(arms):
             return self
         table, kept = self.table.copy(), tally.with_room(self.kept, 2 * len(arms))
+        unfaded, pooled = self.unfaded * fade, self.pooled
         if fade < 1:
-            kept = kept._replace(weights=kept.weights.copy())
-            tally.fade(table, kept, fade)
+            tally.fade(table, _NOTHING_KEPT, fade)
+        if unfaded < (1 if pooled is None else _LEAST_UNFADED):
+            kept, unfaded = kept._replace(weights=unfaded * kept.weights), 1.0
         tally.record(table, kept, arms, batch, self.family.code, self.step_size)
+        if pooled is not None:
+            new = slice(self.kept.size[0], kept.size[0])
+            played, rewards, weights = (x[new] for x in kept[:3])
+            if not kept.last.size:  # A total here is of one trial, or of none.
+                weights, rewards = (np.ones(len(arms)), *batch) if len(batch) == 1 else batch[:2]
+                played, rewards, weights = (x[weights > 0] for x in (arms, rewards, weights))
+            pooled = pooled.weighted(played, np.empty((len(played), 0)), rewards, weights, fade)
+            kept.weights[new] /= unfaded
         if (rows := self.rows) is not None and inputs is not None:
             rows = rows.added(arms, inputs, batch, fade)
         settings = self.family, self.discount, self.step_size
-        return Observations(*settings, table, kept, rows, self.batches + 1, self.earlier)
+        numbers = self.batches + 1, self.earlier
+        return Observations(*settings, table, kept, rows, *numbers, pooled, unfaded)
+
+    def summarised(
+        self, arms: Ints, totals: Floats, elapsed: float, inputs: Floats | None, parts: StandIns
+    ) -> "Observations":
+        """``added`` for rows of pulls, totals and squares, whose likelihood is that of ``parts``.
+
+        From then on only stand-ins are kept.
+        """
+        before = self.pooled if self.rows is None else self.rows
+        if not isinstance(before, RowTable) or before.compress is None:
+            raise ValueError("totals hide rewards that this agent must keep: pass each reward")
+        bare = replace(self, kept=_NOTHING_KEPT, rows=None, pooled=None)
+        new = bare.added(arms, totals, elapsed)
+        inputs = np.empty((len(arms), 0)) if inputs is None else inputs
+        rows = arms[parts.entries], inputs[parts.entries], parts.rewards, parts.weights
+        after = replace(before, stand_ins=True).weighted(*rows, self.discount**elapsed)
+        return replace(new, pooled=after) if self.rows is None else replace(new, rows=after)
 
     def fitted(self) -> "Observations":
         """The same data, with a note that the agent's fit has seen all their rows."""
@@ -230,14 +305,26 @@ class Observations:
         rewards[:, 0] = target[rewards[:, 0].astype(np.int64)]
         rewards = rewards[rewards[:, 0] >= 0]
         if family.code != self.family.code:
-            again = self.empty(arms, family, 1.0, 0.0, False)
-            again = again.added(rewards[:, 0].astype(np.int64), rewards[:, 1][None].copy(), 0.0)
-            new.table[tally.LOG_BASE] = again.table[tally.LOG_BASE]
-        if (
-            not self.keeps_rewards
+            terms = -rewards[:, 2] * gammaln(np.abs(rewards[:, 1]) + 1)
+            log_base = np.bincount(rewards[:, 0].astype(np.int64), terms, arms)
+            new.table[tally.LOG_BASE] = log_base if family.code == tally.POISSON else 0.0
+        if (before := self.stand_ins) is not None:
+            after = rows or before.moved(target, arms, np.asarray)
+            assert isinstance(after, RowTable)
+            if after.size and not _same_statistics(before, target, after, family):
+                raise ValueError(
+                    f"a {family.name} likelihood needs more than the statistics kept of the "
+                    f"{self.family.name} rewards; build the first agent with keep_rewards=True, "
+                    "and pass each reward"
+                )
+            if rows is None:
+                pooled = replace(after, compress=family.compress)
+                new = replace(new, kept=_NOTHING_KEPT, pooled=pooled)
+        elif (
+            not (self.keeps_rewards or self.family.needs == "rewards")
             and new.pulls.any()
             and (
-                new.keeps_rewards
+                family.needs == "rewards"
                 or not family.covers(self.family)
                 or (family.needs == "squares" and np.isnan(new.table[tally.SQUARES]).any())
             )
@@ -252,7 +339,10 @@ class Observations:
         """With these kept rewards, which the table already counts, and these running numbers."""
         kept = tally.with_room(self.kept, len(rewards))
         tally.keep_all(kept, np.ascontiguousarray(rewards))
-        return replace(self, kept=kept, batches=batches, earlier=count - self.count)
+        if (pooled := self.pooled) is not None and not pooled.size:
+            arms, nothing = rewards[:, 0].astype(np.int64), np.empty((len(rewards), 0))
+            pooled = pooled.weighted(arms, nothing, rewards[:, 1], rewards[:, 2])
+        return replace(self, kept=kept, pooled=pooled, batches=batches, earlier=count - self.count)
 
     def saved(self) -> dict[str, Any]:
         """The part ``history`` of a file."""
@@ -260,6 +350,7 @@ class Observations:
             **{name: self.table[row] for name, row in _SAVED_ROWS.items()},
             "rewards": self.rewards() if self.kept.last.size else None,
             "rows": None if self.rows is None else self.rows.saved(),
+            **({} if self.pooled is None else {"pooled": self.pooled.saved()}),
             "updates": self.batches,
             "observations": self.count,
         }
@@ -271,4 +362,7 @@ class Observations:
         rewards = _NO_REWARDS if saved["rewards"] is None else saved["rewards"]
         rows = None if self.rows is None else self.rows.restored(saved["rows"])
         filled = replace(self, table=table, rows=rows)
+        if self.pooled is not None and "pooled" in saved:
+            kept = _NOTHING_KEPT if saved["rewards"] is None else self.kept
+            filled = replace(filled, kept=kept, pooled=self.pooled.restored(saved["pooled"]))
         return filled.resumed(rewards, saved["updates"], saved["observations"])

@@ -1,13 +1,15 @@
 """Rows of data: an arm, its inputs, and the statistics of the rewards that they brought."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, Self, final
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from pmbandit.compression import Compress
+from pmbandit.numerics import sufficient
 from pmbandit.numerics.jit import Floats, Ints
 
 _SLACK = 64  # Rows are pooled when their number has doubled and grown by this many more.
@@ -26,6 +28,8 @@ class DataRows(NamedTuple):
     """The number of leading rows that the agent's last fit has seen, perhaps in another order."""
     faded: float = 1.0
     """The factor by which their weights have been multiplied since."""
+    stand_ins: bool = False
+    """Whether the rewards and their weights only have the likelihood of those that were seen."""
 
 
 def group_equal(columns: Iterable[NDArray[Any]], rows: int) -> tuple[Ints, Ints]:
@@ -101,6 +105,10 @@ class RowTable:
     faded: float
     pool_at: int
     shared: _Shared
+    compress: Compress | None = None
+    """With ``by_reward``, how pooling replaces the rewards of equal rows by stand-ins."""
+    stand_ins: bool = False
+    """Whether that has happened."""
 
     @classmethod
     def of(
@@ -112,22 +120,27 @@ class RowTable:
         known: int = 0,
         faded: float = 1.0,
         pool_at: int | None = None,
+        compress: Compress | None = None,
+        stand_ins: bool = False,
     ) -> "RowTable":
         """A table of just these rows."""
         arrays = (np.require(x, requirements=["C", "W"]) for x in (inputs, columns))
         size = len(arms)
         pool_at = 2 * size + _SLACK if pool_at is None else pool_at
-        return cls(
-            arms.astype(np.int64), *arrays, by_reward, size, known, faded, pool_at, _Shared(size)
-        )  # type: ignore[call-arg, arg-type]
+        settings = by_reward, size, known, faded, pool_at, _Shared(size), compress, stand_ins
+        return cls(arms.astype(np.int64), next(arrays), next(arrays), *settings)
 
     @classmethod
     def empty(cls, width: int, by_reward: bool) -> "RowTable":
         """No rows yet."""
         return cls.of(np.empty(0, np.int64), np.empty((0, width)), np.empty((4, 0)), by_reward)
 
+    @property
+    def _compression(self) -> tuple[Compress | None, bool]:
+        return self.compress, self.stand_ins
+
     def __reduce__(self) -> tuple[Any, ...]:
-        settings = self.by_reward, self.known, self.faded, self.pool_at
+        settings = self.by_reward, self.known, self.faded, self.pool_at, *self._compression
         return RowTable.of, (*self._part(slice(self.size)), *settings)
 
     def _part(self, rows: slice | NDArray[Any]) -> tuple[Ints, Floats, Floats]:
@@ -136,7 +149,8 @@ class RowTable:
     def snapshot(self) -> tuple[Floats, Floats, Floats, DataRows]:
         """Each row's pulls, total and squares, and the rows, all as views."""
         n, columns = self.size, self.columns
-        rows = DataRows(self.arms[:n], self.inputs[:n], columns[3, :n], self.known, self.faded)
+        about = self.known, self.faded, self.stand_ins
+        rows = DataRows(self.arms[:n], self.inputs[:n], columns[3, :n], *about)
         return columns[0, :n], columns[1, :n], columns[2, :n], rows
 
     def largest(self, column: int) -> float:
@@ -152,11 +166,22 @@ class RowTable:
     def fitted(self) -> "RowTable":
         """The same rows, all of which a fit has now seen."""
         arrays, n = (self.arms, self.inputs, self.columns), self.size
-        return RowTable(*arrays, self.by_reward, n, n, 1.0, self.pool_at, self.shared)
+        settings = self.by_reward, n, n, 1.0, self.pool_at, self.shared
+        return RowTable(*arrays, *settings, self.compress, self.stand_ins)
 
     def added(self, arms: Ints, inputs: Floats, batch: Floats, fade: float) -> "RowTable":
         if len(batch) > 1:
             arms, inputs, batch = _from_totals(arms, inputs, batch, self.by_reward)
+        return self._appended(arms, inputs, batch, fade)
+
+    def weighted(
+        self, arms: Ints, inputs: Floats, rewards: Floats, weights: Floats, fade: float = 1.0
+    ) -> "RowTable":
+        """``added`` for rewards that each have a weight."""
+        columns = np.array([weights, weights * rewards, np.zeros(len(arms)), rewards])
+        return self._appended(arms, inputs, columns, fade)
+
+    def _appended(self, arms: Ints, inputs: Floats, batch: Floats, fade: float) -> "RowTable":
         start, end = self.size, self.size + len(arms)
         all_arms, all_inputs, columns, shared = self.arms, self.inputs, self.columns, self.shared
         if end > len(all_arms) or shared.filled != start:
@@ -174,7 +199,7 @@ class RowTable:
         else:
             columns[0, start:end], columns[2, start:end], columns[1::2, start:end] = 1, 0, batch
         settings = self.by_reward, end, self.known, self.faded * fade, self.pool_at
-        table = RowTable(all_arms, all_inputs, columns, *settings, shared)
+        table = RowTable(all_arms, all_inputs, columns, *settings, shared, *self._compression)
         return table if end < self.pool_at else table.pooled()
 
     def with_row(self, arm: int, inputs: Floats, reward: float) -> "RowTable":
@@ -184,11 +209,17 @@ class RowTable:
         shared.filled, self.arms[at], self.inputs[at] = at + 1, arm, inputs
         columns[0, at], columns[1, at], columns[2, at], columns[3, at] = 1.0, reward, 0.0, reward
         settings = self.by_reward, at + 1, self.known, self.faded, self.pool_at
-        return RowTable(self.arms, self.inputs, columns, *settings, shared)
+        arrays = self.arms, self.inputs, columns
+        return RowTable(*arrays, *settings, shared, self.compress, self.stand_ins)
 
     def pooled(self) -> "RowTable":
         """With equal rows merged. Those that a fit has seen stay apart from the others."""
-        weighty = np.flatnonzero(self.columns[0, : self.size] > _FORGOTTEN)
+        if self.compress is not None:
+            return self._merged(0.0)._compressed(self.compress)
+        return self._merged(_FORGOTTEN)
+
+    def _merged(self, least: float) -> "RowTable":
+        weighty = np.flatnonzero(self.columns[0, : self.size] > least)
         arms, inputs, (pulls, total, squares, rewards) = self._part(weighty)
         is_new = weighty >= self.known
         keys = [is_new, arms, *inputs.T, *([rewards] if self.by_reward else [])]
@@ -199,19 +230,38 @@ class RowTable:
         common = np.where(is_mixed, np.nan, rewards[first])
         columns = np.array([n, sums, np.where(np.isnan(common), spread, 0.0), common], np.float64)
         known = int((~is_new[first]).sum())
-        return RowTable.of(arms[first], inputs[first], columns, self.by_reward, known, self.faded)
+        settings = self.by_reward, known, self.faded, None, *self._compression
+        return RowTable.of(arms[first], inputs[first], columns, *settings)
+
+    def _compressed(self, compress: Compress) -> "RowTable":
+        """With a few stand-ins for the rewards of rows that differ in nothing else."""
+        arms, inputs, (pulls, _, _, rewards) = self._part(slice(self.size))
+        is_new = np.arange(self.size) >= self.known
+        cells, first = group_equal([is_new, arms, *inputs.T], self.size)
+        kinds, trials = compress.of_cells(arms[first], inputs[first])
+        # A stand-in of hardly any weight may be an outlier, so only whole cells are forgotten.
+        weight = np.where(kinds[cells] == sufficient.NONE, pulls, np.bincount(cells, pulls)[cells])
+        weights = pulls.copy()
+        sufficient.concentrate(cells, rewards, weights, kinds, trials)
+        stand_ins = self.stand_ins or not weights.all()
+        kept = np.flatnonzero((weights > 0) & (weight > _FORGOTTEN))
+        columns = np.array([weights, weights * rewards, np.zeros(self.size), rewards])[:, kept]
+        settings = int((~is_new[kept]).sum()), self.faded, None, compress, stand_ins
+        return RowTable.of(arms[kept], inputs[kept], columns, True, *settings)
 
     def moved(self, target: Ints, arms: int, recode: Callable[[Floats], Floats]) -> "RowTable":
         played, inputs, columns = self._part(np.flatnonzero(target[self.arms[: self.size]] >= 0))
-        return RowTable.of(target[played], recode(inputs), columns, self.by_reward)
+        table = RowTable.of(target[played], recode(inputs), columns, self.by_reward)
+        return replace(table, compress=self.compress, stand_ins=self.stand_ins and len(played) > 0)
 
     def saved(self) -> dict[str, Any]:
         arrays = zip(("arms", "inputs", "columns"), self._part(slice(self.size)), strict=True)
         settings = ("by_reward", "known", "faded", "pool_at")
-        return dict(arrays) | {name: getattr(self, name) for name in settings}
+        compressed = {"stand_ins": self.stand_ins} if self.compress or self.stand_ins else {}
+        return dict(arrays) | {name: getattr(self, name) for name in settings} | compressed
 
     def restored(self, saved: Mapping[str, Any]) -> "RowTable":
-        return RowTable.of(**saved)
+        return RowTable.of(**saved, compress=self.compress if "stand_ins" in saved else None)
 
 
 def _from_totals(

@@ -157,7 +157,9 @@ class Core:
     def statistics(self) -> Statistics:
         """Each arm's pulls, total and centred sum of squares, as arrays."""
         with self._lock:
-            by_arm = self._observations.by_arm()
+            by_arm = (data := self._observations).by_arm()
+            if data.family.needs == "rewards":
+                by_arm = by_arm._replace(rewards=data.rewards())
             return by_arm._replace(total=self._sign * by_arm.total) if self._asked else by_arm
 
     @property

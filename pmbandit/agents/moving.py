@@ -56,12 +56,15 @@ def _rows(
 
     rows = (_arms_as_rows(data) if data.rows is None else data.rows).moved(target, arms, recode)
     if isinstance(rows, RowTable):
-        rows.by_reward |= family.needs == "rewards"
+        rows.by_reward = data.keeps_rewards or family.needs == "rewards"
+        rows.compress = None  # The new observations take that of their family.
     return rows
 
 
 def _arms_as_rows(data: Observations) -> RowTable:
     """Data of the short form, as rows without inputs."""
+    if data.stand_ins is not None:
+        return data.stand_ins
     if data.keeps_rewards:
         played, rewards, weights = data.rewards().T
         columns = np.array([weights, weights * rewards, np.zeros(len(weights)), rewards])

@@ -15,39 +15,18 @@ from pmbandit.numerics.jit import Floats, Ints
 
 @dataclass(frozen=True)
 class Compression:
-    """The sufficient statistics of one outcome."""
+    """The sufficient statistics of a likelihood."""
 
     kind: int
     """One of the constants of ``numerics.sufficient``."""
     trials: tuple[float, ...] | int = ()
     """A Binomial's n: for each arm, or the column of the encoded inputs that holds it."""
 
-    def of_cells(self, arms: Ints, inputs: Floats) -> tuple[Ints, Floats]:
-        """Each cell's kind and number of trials."""
-        kinds = np.full(len(arms), self.kind)
+    def trials_of(self, arms: Ints, inputs: Floats) -> Floats:
+        """Each cell's number of trials, or 0."""
         if isinstance(self.trials, int):
-            return kinds, inputs[:, self.trials].copy()
-        return kinds, np.array(self.trials)[arms] if self.trials else np.zeros(len(arms))
-
-
-@dataclass(frozen=True)
-class ByOutcome:
-    """Those of several outcomes, where a column of the inputs holds a row's outcome."""
-
-    column: int
-    parts: tuple[Compression | None, ...]
-
-    def of_cells(self, arms: Ints, inputs: Floats) -> tuple[Ints, Floats]:
-        """Each cell's kind and number of trials."""
-        kinds, trials = np.full(len(arms), sufficient.NONE), np.zeros(len(arms))
-        for position, part in enumerate(self.parts):
-            if part is not None:
-                own = inputs[:, self.column] == position
-                kinds[own], trials[own] = part.of_cells(arms[own], inputs[own])
-        return kinds, trials
-
-
-type Compress = Compression | ByOutcome
+            return inputs[:, self.trials].copy()
+        return np.array(self.trials)[arms] if self.trials else np.zeros(len(arms))
 
 
 class StandIns(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from pmbandit.compression import Compress, Compression
+from pmbandit.compression import Compression
 from pmbandit.numerics import sufficient, tally
 from pmbandit.numerics.jit import Floats, Mask
 
@@ -30,7 +30,7 @@ class Family:
     needs: Literal["totals", "squares", "rewards"] = "totals"
     first_impossible: Callable[..., int] | None = None
     """Of arm positions, rewards and any encoded inputs: the first that a model rules out, or −1."""
-    compress: Compress | None = None
+    compress: Compression | None = None
     """How a few rewards can stand in for many, where rewards are needed. Else equal ones pool."""
     values: str = ""
     """The possible rewards in words, where ``low``, ``high`` and ``whole`` do not tell."""

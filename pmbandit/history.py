@@ -9,7 +9,7 @@ from scipy.special import gammaln
 
 from pmbandit.compression import StandIns
 from pmbandit.families import Family
-from pmbandit.numerics import sufficient, tally
+from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.rows import DataRows as DataRows
 from pmbandit.rows import RowStore, RowTable, group_equal
@@ -126,9 +126,9 @@ def _same_statistics(before: RowTable, target: Ints, after: RowTable, family: Fa
         return False
     old, new = before.snapshot()[3], after.snapshot()[3]
     stays = target[old.arms] >= 0
-    had = before.compress.of_cells(old.arms[stays], old.inputs[stays])
-    wants = family.compress.of_cells(new.arms, new.inputs)
-    return bool(((had[0] == sufficient.NONE) | np.equal(had, wants).all(axis=0)).all())
+    had = before.compress.trials_of(old.arms[stays], old.inputs[stays])
+    wants = family.compress.trials_of(new.arms, new.inputs)
+    return before.compress.kind == family.compress.kind and np.array_equal(had, wants)
 
 
 @dataclass(slots=True)

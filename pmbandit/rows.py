@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pmbandit.compression import Compress
+from pmbandit.compression import Compression
 from pmbandit.numerics import sufficient
-from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.numerics.jit import Floats, Ints, Mask
 
 _SLACK = 64  # Rows are pooled when their number has doubled and grown by this many more.
 _FORGOTTEN = 1e-12  # A row whose discounted weight falls below this is dropped.
@@ -105,7 +105,7 @@ class RowTable:
     faded: float
     pool_at: int
     shared: _Shared
-    compress: Compress | None = None
+    compress: Compression | None = None
     """With ``by_reward``, how pooling replaces the rewards of equal rows by stand-ins."""
     stand_ins: bool = False
     """Whether that has happened."""
@@ -120,7 +120,7 @@ class RowTable:
         known: int = 0,
         faded: float = 1.0,
         pool_at: int | None = None,
-        compress: Compress | None = None,
+        compress: Compression | None = None,
         stand_ins: bool = False,
     ) -> "RowTable":
         """A table of just these rows."""
@@ -136,7 +136,7 @@ class RowTable:
         return cls.of(np.empty(0, np.int64), np.empty((0, width)), np.empty((4, 0)), by_reward)
 
     @property
-    def _compression(self) -> tuple[Compress | None, bool]:
+    def _compression(self) -> tuple[Compression | None, bool]:
         return self.compress, self.stand_ins
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -214,11 +214,7 @@ class RowTable:
 
     def pooled(self) -> "RowTable":
         """With equal rows merged. Those that a fit has seen stay apart from the others."""
-        if self.compress is not None:
-            return self._merged(0.0)._compressed(self.compress)
-        return self._merged(_FORGOTTEN)
-
-    def _merged(self, least: float) -> "RowTable":
+        least = _FORGOTTEN if self.compress is None else 0.0
         weighty = np.flatnonzero(self.columns[0, : self.size] > least)
         arms, inputs, (pulls, total, squares, rewards) = self._part(weighty)
         is_new = weighty >= self.known
@@ -229,25 +225,13 @@ class RowTable:
         is_mixed = np.bincount(group, rewards != rewards[first][group]) > 0
         common = np.where(is_mixed, np.nan, rewards[first])
         columns = np.array([n, sums, np.where(np.isnan(common), spread, 0.0), common], np.float64)
-        known = int((~is_new[first]).sum())
-        settings = self.by_reward, known, self.faded, None, *self._compression
-        return RowTable.of(arms[first], inputs[first], columns, *settings)
-
-    def _compressed(self, compress: Compress) -> "RowTable":
-        """With a few stand-ins for the rewards of rows that differ in nothing else."""
-        arms, inputs, (pulls, _, _, rewards) = self._part(slice(self.size))
-        is_new = np.arange(self.size) >= self.known
-        cells, first = group_equal([is_new, arms, *inputs.T], self.size)
-        kinds, trials = compress.of_cells(arms[first], inputs[first])
-        # A stand-in of hardly any weight may be an outlier, so only whole cells are forgotten.
-        weight = np.where(kinds[cells] == sufficient.NONE, pulls, np.bincount(cells, pulls)[cells])
-        weights = pulls.copy()
-        sufficient.concentrate(cells, rewards, weights, kinds, trials)
-        stand_ins = self.stand_ins or not weights.all()
-        kept = np.flatnonzero((weights > 0) & (weight > _FORGOTTEN))
-        columns = np.array([weights, weights * rewards, np.zeros(self.size), rewards])[:, kept]
-        settings = int((~is_new[kept]).sum()), self.faded, None, compress, stand_ins
-        return RowTable.of(arms[kept], inputs[kept], columns, True, *settings)
+        arms, inputs, is_new, stand_ins = arms[first], inputs[first], is_new[first], self.stand_ins
+        if self.compress is not None:
+            kept, is_changed = _concentrate(self.compress, is_new, arms, inputs, columns)
+            arms, inputs, is_new, columns = arms[kept], inputs[kept], is_new[kept], columns[:, kept]
+            stand_ins |= is_changed
+        settings = int((~is_new).sum()), self.faded, None, self.compress, stand_ins
+        return RowTable.of(arms, inputs, columns, self.by_reward, *settings)
 
     def moved(self, target: Ints, arms: int, recode: Callable[[Floats], Floats]) -> "RowTable":
         played, inputs, columns = self._part(np.flatnonzero(target[self.arms[: self.size]] >= 0))
@@ -262,6 +246,20 @@ class RowTable:
 
     def restored(self, saved: Mapping[str, Any]) -> "RowTable":
         return RowTable.of(**saved, compress=self.compress if "stand_ins" in saved else None)
+
+
+def _concentrate(
+    compress: Compression, is_new: Mask, arms: Ints, inputs: Floats, columns: Floats
+) -> tuple[Mask, bool]:
+    """Turn rewards into stand-ins in place. Returns the rows to keep, and whether any changed."""
+    pulls, total, _, rewards = columns
+    cells, first = group_equal([is_new, arms, *inputs.T], len(arms))
+    # A stand-in of hardly any weight may be an outlier, so only whole cells are forgotten.
+    is_remembered = np.bincount(cells, pulls)[cells] > _FORGOTTEN
+    trials = compress.trials_of(arms[first], inputs[first])
+    sufficient.concentrate(cells, rewards, pulls, compress.kind, trials)
+    total[:] = pulls * rewards
+    return is_remembered & (pulls > 0), not pulls.all()
 
 
 def _from_totals(

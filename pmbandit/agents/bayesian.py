@@ -265,6 +265,7 @@ class BayesianAgent(Agent):
             drawn.backend or backend,
             drawn,
             rng,
+            sums=self._observations.by_arm(),
             kept=self._observations.rewards(),
             log_base=self._observations.table[tally.LOG_BASE].copy(),
             discount=self.discount,

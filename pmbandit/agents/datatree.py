@@ -33,6 +33,7 @@ def to_datatree(
     chains: Chains,
     rng: Generator,
     *,
+    sums: Statistics,
     kept: Floats,
     log_base: Floats,
     discount: float,
@@ -47,7 +48,7 @@ def to_datatree(
     if model.inputs is None:
         data = of_arms(model, statistics, kept, log_base, discount, draws, log_densities)
     else:
-        data = of_rows(model, statistics, log_base, discount, draws)
+        data = of_rows(model, statistics, sums, log_base, discount, draws)
 
     outcome = model.likelihood.name
     dims = {**model.prior.model.named_vars_to_dims, "mean_reward": ("arm",), outcome: (data.dim,)}

@@ -11,11 +11,13 @@ from scipy import sparse
 
 from pmbandit.history import Statistics
 from pmbandit.models.evaluation import AtPoints
+from pmbandit.models.likelihood import whole_pulls
 from pmbandit.models.reader import ReadModel
 from pmbandit.models.row_functions import Draws
 from pmbandit.models.row_likelihood import RowLikelihood, single_pulls
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.rows import group_equal
 
 _MOST_NUMBERS = 10**8  # draws times pulls, in one group: 800 MB
 _MOST_PULLS = 10**7
@@ -75,6 +77,9 @@ def of_arms(
         return model.draw_rewards(points, rng, graph)
 
     def log_likelihood(values: Floats) -> Floats:
+        if not len(rows) and len(stand_ins := statistics.rewards):
+            owners = stand_ins[:, 0].astype(np.int64)
+            return _log_likelihood(model, values, stand_ins, owners, model.arms)
         if len(rows):
             columns = np.arange(len(rows)) if by_pull else arms
             return _log_likelihood(model, values, rows, columns, len(seen))
@@ -86,13 +91,21 @@ def of_arms(
 
 
 def of_rows(
-    model: ReadModel, statistics: Statistics, log_base: Floats, discount: float, draws: int
+    model: ReadModel,
+    statistics: Statistics,
+    sums: Statistics,
+    log_base: Floats,
+    discount: float,
+    draws: int,
 ) -> Observed:
-    """The same for a row model, whose inputs are among the constants, under the user's names."""
+    """The same for a row model, whose inputs are among the constants, under the user's names.
+
+    ``sums`` are by arm: those of stand-ins would not be the rewards' own.
+    """
     likelihood, functions = model.likelihood, model.row_functions
     assert isinstance(likelihood, RowLikelihood)
     assert functions is not None
-    pulls, why_by_arm = statistics.pulls.sum(), ""
+    pulls, why_by_arm = sums.pulls.sum(), ""
     singles = single_pulls(statistics, model.family.code == tally.BERNOULLI, _MOST_PULLS)
     if discount < 1:
         why_by_arm, singles = _DISCOUNTED, None
@@ -102,9 +115,12 @@ def of_rows(
         why_by_arm = _POOLED
     entries = statistics if singles is None else singles
     assert entries.rows is not None
-    arms, inputs = entries.rows[:2]
-    by_arm = partial(np.bincount, arms, minlength=model.arms)
-    constants: dict[str, tuple[Any, Any]] = {"pulls": ("arm", by_arm(entries.pulls))}
+    (arms, inputs), counts = entries.rows[:2], entries.pulls
+    if entries.rows.stand_ins:
+        cells, first = group_equal([arms, *inputs.T], len(arms))
+        arms, inputs, counts = arms[first], inputs[first], np.bincount(cells, counts)
+        counts = np.round(counts) if discount == 1 else counts
+    constants: dict[str, tuple[Any, Any]] = {"pulls": ("arm", sums.pulls)}
     for key, values in zip(likelihood.row_data, likelihood.row_values(arms, inputs), strict=True):
         name = likelihood.data_name(f"row {key}")
         constants[name] = likelihood.dims[name], values
@@ -118,26 +134,26 @@ def of_rows(
             lambda values: functions.log_density(values, arms, inputs, entries.total).T,
             "",
         )
-    constants[likelihood.data_name("pulls")] = likelihood.dim, entries.pulls
+    constants[likelihood.data_name("pulls")] = likelihood.dim, counts
 
     def predictive(points: Floats, rng: Generator) -> Floats:
         if not pulls:
             typical = model.typical_inputs[:1].repeat(model.arms, 0)
             return model.draw_rewards_at(points, np.arange(model.arms), typical, rng)
-        weights = pt.as_tensor(entries.pulls)
-        graph = likelihood.row_totals(weights) if likelihood.parameters else None
-        draw = Draws(
-            model.prior, likelihood, weights * likelihood.reward if graph is None else graph
-        )
-        return np.array(
-            [by_arm(draw(x[None], arms, inputs, rng)[0]) for x in model.value_rows(points)]
-        )
+        if likelihood.parameters:
+            each, graph = np.arange(len(arms)), likelihood.row_totals(pt.as_tensor(counts))
+        else:
+            each, weights = whole_pulls(counts)
+            graph = weights * likelihood.reward
+        draw, rows = Draws(model.prior, likelihood, graph), (arms[each], inputs[each])
+        by_arm = partial(np.bincount, rows[0], minlength=model.arms)
+        return np.array([by_arm(draw(x[None], *rows, rng)[0]) for x in model.value_rows(points)])
 
     def log_likelihood(values: Floats) -> Floats:
-        return _summed_terms(model, entries, arms, values) + log_base
+        assert entries.rows is not None
+        return _summed_terms(model, entries, entries.rows.arms, values) + log_base
 
-    totals = by_arm(entries.total).astype(np.float64)
-    return Observed("arm", totals, None, constants, predictive, log_likelihood, why_by_arm)
+    return Observed("arm", sums.total, None, constants, predictive, log_likelihood, why_by_arm)
 
 
 def _known_rewards(model: ReadModel, statistics: Statistics, kept: Floats) -> Floats:

@@ -18,7 +18,17 @@ from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
 from pmbandit.inputs import Inputs
 from pmbandit.models.copying import resized
-from pmbandit.models.graphs import Graph, depends_on, find_link, logp, parameters_of, shape_of
+from pmbandit.models.graphs import (
+    Graph,
+    constant,
+    depends_on,
+    find_link,
+    logp,
+    parameters_of,
+    shape_of,
+    substitute,
+    uses_values,
+)
 from pmbandit.models.means import mean_of
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Ints
@@ -33,6 +43,13 @@ _TOTALS = {PROBIT: "ProbitTotals", LOGIT: "LogitTotals"}
 def weighted(count: Graph, log_value: Graph) -> Graph:
     """Their product, in which a count of 0 cancels a log value of −∞."""
     return pt.switch(pt.eq(count, 0), 0.0, count * log_value)
+
+
+def whole_pulls(counts: Floats) -> tuple[Ints, Floats]:
+    """Each count's position once for each of its pulls, and weights that make up for fractions."""
+    whole = np.maximum(np.round(counts), counts > 0).astype(np.int64)
+    each = np.repeat(np.arange(len(counts)), whole)
+    return each, counts[each] / whole[each]
 
 
 def portable_term(link: int, eta: Graph, successes: Graph, failures: Graph) -> Graph:
@@ -99,6 +116,13 @@ class Likelihood:
         """The graph as floats with one entry per arm."""
         graph = graph.astype("float64")
         return graph if graph.type.shape == (self.arms,) else pt.broadcast_to(graph, (self.arms,))
+
+    def known_numbers(self, graph: Graph) -> tuple[float, ...] | int | None:
+        """A parameter's fixed value for each arm, or the column of inputs that it is, or None."""
+        if uses_values(graph, self._variables):
+            return None
+        shapes = {x: pt.zeros(shape_of(x), x.dtype) for x in self._variables}
+        return tuple(np.broadcast_to(constant(substitute(graph, shapes)), self.arms).tolist())
 
     def score(self) -> Graph:
         """The mean reward of each arm, or η under a link."""
@@ -180,7 +204,7 @@ class Likelihood:
             return self.reward
         if self.family.needs != "rewards":
             return self._predictive(pt.as_tensor(statistics.pulls), *self.parameters, None)
-        arms, weights = statistics.rewards[:, 0].astype(np.int64), statistics.rewards[:, 2]
+        arms, weights = whole_pulls(statistics.pulls)
         return pt.zeros(self.arms)[arms].inc(weights * self.pulls(arms))
 
     def pulls(self, arms: Ints) -> Graph:

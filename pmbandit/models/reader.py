@@ -96,6 +96,8 @@ class ReadModel:
         self.family = likelihood.family
         if self.family.needs == "rewards" or inputs_can_break(likelihood):
             self.family = replace(self.family, first_impossible=self._first_impossible)
+        if self.family.needs == "rewards":
+            self.family = replace(self.family, compress=self.support.compression())
         if isinstance(likelihood, RowLikelihood):
             likelihood.filler = self.support.possible_row(self.typical_inputs, self.history)
             self.typical_inputs = self.support.defined_rows(self.typical_inputs)

@@ -139,6 +139,17 @@ class RowLikelihood(Likelihood):
         is_by_row = graph.type.shape == (None,) and uses_values(graph, self.row_data.values())
         return graph if is_by_row else pt.broadcast_to(graph, (self._length,))
 
+    def known_numbers(self, graph: Graph) -> tuple[float, ...] | int | None:
+        arm_idx, *inputs = self.row_data.values()
+        for symbol, where in zip(inputs, self.inputs.slices, strict=True):
+            if uncast(graph) is symbol:
+                return int(where.start)
+        if uses_values(graph, inputs):
+            return None
+        rows = self.row_values(*self.probe_rows(self.arms))
+        given = zip((arm_idx, *inputs), map(pt.as_tensor, rows), strict=True)
+        return super().known_numbers(substitute(graph, dict(given)))
+
     def data(self, statistics: Statistics) -> dict[str, Any]:
         if not len(statistics.pulls):
             statistics = Statistics.empty(1)._replace(rows=self.filler)
@@ -215,7 +226,7 @@ def single_pulls(statistics: Statistics, binary: bool, most: float) -> Statistic
     rows = statistics.rows
     assert rows is not None
     pulls, total, rewards = statistics.pulls, statistics.total, rows.rewards
-    if not 0 < pulls.sum() <= max(most, len(pulls)) or (pulls % 1).any():
+    if rows.stand_ins or not 0 < pulls.sum() <= max(most, len(pulls)) or (pulls % 1).any():
         return None
     each = np.repeat(np.arange(len(pulls)), pulls.astype(np.int64))
     rewards = rewards[each]

@@ -7,6 +7,7 @@ import pytensor.tensor.random.basic as rvs
 from pymc.distributions.distribution import DiracDeltaRV
 from pymc.distributions.mixture import MixtureRV, _HurdleRV
 from pymc.distributions.truncated import TruncatedRV
+from pytensor.tensor.basic import get_underlying_scalar_constant_value
 
 from pmbandit.compression import Compression
 from pmbandit.models.graphs import Graph, parameters_of
@@ -36,15 +37,15 @@ def nonzero_part(reward: Graph) -> Graph:
     if len(rest) != 1 or not isinstance(zero.owner.op, DiracDeltaRV):
         return reward
     (point,), (part,) = parameters_of(zero), rest
-    if getattr(point, "unique_value", None) not in (0, None):
+    if get_underlying_scalar_constant_value(point, raise_not_constant=False) != 0:
         return reward
     if isinstance(reward.owner.op, _HurdleRV) and isinstance(part.owner.op, TruncatedRV):
         return part.owner.op.base_rv_op(*part.owner.inputs[2:-2])  # It lacks only its zeros.
     return part
 
 
-def compression_of(likelihood: Likelihood, variables: list[Graph]) -> Compression | None:
-    """What the likelihood's kind of distribution suggests. ``variables`` are the parameters."""
+def compression_of(likelihood: Likelihood) -> Compression | None:
+    """What the likelihood's kind of distribution suggests."""
     part = nonzero_part(likelihood.reward)
     kind = next((k for op, k in _KINDS.items() if isinstance(part.owner.op, op)), None)
     if kind != sufficient.BINOMIAL:
@@ -63,14 +64,14 @@ def keeps_density(
 
     ``log_density`` takes arms, rewards and inputs, and gives an array of rewards by points.
     """
-    kinds, trials = compress.of_cells(arms, inputs)
+    trials = compress.trials_of(arms, inputs)
     cells = np.arange(len(arms)).repeat(_PROBED)
     shares = np.tile(np.linspace(0.04, 0.95, _PROBED), len(arms))
     rewards = shares if compress.kind == sufficient.BETA else 12 * shares
     if compress.kind in (sufficient.POISSON, sufficient.BINOMIAL):
         rewards = np.ceil(shares * (trials[cells] if compress.trials != () else 12))
     weights = np.ones(len(cells))
-    sufficient.concentrate(cells, rewards, weights, kinds, trials)
+    sufficient.concentrate(cells, rewards, weights, compress.kind, trials)
     terms = log_density(arms[cells], rewards, inputs[cells]).reshape(len(arms), _PROBED, -1)
     finite = np.isfinite(terms)
     if not finite.any() or (finite.any(axis=1) != finite.all(axis=1)).any():

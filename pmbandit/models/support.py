@@ -8,6 +8,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.compile.ops import TypeCastingOp
 
+from pmbandit.compression import Compression
 from pmbandit.history import DataRows
 from pmbandit.models.copying import double_precision
 from pmbandit.models.graphs import Graph, is_polynomial, uses_values, without_checks
@@ -16,6 +17,7 @@ from pmbandit.models.own_rows import History
 from pmbandit.models.prior import Prior
 from pmbandit.models.row_functions import RowFunctions
 from pmbandit.models.row_likelihood import RowLikelihood
+from pmbandit.models.sufficiency import compression_of, keeps_density
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Ints, Mask
 
@@ -103,6 +105,27 @@ class Support:
             elif code == tally.BERNOULLI and self._likelihood.link is None:
                 fine &= (values >= 0) & (values <= 1) & (values != 1 - rewards[:, None])
         return np.asarray(fine.any(axis=1))
+
+    def log_densities(self, arms: Ints, rewards: Floats, inputs: Floats) -> Floats:
+        """Each reward's log density under each of those values of the parameters."""
+        if self._rows is None:
+            return self.reward_density(self._spread, arms, rewards)[0].T
+        return self._rows.log_density(self._spread, arms, inputs, rewards)
+
+    def compression(self) -> Compression | None:
+        """The likelihood's sufficient statistics, if its own log density confirms them."""
+        likelihood = self._likelihood
+        if (compress := compression_of(likelihood)) is None:
+            return None
+        arms, inputs = np.arange(min(likelihood.arms, 8)), np.empty((8, 0))
+        if isinstance(likelihood, RowLikelihood):
+            arms, inputs = likelihood.probe_rows(8)
+            if isinstance(compress.trials, int):
+                inputs[:, compress.trials] = 20
+        try:
+            return compress if keeps_density(compress, arms, inputs, self.log_densities) else None
+        except IndexError:  # The number of trials is also a position.
+            return None
 
     def first_impossible(self, arms: Ints, rewards: Floats, inputs: Floats | None = None) -> int:
         """The position of the first reward that no value of the parameters explains, or −1."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from pmbandit.numerics.jit import Floats, Ints, inline, kernel
 
-NONE, NORMAL, LOG_NORMAL, GAMMA, BETA, POISSON, BINOMIAL = range(7)
+NORMAL, LOG_NORMAL, GAMMA, BETA, POISSON, BINOMIAL = range(6)
 
 
 @inline
@@ -66,16 +66,16 @@ def _empty_one(held: Ints, shift: Floats, weights: Floats) -> int:
 
 
 @kernel
-def concentrate(cells: Ints, rewards: Floats, weights: Floats, kinds: Ints, trials: Floats) -> None:
+def concentrate(cells: Ints, rewards: Floats, weights: Floats, kind: int, trials: Floats) -> None:
     """Change the weights in place, so that each cell has three rewards left besides its zeros.
 
-    ``kinds`` and ``trials`` are by cell. Zeros stay apart, as hurdles give them a law of their own.
+    ``trials`` are by cell. Zeros stay apart, as hurdles give them a law of their own.
     """
-    slots, counts = np.empty((len(kinds), 4), np.int64), np.zeros(len(kinds), np.int64)
+    slots, counts = np.empty((len(trials), 4), np.int64), np.zeros(len(trials), np.int64)
     u, v, shift = np.empty(len(cells)), np.empty(len(cells)), np.empty(4)
     for i, cell in enumerate(cells):
-        kind, held = kinds[cell], slots[cell]
-        if kind == NONE or rewards[i] == 0:
+        held = slots[cell]
+        if rewards[i] == 0:
             continue
         u[i], v[i] = _statistics(kind, rewards[i], trials[cell])
         if not math.isfinite(u[i] + v[i]):

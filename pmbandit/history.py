@@ -150,7 +150,7 @@ class Observations:
     earlier: float = 0.0
     """The number of rewards that the table's ``SEEN`` does not count."""
     pooled: RowTable | None = None
-    """In the short form, what backends get of the kept rewards, if the likelihood needs any."""
+    """In the short form, what backends get of the kept rewards, if a model needs any."""
     unfaded: float = 1.0
     """Beside ``pooled``, the discount that the weights in ``kept`` have yet to receive."""
 
@@ -166,7 +166,7 @@ class Observations:
     ) -> "Observations":
         """No data yet. A table of rows keeps its own rewards."""
         pooled = None
-        if family.needs == "rewards" and rows is None:
+        if family.needs == "rewards" and rows is None and family.first_impossible is not None:
             pooled = replace(RowTable.empty(0, True), compress=family.compress)
         elif family.needs == "rewards" and isinstance(rows, RowTable):
             rows = replace(rows, by_reward=True, compress=None if keep_rewards else family.compress)

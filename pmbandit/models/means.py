@@ -33,6 +33,12 @@ def mean_of(rv: Graph) -> Graph:
     return mean(rv)
 
 
+def untruncated(truncated: Graph) -> Graph:
+    """The distribution that was truncated."""
+    op, given = truncated.owner.op.base_rv_op, truncated.owner.inputs
+    return op.make_node(*given[:-2]).outputs[1]
+
+
 def _positive_count(truncated: Graph) -> Graph:
     """The mean of a count, given that it is not 0."""
     base, given = truncated.owner.op.base_rv_op, truncated.owner.inputs[2:-2]

@@ -12,6 +12,7 @@ from pytensor.tensor.basic import get_underlying_scalar_constant_value
 from pmbandit.compression import Compression
 from pmbandit.models.graphs import Graph, parameters_of
 from pmbandit.models.likelihood import Likelihood
+from pmbandit.models.means import untruncated
 from pmbandit.numerics import sufficient
 from pmbandit.numerics.jit import Floats, Ints
 
@@ -40,7 +41,7 @@ def nonzero_part(reward: Graph) -> Graph:
     if get_underlying_scalar_constant_value(point, raise_not_constant=False) != 0:
         return reward
     if isinstance(reward.owner.op, _HurdleRV) and isinstance(part.owner.op, TruncatedRV):
-        return part.owner.op.base_rv_op(*part.owner.inputs[2:-2])  # It lacks only its zeros.
+        return untruncated(part)  # It lacks only its zeros.
     return part
 
 

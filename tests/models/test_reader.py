@@ -197,7 +197,7 @@ def broken(reward, coords=None):
             lambda: broken(lambda p: pm.Bernoulli("reward", p * pm.Beta.dist(1, 1), dims="arm")),
             r"\.dist\(\)",
         ),
-        (lambda: broken(lambda p: pm.HurdlePoisson("reward", p, 2, dims="arm")), "mean_reward"),
+        (lambda: broken(lambda p: pm.Cauchy("reward", p, 2, dims="arm")), "mean_reward"),
         (
             lambda: broken(lambda p: pm.Bernoulli("reward", p, dims="arm"), {"arm": ["a", "a"]}),
             "must differ",

@@ -6,6 +6,7 @@ import pmbandit.simulation.beds
 from . import backends as backends
 from . import models as models
 from . import plots as plots
+from . import stopping as stopping
 from .agents.base import Agent as Agent
 from .agents.bayesian import BayesianAgent as BayesianAgent
 from .agents.bayesian_policies import BayesUCB as BayesUCB

@@ -16,6 +16,7 @@ from pmbandit.agents.settings import attributes
 from pmbandit.backends import BUILT_IN, Auto, Backend
 from pmbandit.encoding import can_store
 from pmbandit.history import Observations
+from pmbandit.models.measured import counts_rows, independent_ratings, ratings_rows, revenue_rows
 from pmbandit.models.recipe import Recipe
 from pmbandit.models.regression import hierarchical_from_design, linear_from_design
 from pmbandit.models.row_regression import binary_rows, hierarchical_rows, linear_rows
@@ -35,6 +36,10 @@ _BUILDERS: dict[str, Callable[..., pm.Model]] = {
     "binary_rows": binary_rows,
     "hierarchical_rows": hierarchical_rows,
     "linear_rows": linear_rows,
+    "revenue_rows": revenue_rows,
+    "counts_rows": counts_rows,
+    "independent_ratings": independent_ratings,
+    "ratings_rows": ratings_rows,
 }
 
 

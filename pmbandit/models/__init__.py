@@ -1,12 +1,18 @@
 """Ready-made PyMC models, and the reader that takes any ``pm.Model`` apart."""
 
+from pmbandit.models.distributions import CensoredTime, Rating, Sales
 from pmbandit.models.independent import bernoulli, exponential, normal, poisson
+from pmbandit.models.measured import counts, ratings, revenue
 from pmbandit.models.reader import ReadModel
 from pmbandit.models.regression import hierarchical, linear, logit, probit
 
 __all__ = [
+    "CensoredTime",
+    "Rating",
     "ReadModel",
+    "Sales",
     "bernoulli",
+    "counts",
     "exponential",
     "hierarchical",
     "linear",
@@ -14,4 +20,6 @@ __all__ = [
     "normal",
     "poisson",
     "probit",
+    "ratings",
+    "revenue",
 ]

@@ -7,6 +7,7 @@ from pymc.distributions.moments.means import mean
 from pymc.distributions.truncated import TruncatedRV
 from pytensor.tensor.random.basic import CategoricalRV, NegBinomialRV, PoissonRV
 
+from pmbandit.models.distributions import CensoredTimeRV, RatingRV, SalesRV
 from pmbandit.models.graphs import Graph, parameters_of
 
 
@@ -18,6 +19,12 @@ def mean_of(rv: Graph) -> Graph:
     op = rv.owner.op
     if isinstance(op, pm.StudentT):  # Its centre serves also at ν ≤ 1.
         return parameters_of(rv)[1]
+    if isinstance(op, SalesRV):
+        return pt.mul(*parameters_of(rv)[:2])
+    if isinstance(op, RatingRV):
+        return pt.mul(*parameters_of(rv)).sum(axis=-1)
+    if isinstance(op, CensoredTimeRV):
+        return 1 / parameters_of(rv)[0]
     if isinstance(op, CategoricalRV):
         (p,) = parameters_of(rv)
         return (p * pt.arange(p.type.shape[-1] or p.shape[-1])).sum(axis=-1)

@@ -114,6 +114,20 @@ class Coefficients:
         return values
 
 
+def pooled_design(
+    arms: ArmsLike, formula: str | None, context: Any, effect_scale: float, arm_scale: float
+) -> tuple[pd.DataFrame, dict[str, Any], dict[str, Any]]:
+    """The arms, and the fields of a ``RowDesign`` and a ``Pooling`` with ``hierarchical``'s terms.
+
+    Without factors or visitors, a few arms say too little of their scale to pay for learning it.
+    """
+    effect_scale = checks.number("effect_scale", effect_scale, above=0)
+    arm_scale = checks.number("arm_scale", arm_scale, above=0)
+    rows = Coefficients(arms, formula, context, pooled=True)
+    pooling = rows.pooled(effect_scale, arm_scale)
+    return rows.table, rows.design._asdict(), pooling | {"is_learned": len(pooling["pools"]) > 1}
+
+
 def covariance(cov: ArrayLike, coefs: "pd.Index[str]") -> Floats:
     """A user's covariance matrix, checked, and in the coefficients' order if it names them."""
     if isinstance(cov, pd.DataFrame) and set(cov.index) == set(cov.columns) == set(coefs):

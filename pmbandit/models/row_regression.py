@@ -4,7 +4,7 @@ Each states a prior on the coefficients ``theta``, and a likelihood of the desig
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,29 @@ from pmbandit.models.row_design.layout import RowDesign
 from pmbandit.numerics.jit import Floats, Ints, Mask
 
 LINKS = {"probit": pm.math.invprobit, "logit": pm.math.invlogit}
+
+
+class Pooling(NamedTuple):
+    """The prior of all coefficients but the intercept: each is N(0, the scale of its pool)."""
+
+    pools: list[str]
+    pool_of: Ints
+    scales: Floats
+    """Each pool's scale is HalfNormal of this, or if not ``is_learned``, this itself."""
+    is_learned: bool = True
+
+    def predictor(
+        self, model: pm.Model, rows: RowDesign, intercept: Graph, prefix: str = "", unit: float = 1
+    ) -> Graph:
+        """Adds the effects to the current model, and returns η by row. ``unit`` widens them all."""
+        scale = unit * self.scales
+        if self.is_learned:
+            model.add_coord(rows.name("term"), self.pools)
+            scale = pm.HalfNormal(rows.name(f"{prefix}scale"), scale, dims=rows.name("term"))
+        levels = _dimension(model, rows, "level", slice(1, None))
+        effects = scale[self.pool_of] * pm.Normal(rows.name(f"{prefix}z"), dims=levels)
+        theta = _theta(model, rows, pt.concatenate([intercept[None], effects]), prefix)
+        return rows.predictor(model, theta)
 
 
 def binary_rows(
@@ -53,12 +76,8 @@ def hierarchical_rows(
     rows = RowDesign(**design)
     prior = {"pools": pools, "pool_of": pool_of, "scales": scales, "mu": mu, "sigma": sigma}
     with new_model("hierarchical_rows", table, design=design, **prior) as model:
-        model.add_coord(rows.name("term"), pools)
-        scale = pm.HalfNormal(rows.name("scale"), scales, dims=rows.name("term"))
         intercept = pm.Normal(rows.name("intercept"), mu, sigma)
-        z = pm.Normal(rows.name("z"), dims=_dimension(model, rows, "level", slice(1, None)))
-        theta = _theta(model, rows, pt.concatenate([intercept[None], scale[pool_of] * z]))
-        rate = pm.math.invprobit(rows.predictor(model, theta))
+        rate = pm.math.invprobit(Pooling(pools, pool_of, scales).predictor(model, rows, intercept))
         pm.Bernoulli("reward", p=rate, dims=rows.name("pull"))
     return model
 
@@ -101,6 +120,6 @@ def _dimension(model: pm.Model, rows: RowDesign, name: str, which: slice | Mask)
     return rows.name(name)
 
 
-def _theta(model: pm.Model, rows: RowDesign, values: Graph) -> Graph:
+def _theta(model: pm.Model, rows: RowDesign, values: Graph, prefix: str = "") -> Graph:
     dims = _dimension(model, rows, "coef", slice(None))
-    return pm.Deterministic(rows.name("theta"), values, dims=dims)
+    return pm.Deterministic(rows.name(f"{prefix}theta"), values, dims=dims)

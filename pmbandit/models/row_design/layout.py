@@ -36,15 +36,23 @@ class RowDesign(NamedTuple):
             wanted += "_"
         return wanted
 
-    def predictor(self, model: pm.Model, theta: Graph) -> Graph:
-        """Adds the data to the current model, and returns η for each of their rows."""
-        pull, arms = self.name("pull"), len(model.coords["arm"])
-        data = {"arm": pm.Data("arm_idx", np.arange(len(self.sample)) % arms, dims=pull)}
+    def data(self, model: pm.Model) -> dict[str, Graph]:
+        """The arm and the inputs of each row, which are added to the current model if absent."""
+
+        def variable(name: str, values: Any) -> Graph:
+            is_there = name in model.named_vars
+            return model[name] if is_there else pm.Data(name, values, dims=self.name("pull"))
+
+        data = {"arm": variable("arm_idx", np.arange(len(self.sample)) % len(model.coords["arm"]))}
         for name, values in encoded(self.sample).items():
             if is_factor := isinstance(dtype := self.sample[name].dtype, pd.CategoricalDtype):
                 model.add_coord(name, dtype.categories.tolist())
-            data[name] = pm.Data(f"{name}_idx" if is_factor else name, values, dims=pull)
-        graph, start, parts = graph_builder(data), 0, []
+            data[name] = variable(f"{name}_idx" if is_factor else name, values)
+        return data
+
+    def predictor(self, model: pm.Model, theta: Graph) -> Graph:
+        """η for each row of ``data``."""
+        graph, start, parts = graph_builder(self.data(model)), 0, []
         for cell, cells, features in self.blocks:
             own = theta[start : (start := start + cells * len(features))]
             if cell is not None and features == (ONES,):

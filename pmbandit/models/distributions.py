@@ -1,0 +1,127 @@
+"""Distributions of rewards that PyMC lacks. They serve in hand-written models too."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.random import Generator
+from pymc.distributions.dist_math import check_parameters
+from pytensor.tensor.random.op import RandomVariable
+
+from pmbandit.models.graphs import Graph
+
+_LEAST_SPREAD = 0.05
+
+
+class SalesRV(RandomVariable):  # type: ignore[misc]
+    """The op of ``Sales``."""
+
+    name, signature, dtype = "sales", "(),(),()->()", "float64"
+
+    @classmethod
+    def rng_fn(cls, rng: Generator, p: Any, mu: Any, sigma: Any, size: Any) -> Any:
+        """Gamma amounts with that mean and sd."""
+        size = np.broadcast(p, mu, sigma).shape if size is None else size
+        amounts = rng.gamma((mu / sigma) ** 2, sigma**2 / mu, size)
+        return np.where(rng.random(size) < p, np.maximum(amounts, 1e-9 * mu), 0.0)
+
+
+class Sales(pm.Continuous):  # type: ignore[misc]
+    """0, or with the chance ``p`` a positive amount with the mean ``mu`` and the sd ``sigma``.
+
+    Amounts follow no one law, and a wrong one gives a wrong mean or a wrong interval. They are
+    therefore scored by the Gaussian quasi-likelihood, which uses only their mean and variance.
+    Each counts as uncertain by 5%, so that equal amounts do not drive ``sigma`` to 0. Forward draws
+    have Gamma amounts.
+
+    Examples
+    --------
+    >>> round(float(pm.logp(Sales.dist(0.02, 50, 30), 0).eval()), 4)
+    -0.0202
+    """
+
+    rv_op = SalesRV()
+
+    @classmethod
+    def dist(cls, p: Any, mu: Any, sigma: Any, **options: Any) -> Graph:
+        """The distribution outside a model."""
+        return super().dist([pt.as_tensor(x).astype("float64") for x in (p, mu, sigma)], **options)
+
+    def logp(value: Graph, p: Graph, mu: Graph, sigma: Graph) -> Graph:  # noqa: N805
+        """The log density, of which only that of 0 is exact."""
+        squares = ((value - mu) ** 2 + (_LEAST_SPREAD * value) ** 2) / sigma**2
+        sale = pt.log(p) - pt.log(sigma) - 0.5 * (squares + math.log(2 * math.pi))
+        density = pt.switch(value > 0, sale, pt.switch(value < 0, -np.inf, pt.log1p(-p)))
+        return check_parameters(density, p >= 0, p <= 1, sigma > 0, msg="0 <= p <= 1, sigma > 0")
+
+
+class RatingRV(RandomVariable):  # type: ignore[misc]
+    """The op of ``Rating``."""
+
+    name, signature, dtype = "rating", "(k),(k)->()", "float64"
+
+    @classmethod
+    def rng_fn(cls, rng: Generator, p: Any, scores: Any, size: Any) -> Any:
+        """By inverting the distribution function."""
+        chance = rng.random(p.shape[:-1] if size is None else size)
+        return np.ravel(scores)[(chance[..., None] > p.cumsum(axis=-1)[..., :-1]).sum(axis=-1)]
+
+
+class Rating(pm.Continuous):  # type: ignore[misc]
+    """One of the numbers in the vector ``scores``, with the chances ``p``.
+
+    Examples
+    --------
+    >>> float(pm.logp(Rating.dist([0.25, 0.25, 0.5], [1, 1.5, 2]), 2).exp().eval())
+    0.5
+    """
+
+    rv_op = RatingRV()
+
+    @classmethod
+    def dist(cls, p: Any, scores: Any, **options: Any) -> Graph:
+        """The distribution outside a model."""
+        given = [pt.as_tensor(np.asarray(x, float) if isinstance(x, list) else x) for x in (p, scores)]
+        return super().dist([x.astype("float64") for x in given], **options)
+
+    def logp(value: Graph, p: Graph, scores: Graph) -> Graph:  # noqa: N805
+        """The log probability. A score such as 0.3 may have been rounded in another way."""
+        is_given = pt.abs(value[..., None] - scores) <= 1e-7 * pt.abs(scores).max(-1, keepdims=True)
+        return pt.log((p * is_given).sum(axis=-1))
+
+
+class CensoredTimeRV(RandomVariable):  # type: ignore[misc]
+    """The op of ``CensoredTime``."""
+
+    name, signature, dtype = "censored exponential", "(),()->()", "float64"
+
+    @classmethod
+    def rng_fn(cls, rng: Generator, lam: Any, censored: Any, size: Any) -> Any:
+        """Whole times, since the model does not say when they would be cut short."""
+        return rng.exponential(1 / lam, np.broadcast(lam, censored).shape if size is None else size)
+
+
+class CensoredTime(pm.Continuous):  # type: ignore[misc]
+    """An exponential time of rate ``lam``, which is only a lower bound where ``censored`` is true.
+
+    Unlike ``pm.Censored``, it needs no limit for the times that did end.
+
+    Examples
+    --------
+    >>> float(pm.logp(CensoredTime.dist(0.5, True), 3).eval())
+    -1.5
+    """
+
+    rv_op = CensoredTimeRV()
+
+    @classmethod
+    def dist(cls, lam: Any, censored: Any, **options: Any) -> Graph:
+        """The distribution outside a model."""
+        return super().dist([pt.as_tensor(x).astype("float64") for x in (lam, censored)], **options)
+
+    def logp(value: Graph, lam: Graph, censored: Graph) -> Graph:  # noqa: N805
+        """The log density of a time that ended, and else the log chance of lasting so long."""
+        density = pt.switch(censored, 0.0, pt.log(lam)) - lam * value
+        return check_parameters(pt.switch(value < 0, -np.inf, density), lam > 0, msg="lam > 0")

@@ -164,8 +164,9 @@ class Posterior:
     @property
     def closed_form(self) -> tuple[int, Floats] | None:
         """The family and each arm's posterior, as ``numerics.conjugate`` takes them, if known."""
-        arms = self.closed_arms
-        return None if arms is None else (arms.family, arms.posteriors(self.statistics))
+        if (arms := self.closed_arms) is not None:
+            return arms.family, arms.posteriors(self.statistics)
+        return self.backend.marginals(self.model, self.state) if self.improper is None else None
 
     def most_draws(self, wanted: int) -> int:
         """As many draws as wanted, or as fit in memory."""

@@ -17,6 +17,7 @@ from pmbandit.backends import BUILT_IN, Auto, Backend
 from pmbandit.encoding import can_store
 from pmbandit.history import Observations
 from pmbandit.models.measured import counts_rows, independent_ratings, ratings_rows, revenue_rows
+from pmbandit.models.rates import independent_rates, pooled_rates
 from pmbandit.models.recipe import Recipe
 from pmbandit.models.regression import hierarchical_from_design, linear_from_design
 from pmbandit.models.row_regression import binary_rows, hierarchical_rows, linear_rows
@@ -36,6 +37,8 @@ _BUILDERS: dict[str, Callable[..., pm.Model]] = {
     "binary_rows": binary_rows,
     "hierarchical_rows": hierarchical_rows,
     "linear_rows": linear_rows,
+    "independent_rates": independent_rates,
+    "pooled_rates": pooled_rates,
     "revenue_rows": revenue_rows,
     "counts_rows": counts_rows,
     "independent_ratings": independent_ratings,

@@ -53,7 +53,7 @@ class Auto(Backend):
         self.particles = self._smc.particles
 
     def serving(self, model: ReadModel, state: State) -> Backend:
-        if model.conjugate is not None or model.linear_gaussian is not None:
+        if model.conjugate is not None or model.running_fit is not None:
             return _CONJUGATE
         if state:
             return _NUTS if "target_accept" in state else self._smc
@@ -122,6 +122,9 @@ class Auto(Backend):
 
     def closed_form(self, model: ReadModel) -> bool:
         return self.serving(model, {}).closed_form(model)
+
+    def marginals(self, model: ReadModel, state: State) -> tuple[int, Floats] | None:
+        return self.serving(model, state).marginals(model, state)
 
     def limits_blas(self, model: ReadModel) -> bool:
         return self.serving(model, {}).limits_blas(model)

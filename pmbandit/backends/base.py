@@ -75,6 +75,10 @@ class Backend(ABC):
         """Whether agents may skip the draws and use ``model.conjugate`` directly."""
         return False
 
+    def marginals(self, model: ReadModel, state: State) -> tuple[int, Floats] | None:
+        """Independent posteriors of the mean rewards, as ``numerics.conjugate`` takes them."""
+        return None
+
     def limits_blas(self, model: ReadModel) -> bool:
         """Whether it holds BLAS to one thread itself. Else agents do, for some µs a decision."""
         return False

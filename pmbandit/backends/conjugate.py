@@ -14,14 +14,17 @@ from pmbandit.numerics.random import new_streams
 def _arms(model: ReadModel) -> ConjugateArms:
     if model.conjugate is None:
         raise UnsupportedModel(
-            "conjugate serves only independent Beta, Gamma or Normal arms, or a linear regression "
-            f"with a row per pull, and {model.why_not_conjugate}; use backend='smc' or 'nuts'"
+            "conjugate serves only independent Beta, Gamma, Normal or Dirichlet arms, or a linear "
+            f"regression with a row per pull, and {model.why_not_conjugate}; use backend='smc' or 'nuts'"
         )
     return model.conjugate
 
 
 class Conjugate(Backend):
-    """Closed forms for Beta, Gamma, Normal and Normal-inverse-Gamma arms, and for regressions.
+    """Closed forms for independent arms with conjugate priors, and for linear regressions.
+
+    The arms' priors are Beta, Gamma, Normal, Normal-inverse-Gamma or Dirichlet. Counts may have an
+    exposure, and exponential times may be censored.
 
     A regression has a row per pull, Normal rewards, and Normal or flat coefficients. Its noise is
     known, or it has a conjugate prior and the coefficients' prior sds are multiples of it. A new
@@ -37,24 +40,27 @@ class Conjugate(Backend):
     name = "conjugate"
 
     def start(self, model: ReadModel, rng: Generator) -> State:
-        if model.linear_gaussian is None:
+        if model.running_fit is None:
             _arms(model)
         return {}
 
     def update(
         self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
     ) -> State:
-        if model.linear_gaussian is not None:
-            return model.linear_gaussian.updated(state, statistics)
+        if (exact := model.running_fit) is not None:
+            return exact.updated(state, statistics)
         return statistics.arrays()
 
     def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
-        if model.linear_gaussian is not None:
-            return model.linear_gaussian.draw(state, n, new_streams(rng))
+        if (exact := model.running_fit) is not None:
+            return exact.draw(state, n, new_streams(rng))
         return _arms(model).draw(saved_statistics(state), n, rng)
 
     def closed_form(self, model: ReadModel) -> bool:
         return model.conjugate is not None and not model.has_own_mean
+
+    def marginals(self, model: ReadModel, state: State) -> tuple[int, Floats] | None:
+        return model.summed.marginals(state) if model.summed is not None and state else None
 
     def limits_blas(self, model: ReadModel) -> bool:
         return model.linear_gaussian is not None and not model.has_own_mean
@@ -62,6 +68,6 @@ class Conjugate(Backend):
     def log_evidence(
         self, model: ReadModel, statistics: Statistics, live: Live, rng: Generator
     ) -> float:
-        if (regression := model.linear_gaussian) is not None:
-            return regression.log_evidence(regression.updated({}, statistics))
+        if (exact := model.running_fit) is not None:
+            return exact.log_evidence(exact.updated({}, statistics))
         return _arms(model).log_evidence(statistics)

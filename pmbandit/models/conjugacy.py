@@ -55,10 +55,10 @@ class ConjugateArms:
             )
         mean, *noise = likelihood.parameters
         positive = self.family in (tally.POISSON, tally.EXPONENTIAL)
-        self._mean = _own_parameter(prior, mean, (1, -1) if positive else (1,))
+        self._mean = own_parameter(prior, mean, (1, -1) if positive else (1,))
         used = [self._mean[0]]
         if self.family == tally.STUDENT:
-            self._sigma = _own_parameter(prior, noise[0], (1, 0.5, -0.5), ("Abs", "Sign"))
+            self._sigma = own_parameter(prior, noise[0], (1, 0.5, -0.5), ("Abs", "Sign"))
             used.append(self._sigma[0])
         if not np.array_equal(np.sort(np.concatenate(used)), np.arange(self._size)):
             raise NotRecognised("its parameters are not one per arm")
@@ -145,7 +145,7 @@ def _require(kinds: Ints, kind: str, name: str) -> None:
         raise NotRecognised(f"its prior is not {name} for every arm")
 
 
-def _own_parameter(
+def own_parameter(
     prior: Prior, graph: Graph, powers: tuple[float, ...], also: tuple[str, ...] = ()
 ) -> tuple[Ints, float]:
     """The positions j and the power k such that the graph's value for each arm is parameterⱼ^k."""
@@ -166,6 +166,21 @@ def gamma_prior(prior: Prior, rv: Graph, power: float) -> tuple[Floats, Floats, 
     kinds, first, second = _read_variables(prior, [rv])
     at = np.r_[prior.layout.slices[prior.variables.index(rv)]]
     return _gamma(prior, kinds, first, second, _potentials(prior, kinds), at, power)
+
+
+def gamma_rates(prior: Prior, graph: Graph) -> tuple[Ints, float, Floats]:
+    """For a graph of rates by arm, each a power of a parameter of its own that has a Gamma prior.
+
+    Returns the parameters' positions, the power, and the rows of the prior's shapes and rates.
+    """
+    at, power = own_parameter(prior, graph, (1, -1))
+    if not np.array_equal(np.sort(at), np.arange(prior.layout.size)):
+        raise NotRecognised("its parameters are not one per arm")
+    kinds, first, second = _read_variables(prior, prior.variables)
+    *rows, log_density = _gamma(prior, kinds, first, second, _potentials(prior, kinds), at, power)
+    if not prior.agrees(log_density.sum(axis=1)):
+        raise NotRecognised("its prior is not conjugate")
+    return at, power, np.array(rows)
 
 
 def _read_variables(prior: Prior, wanted: list[Graph]) -> tuple[Ints, Floats, Floats]:

@@ -83,7 +83,9 @@ class Rating(pm.Continuous):  # type: ignore[misc]
     @classmethod
     def dist(cls, p: Any, scores: Any, **options: Any) -> Graph:
         """The distribution outside a model."""
-        given = [pt.as_tensor(np.asarray(x, float) if isinstance(x, list) else x) for x in (p, scores)]
+        given = [
+            pt.as_tensor(np.asarray(x, float) if isinstance(x, list) else x) for x in (p, scores)
+        ]
         return super().dist([x.astype("float64") for x in given], **options)
 
     def logp(value: Graph, p: Graph, scores: Graph) -> Graph:  # noqa: N805

@@ -24,7 +24,7 @@ from pmbandit.numerics.jit import Floats
 _ELEMENTWISE: dict[type, Callable[..., Any]] = {
     ps.Identity: lambda x: x,
     ps.Softplus: lambda x: np.logaddexp(0.0, x),
-    ps.Second: lambda like, x: np.broadcast_arrays(like, x)[1],
+    ps.Second: lambda like, x: np.broadcast_to(x, np.broadcast(like, x).shape),
     ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
     ps.Switch: np.where,
 }

@@ -17,8 +17,8 @@ def improper_arms(model: ReadModel, seen: Statistics, was_proper: bool = False) 
     """
     if not model.prior.flat:
         return None
-    if model.linear_gaussian is not None:
-        return model.linear_gaussian.improper(seen, was_proper)
+    if (exact := model.running_fit) is not None:
+        return exact.improper(seen, was_proper)
     if model.conjugate is not None:
         found = model.conjugate.improper(seen)
     else:

@@ -37,42 +37,6 @@ def gamma_prior(name: str, alpha: Floats, beta: Floats, dims: str | None = "arm"
     return x
 
 
-def poisson(arms: ArmsLike, alpha: PerArm = 0.5, beta: PerArm = 0) -> pm.Model:
-    """Counts, with a Gamma(alpha, rate beta) prior on each arm's ``rate``.
-
-    The default is Jeffreys' prior, which is improper until an arm has one observation.
-
-    Examples
-    --------
-    >>> poisson(3, alpha=2, beta=1).free_RVs
-    [rate, reward]
-    """
-    table = arm_table(arms)
-    alpha = positive("alpha", alpha, table.index, zero=True)
-    beta = positive("beta", beta, table.index, zero=True)
-    with new_model("poisson", table, alpha=alpha, beta=beta) as model:
-        pm.Poisson("reward", mu=gamma_prior("rate", alpha, beta), dims="arm")
-    return model
-
-
-def exponential(arms: ArmsLike, alpha: PerArm = 0, beta: PerArm = 0) -> pm.Model:
-    """Exponential rewards of mean 1/``rate``, with a Gamma(alpha, rate beta) prior on ``rate``.
-
-    The default is Jeffreys' prior, which is improper until an arm has one observation.
-
-    Examples
-    --------
-    >>> exponential(3).potentials
-    [rate_prior]
-    """
-    table = arm_table(arms)
-    alpha = positive("alpha", alpha, table.index, zero=True)
-    beta = positive("beta", beta, table.index, zero=True)
-    with new_model("exponential", table, alpha=alpha, beta=beta) as model:
-        pm.Exponential("reward", lam=gamma_prior("rate", alpha, beta), dims="arm")
-    return model
-
-
 def normal(
     arms: ArmsLike,
     *,

@@ -34,6 +34,7 @@ from pmbandit.models.prior import Prior
 from pmbandit.models.row_functions import RowFunctions
 from pmbandit.models.row_likelihood import RowLikelihood
 from pmbandit.models.row_predictor import RowPredictor
+from pmbandit.models.summed import SummedArms, summed_arms
 from pmbandit.models.support import Support, inputs_can_break
 from pmbandit.models.watching import WatchedData
 from pmbandit.numerics import linear
@@ -54,7 +55,7 @@ class ReadModel:
         The parameters' names.
     family
         The rewards' family.
-    conjugate, latent, row_predictor, linear_gaussian
+    conjugate, latent, row_predictor, linear_gaussian, summed
         The structure that was recognised, or None. ``row_predictor`` is a row model's ``latent``.
     inputs
         What a model with a row per pull knows of each; None in the short form.
@@ -113,6 +114,7 @@ class ReadModel:
         self.latent: LinearPredictor | None = None
         self.row_predictor: RowPredictor | None = None
         self.linear_gaussian: LinearGaussian | None = None
+        self.summed: SummedArms | None = None
         self.why_not_conjugate = self.why_not_probit = ""
         try:
             if self.inputs is None:
@@ -130,6 +132,11 @@ class ReadModel:
                 self.linear_gaussian = LinearGaussian(self.row_predictor)
         except NotRecognised as reason:
             self.why_not_conjugate = str(reason)
+        if self.conjugate is None and self.latent is None:
+            try:
+                self.summed = summed_arms(prior, likelihood)
+            except NotRecognised as reason:
+                self.why_not_conjugate = str(reason)
         self._predictor = None if self.has_own_mean else self.row_predictor
         """The linear predictor of a row model, if it gives the scores."""
         self._link = None if self.has_own_mean else (self.latent or likelihood).link
@@ -184,6 +191,11 @@ class ReadModel:
     def density(self) -> Density:
         """The model's own compiled log density, on unconstrained values."""
         return self.once("density", lambda: Density(self.prior, self.likelihood))
+
+    @property
+    def running_fit(self) -> LinearGaussian | SummedArms | None:
+        """The recognised structure whose exact posterior is carried along from round to round."""
+        return self.linear_gaussian or self.summed
 
     def no_data(self) -> Statistics:
         """The statistics of no pulls."""

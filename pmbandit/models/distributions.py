@@ -49,7 +49,7 @@ class Sales(pm.Continuous):  # type: ignore[misc]
         """The distribution outside a model."""
         return super().dist([pt.as_tensor(x).astype("float64") for x in (p, mu, sigma)], **options)
 
-    def logp(value: Graph, p: Graph, mu: Graph, sigma: Graph) -> Graph:  # noqa: N805
+    def logp(value: Graph, p: Graph, mu: Graph, sigma: Graph) -> Graph:
         """The log density, of which only that of 0 is exact."""
         squares = ((value - mu) ** 2 + (_LEAST_SPREAD * value) ** 2) / sigma**2
         sale = pt.log(p) - pt.log(sigma) - 0.5 * (squares + math.log(2 * math.pi))
@@ -88,7 +88,7 @@ class Rating(pm.Continuous):  # type: ignore[misc]
         ]
         return super().dist([x.astype("float64") for x in given], **options)
 
-    def logp(value: Graph, p: Graph, scores: Graph) -> Graph:  # noqa: N805
+    def logp(value: Graph, p: Graph, scores: Graph) -> Graph:
         """The log probability. A score such as 0.3 may have been rounded in another way."""
         is_given = pt.abs(value[..., None] - scores) <= 1e-7 * pt.abs(scores).max(-1, keepdims=True)
         return pt.log((p * is_given).sum(axis=-1))
@@ -123,7 +123,7 @@ class CensoredTime(pm.Continuous):  # type: ignore[misc]
         """The distribution outside a model."""
         return super().dist([pt.as_tensor(x).astype("float64") for x in (lam, censored)], **options)
 
-    def logp(value: Graph, lam: Graph, censored: Graph) -> Graph:  # noqa: N805
+    def logp(value: Graph, lam: Graph, censored: Graph) -> Graph:
         """The log density of a time that ended, and else the log chance of lasting so long."""
         density = pt.switch(censored, 0.0, pt.log(lam)) - lam * value
         return check_parameters(pt.switch(value < 0, -np.inf, density), lam > 0, msg="lam > 0")

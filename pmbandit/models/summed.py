@@ -38,7 +38,7 @@ type Fit = Mapping[str, Floats]
 
 
 class SummedArms(ABC):
-    """A fit holds ``sums``, with a column per arm, to which each round adds those of its new data."""
+    """A fit holds ``sums``, with a column per arm. Each round adds those of its new data."""
 
     @abstractmethod
     def _sums(self, statistics: Statistics) -> Floats: ...

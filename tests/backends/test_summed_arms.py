@@ -16,7 +16,7 @@ EXPOSED = pd.DataFrame(
 TIMES = pd.DataFrame(
     {
         "arm": ["a"] * 6 + ["b"] * 10,
-        "reward": [2.0, 4, 6, 8, 20, 20] + [1, 2, 3, 4, 5, 5, 5, 5, 5, 20],
+        "reward": [2.0, 4, 6, 8, 20, 20, 1, 2, 3, 4, 5, 5, 5, 5, 5, 20],
     }
 ).assign(censored=lambda x: x.reward == 20, limit=20.0)
 STARS = np.array([[2, 3, 10, 25, 20], [9, 2, 4, 10, 35]])

@@ -108,8 +108,8 @@ def counts(
 ) -> pm.Model:
     """Counts that vary more than Poisson counts do, such as pages per visit.
 
-    They are negative binomial. At the mean μ, their variance is μ + ``dispersion``·(μ + μ²), with
-    a learned dispersion for each arm. In that form one prior suits rare and huge counts alike.
+    They are negative binomial. At the mean μ, their variance is (1 + d)·μ + log(1 + d)·μ², where d
+    is the arm's ``dispersion``. In that form one prior suits rare and huge counts alike.
 
     Parameters
     ----------
@@ -140,7 +140,8 @@ def counts_rows(
         mean = pm.math.exp(effects.predictor(model, rows, pm.Normal(rows.name("intercept"), *size)))
         typical = pm.Normal(rows.name("log_dispersion"), -1, 2)
         dispersion = pm.LogNormal(rows.name("dispersion"), typical, 1, dims="arm")
-        excess = dispersion[model["arm_idx"]] * (1 + mean)
+        own = dispersion[model["arm_idx"]]
+        excess = own + pt.log1p(own) * mean  # This is the variance over the mean, less 1.
         pm.NegativeBinomial("reward", n=mean / excess, p=1 / (1 + excess), dims=rows.name("pull"))
     return model
 

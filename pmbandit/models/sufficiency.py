@@ -10,6 +10,7 @@ from pymc.distributions.truncated import TruncatedRV
 from pytensor.tensor.basic import get_underlying_scalar_constant_value
 
 from pmbandit.compression import Compression
+from pmbandit.models.distributions import SalesRV
 from pmbandit.models.graphs import Graph, parameters_of
 from pmbandit.models.likelihood import Likelihood
 from pmbandit.models.means import untruncated
@@ -18,6 +19,7 @@ from pmbandit.numerics.jit import Floats, Ints
 
 _KINDS = {
     rvs.NormalRV: sufficient.NORMAL,
+    SalesRV: sufficient.NORMAL,
     rvs.HalfNormalRV: sufficient.NORMAL,
     rvs.LogNormalRV: sufficient.LOG_NORMAL,
     rvs.GammaRV: sufficient.GAMMA,

@@ -32,6 +32,7 @@ from .backends.gibbs import AlbertChib as AlbertChib
 from .backends.sun import TruncatedMultivariateNormal as TruncatedMultivariateNormal
 from .backends.sun import UnifiedSkewNormal as UnifiedSkewNormal
 from .design import design_matrix as design_matrix
+from .errors import NoAdmissibleArm as NoAdmissibleArm
 from .errors import SampleCollapsed as SampleCollapsed
 from .errors import SamplingBudgetExceeded as SamplingBudgetExceeded
 from .errors import SamplingWarning as SamplingWarning

@@ -13,6 +13,13 @@ class SampleCollapsed(RuntimeError):
     """SMC could not keep its particles varied, or under ``auto`` no sampler passed its checks."""
 
 
+class NoAdmissibleArm(RuntimeError):
+    """No available arm meets the model's constraint with the probability ``min_admissible``."""
+
+    row: int | None = None
+    """For a DataFrame of visitors, the position of the first one who is left without an arm."""
+
+
 class SamplingWarning(UserWarning):
     """A Markov chain diverged or mixed poorly, so its draws may be biased."""
 

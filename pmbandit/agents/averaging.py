@@ -1,19 +1,26 @@
-"""Each arm's mean reward over the visitors seen so far."""
+"""Each arm's mean reward, and its chance of being admissible, over the visitors seen so far."""
 
 import numpy as np
 
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
-from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.jit import Floats, Mask
 from pmbandit.rows import group_equal
 
 _MOST_VISITORS = 1000
 _ANCHORS = 16
 _ROWS_AT_ONCE = 16_384
+_CELLS_AT_ONCE = 2**19
+_SCREENING_DRAWS, _SCREENED = 250, 100
 
 
-def visitors_seen(model: ReadModel, statistics: Statistics) -> tuple[Floats, Floats]:
-    """The distinct rows of inputs and their shares. Before any data, the model's own rows."""
+def visitors_seen(
+    model: ReadModel, statistics: Statistics, uses: Mask | None = None
+) -> tuple[Floats, Floats]:
+    """The distinct rows of inputs and their shares. Before any data, the model's own rows.
+
+    Rows differ only in the columns ``uses``, by default in those that a decision depends on.
+    """
     assert model.inputs is not None
     if statistics.rows is not None and statistics.pulls.any():
         inputs, weights = statistics.rows.inputs, statistics.pulls
@@ -21,7 +28,7 @@ def visitors_seen(model: ReadModel, statistics: Statistics) -> tuple[Floats, Flo
         raise ValueError("there are no visitors yet to average over: pass context=")
     else:
         weights = np.ones(len(inputs))
-    inputs = np.where(model.inputs.deciding, inputs, model.inputs.filler)
+    inputs = np.where(model.inputs.deciding if uses is None else uses, inputs, model.inputs.filler)
     group, first = group_equal(inputs.T, len(inputs))
     return inputs[first], np.bincount(group, weights) / weights.sum()
 
@@ -68,4 +75,38 @@ def _by_arm(model: ReadModel, points: Floats, inputs: Floats, weights: Floats) -
             out[arm] += shares @ model.means(
                 model.row_scores(points, np.full(len(rows), arm), rows)
             )
+    return out
+
+
+def least_admissible(
+    model: ReadModel, statistics: Statistics, values: Floats, weights: Floats, inputs: Floats | None
+) -> Floats:
+    """Each arm's least share of draws that meet the constraint, over ``inputs`` or those seen.
+
+    Past a thousand distinct visitors, a few draws first find those who are worst off.
+    """
+    assert model.constraint is not None
+    if inputs is None and model.constraint.uses.any():
+        inputs = visitors_seen(model, statistics, model.constraint.uses)[0]
+    elif inputs is None:
+        inputs = model.typical_inputs[:1]
+    if len(inputs) > _MOST_VISITORS:
+        marks = (np.arange(_SCREENING_DRAWS) + 0.5) / _SCREENING_DRAWS * weights.sum()
+        few = values[np.cumsum(weights).searchsorted(marks)]
+        rough = _admissible_shares(model, few, np.ones(len(few)), inputs)
+        # Visitors with equal shares are told apart by how far out they lie.
+        spread = (np.abs(inputs - inputs.mean(axis=0)) / (inputs.std(axis=0) + 1e-300)).sum(axis=1)
+        inputs = inputs[np.unique([np.lexsort([-spread, x])[:_SCREENED] for x in rough.T])]
+    return np.asarray(_admissible_shares(model, values, weights, inputs).min(axis=0))
+
+
+def _admissible_shares(model: ReadModel, values: Floats, weights: Floats, inputs: Floats) -> Floats:
+    """Of shape (visitors, arms). A share is exactly 0 or 1 where all draws agree."""
+    assert model.constraint is not None
+    out = np.empty((len(inputs), model.arms))
+    step = max(1, _CELLS_AT_ONCE // (len(values) * model.arms))
+    for start in range(0, len(inputs), step):
+        holds = model.constraint.holds(values, inputs[start : start + step])
+        inside, outside = holds @ weights, ~holds @ weights
+        out[start : start + step] = inside / (inside + outside)
     return out

@@ -1,7 +1,7 @@
 """What Bayesian agents add to the interface."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import xarray as xr
 
 from pmbandit import checks
 from pmbandit.agents import readings, saved_model
+from pmbandit.agents.admissibility import NO_CONSTRAINT, MinAdmissible, admitted
 from pmbandit.agents.base import Agent
 from pmbandit.agents.bayesian_rules import ImproperFirst
 from pmbandit.agents.core import Options, reading
@@ -17,6 +18,7 @@ from pmbandit.agents.datatree import to_datatree
 from pmbandit.agents.posterior import Posterior
 from pmbandit.agents.randomness import Randomness
 from pmbandit.agents.rules import Compiled, Rule, Situation
+from pmbandit.agents.visitors import Visitors
 from pmbandit.arms import ArmsLike, Labels, arm_table, match_arms
 from pmbandit.backends.base import Backend
 from pmbandit.backends.choice import resolve
@@ -36,6 +38,7 @@ class ModelOptions(Options, total=False):
     """The keywords that every Bayesian agent takes."""
 
     arms: ArmsLike | None
+    min_admissible: float | None
 
 
 def _table(read: ReadModel, recipe: Recipe | None, arms: ArmsLike | None) -> pd.DataFrame:
@@ -64,6 +67,9 @@ class BayesianAgent(Agent):
         object of ``pmb.backends``.
     arms
         The arms' table, for ``context`` with a hand-written model.
+    min_admissible
+        Required by a model with the constraint ``admissible``. An arm is played, floor or not, and
+        ranked only while its ``prob_admissible`` is at least this. Set it at any time.
     **options
         See ``Agent``.
 
@@ -83,6 +89,7 @@ class BayesianAgent(Agent):
     _posterior: Posterior
     """That of the last decision. It is brought up to date when the next one is made."""
     _recipe: Recipe | None
+    min_admissible: MinAdmissible = MinAdmissible()
 
     def __init__(
         self,
@@ -90,10 +97,13 @@ class BayesianAgent(Agent):
         backend: str | Backend = "auto",
         *,
         arms: ArmsLike | None = None,
+        min_admissible: float | None = None,
         **options: Unpack[Options],
     ) -> None:
         read, self._recipe = ReadModel(model), recipe_of(model)
+        read.warn_of_unused_variables()
         self._posterior = _unstarted(read, backend)
+        self.min_admissible = min_admissible
         super().__init__(_table(read, self._recipe, arms), read.family, **options)
         if read.history is not None:
             played, inputs, rewards = read.history
@@ -116,8 +126,8 @@ class BayesianAgent(Agent):
         self._posterior = Posterior.start(model, backend, self._sign, self._random.for_backend)
 
     def _closed_form(self, kind: int, **settings: Any) -> Compiled | None:
-        """A compiled rule of this kind, if the posterior is in closed form."""
-        if (arms := self._posterior.closed_arms) is None:
+        """A compiled rule of this kind, if the posterior is in closed form and has no limit."""
+        if self._is_limited or (arms := self._posterior.closed_arms) is None:
             return None
         return Compiled(self._kernel(kind, arms.family, prior=arms.prior, **settings))
 
@@ -145,6 +155,10 @@ class BayesianAgent(Agent):
             return decide(rule, self._situation())
         with one_blas_thread():
             return decide(rule, self._situation())
+
+    def admitted(self, visitors: Visitors, now: Situation, need: int) -> Visitors:
+        least = self.min_admissible
+        return visitors if least is None else admitted(visitors, now, least, need)
 
     def read_with[R](self, read: Callable[[Self], R]) -> R:
         self.read_model.warn_if_data_changed()
@@ -222,6 +236,32 @@ class BayesianAgent(Agent):
         inputs, the means are those over the visitors seen: which one arm is best for everybody.
         """
         return self._by_arm(readings.prob_best, "prob_best", available, context)
+
+    @reading
+    def prob_admissible(self, *, context: Context = None) -> Any:
+        """The posterior probability that each arm meets the model's constraint ``admissible``.
+
+        It is a Series by arm, or for a DataFrame of visitors a DataFrame of rows by arms. Without
+        inputs it is the least among the visitors seen, so that an arm counts as admissible for
+        everybody only if it could be played for each of them.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> with pmb.models.bernoulli(["a", "b"]) as model:
+        ...     _ = pm.Deterministic("admissible", model["rate"] < 0.5, dims="arm")
+        >>> agent = pmb.ThompsonSampling(model, min_admissible=0.1, seed=1)
+        >>> agent.update(["a", "b"], [20, 80], trials=100)
+        >>> agent.prob_admissible().tolist(), agent.select()
+        ([1.0, 0.0], 'a')
+        """
+        if not self._is_limited:
+            raise ValueError(NO_CONSTRAINT)
+        visitors = self.visitors(None, context, or_everybody=True)
+        values = self.read_each(
+            visitors, len(self._arms), lambda _, now, __: now.prob_admissible(), None
+        )
+        return visitors.by_arm(self._arms, values, "prob_admissible")
 
     @reading
     def posterior(
@@ -314,6 +354,9 @@ class BayesianAgent(Agent):
         DataFrame of visitors gives such a table for each, under its row's label. The data are
         always those of all visitors.
 
+        A constraint adds ``prob_admissible``. An arm that it rules out has a ``prob_best`` of 0 and
+        no ``expected_loss``.
+
         The label of a ``control`` adds ``lift``, the median of arm/control − 1, its equal-tailed
         interval ``lift_lower`` to ``lift_upper``, and ``prob_beats_control``. The lift is NaN if
         the control's own interval holds 0.
@@ -322,14 +365,15 @@ class BayesianAgent(Agent):
         visitors, data = self.visitors(available, context, or_everybody=True), super().summary()
 
         def read(_: Rule, now: Situation, mask: Mask) -> Floats:
-            own = readings.figures(now, mask, outside)
+            own = readings.figures(now, mask, outside, self.min_admissible)
             lifts = [] if base is None else readings.lifts(now, base, own, outside)
             return np.vstack([*own, *lifts, mask]).T.ravel()
 
         base = None if control is None else int(self._arms.positions([control], "control")[0])
-        names = readings.FIGURES + ([] if base is None else readings.LIFTS)
+        names = readings.FIGURES + ["prob_admissible"] * self._is_limited
+        names += [] if base is None else readings.LIFTS
         columns = len(names) + 1
-        figures = self.read_each(visitors, len(data) * columns, read).reshape(-1, columns)
+        figures = self.read_each(visitors, len(data) * columns, read, None).reshape(-1, columns)
         if visitors.labels is not None:
             data = data.iloc[np.tile(np.arange(len(data)), visitors.size)]
             rows = visitors.labels.to_flat_index().repeat(len(self._arms))
@@ -375,6 +419,7 @@ class BayesianAgent(Agent):
         *,
         arms: ArmsLike | None = None,
         drop: bool = False,
+        min_admissible: float | Literal["same"] | None = "same",
         seed: checks.Seed = None,
     ) -> Self:
         """A new agent that believes another model, on the same history, matched by label.
@@ -382,13 +427,16 @@ class BayesianAgent(Agent):
         The model may add arms and levels. It may lack an arm that has data only with
         ``drop=True``, and its inputs must be among those of the history. What it has
         ``observed=`` is not added. Without ``backend``, it takes what this agent was given.
+        A model that adds a constraint needs ``min_admissible``, and one that gives it up None.
         """
         read, recipe = ReadModel(model), recipe_of(model)
+        read.warn_of_unused_variables()
         if arms is None and recipe is None and set(read.labels) <= set(self._arms.labels):
             arms = self._arms.table.reindex(read.labels)
         other: Self = self._moved(_table(read, recipe, arms), read.family, read.inputs, drop)
         other._recipe = recipe
         other._posterior = _unstarted(read, self._posterior.backend if backend is None else backend)
+        other.min_admissible = self.min_admissible if min_admissible == "same" else min_admissible
         other._restart(self._random.seed_of_successor(seed))
         return other
 

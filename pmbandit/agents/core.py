@@ -80,6 +80,8 @@ class Core:
     _shortcut: Callable[..., int] | None
     """A kernel that makes one plain decision, from the table and the stream."""
     _pool: Pool | None
+    _is_limited: bool = False
+    """Whether the model has a constraint, which the short ways to a decision know nothing of."""
 
     def __init__(
         self,
@@ -223,6 +225,11 @@ class Core:
     def inputs(self) -> Inputs:
         """What a context says of each pull: ``inputs.names``, and each one's levels or shape."""
         return self._inputs
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The names of what is measured of a pull, under which ``update`` takes a mapping."""
+        return ["reward"]
 
     @property
     def floor(self) -> Any:

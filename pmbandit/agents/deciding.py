@@ -38,16 +38,28 @@ class Deciding(Core):
             return everybody._replace(inputs=self._visitor)
         return Visitors.of(self._arms, inputs, available, self._in_period(context))
 
+    def admitted(self, visitors: Visitors, now: Situation, need: int) -> Visitors:
+        """The visitors without the arms that a constraint rules out. Each must keep ``need``."""
+        return visitors
+
     def read_each(
-        self, visitors: Visitors, width: int, read: Callable[[Rule, Situation, Mask], Any]
+        self,
+        visitors: Visitors,
+        width: int,
+        read: Callable[[Rule, Situation, Mask], Any],
+        need: int | None = 0,
     ) -> Floats:
-        """A row of ``width`` figures for each visitor. Call it on a copy from ``read_with``."""
+        """A row of ``width`` figures for each visitor. Call it on a copy from ``read_with``.
+
+        The masks are those of ``admitted``, or with ``need=None`` those of the available arms.
+        """
 
         def read_all(rule: Rule, now: Situation) -> Floats:
             if visitors.inputs is not None:
                 distinct = max(1, sum(1 for _ in visitors.alike()))
                 now = now._replace(most_draws=max(_LEAST_DRAWS, _DRAWS_IN_ALL // distinct))
-            return visitors.read(width, lambda mask, inputs: read(rule, now.at(inputs), mask))
+            kept = visitors if need is None else self.admitted(visitors, now, need)
+            return kept.read(width, lambda mask, inputs: read(rule, now.at(inputs), mask))
 
         return self.decide_with(read_all, fit=True)
 
@@ -81,6 +93,11 @@ class Deciding(Core):
         -------
         A label, or an array of labels with an axis for a DataFrame's rows and one for ``n``. With
         ``propensity``, those and their propensities.
+
+        Raises
+        ------
+        NoAdmissibleArm
+            If the model's constraint leaves a visitor too few arms. Nothing is then decided.
         """
         if n is None and available is None and not propensity:  # The usual calls take short ways.
             if context is None:
@@ -88,7 +105,7 @@ class Deciding(Core):
                     if shortcut := self._shortcut:
                         table, stream = self._observations.table, self._random.stream
                         return self._arms.labels[shortcut(table, stream)]
-            if self._inputs.is_all_of(context):
+            if self._inputs.is_all_of(context) and not self._is_limited:
                 known, mask = self._inputs, self._arms.everything
                 context = context if known.period is None else self._in_period(context)
                 inputs = known.encode(context, True) if known.decide else None
@@ -98,7 +115,8 @@ class Deciding(Core):
         size = 1 if n is None else checks.whole("n", n, 0)
 
         def decide(rule: Rule, now: Situation) -> Ints:
-            return visitors.choices(partial(self._decide, rule, now), size, distinct)
+            kept = self.admitted(visitors, now, size if distinct else min(size, 1))
+            return kept.choices(partial(self._decide, rule, now), size, distinct)
 
         with self._lock:
             chances = self._chances(visitors, size if distinct else None) if propensity else None
@@ -156,19 +174,21 @@ class Deciding(Core):
             check_slate(slate, mask)
             return inclusion(among, mask, slate, self.rng)
 
-        return self.read_each(visitors, len(self._arms), chances)
+        return self.read_each(visitors, len(self._arms), chances, 1 if slate is None else slate)
 
     @reading
     def indices(self, t: float | None = None, *, context: Context = None) -> Any:
         """An index policy's indices at time t, by default the number of observations.
 
-        The largest is played, or under ``goal="min"`` the smallest.
+        The largest is played, or under ``goal="min"`` the smallest. An arm that a constraint rules
+        out has NaN.
         """
         t = None if t is None else checks.number("t", t, least=0)
         visitors = self.visitors(None, context)
-        values = self.read_each(
-            visitors,
-            len(self._arms),
-            lambda rule, now, _: rule.indices(now, now.t if t is None else t),
-        )
+
+        def read(rule: Rule, now: Situation, mask: Mask) -> Floats:
+            values = rule.indices(now, now.t if t is None else t)
+            return np.where(mask, values, np.nan) if self._is_limited else values
+
+        values = self.read_each(visitors, len(self._arms), read)
         return visitors.by_arm(self._arms, self._sign * values, "index")

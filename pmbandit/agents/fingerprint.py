@@ -39,7 +39,12 @@ def _measure(
         by_arm = [
             model.support.reward_density(free, arms, np.full(model.arms, r))[0] for r in rewards
         ]
+    limits = {}
+    if model.constraint is not None:
+        where = (at["arms"], at["inputs"]) if at else (np.arange(model.arms), model.typical_inputs)
+        limits["admissible"] = model.constraint.margins(rows, *where)
     return {
+        **limits,
         "log_prior": prior.log_density(free)[0],
         "likelihood": np.stack(by_arm),
         "mean_reward": means if functions else model.means(model.scores(points)),
@@ -113,6 +118,8 @@ def compare(
         return f"its variables and their shapes are {shapes}, not {saved_shapes}", False
     if model.family.name != saved["family"]:
         return f"its reward is {model.family.name}, not {saved['family']}", False
+    if (model.constraint is not None) != ("admissible" in saved):
+        return f"it {'has' if model.constraint else 'lacks'} the constraint 'admissible'", False
     rows = saved.get("rows")
     if (fields := _fields(model)) != (saved_fields := rows and list(rows["fields"])):
         described = [
@@ -134,4 +141,6 @@ def compare(
         return "its likelihood differs, as with another design or link", False
     if not _agree(ours["mean_reward"], saved["mean_reward"], 1e-7 + rounding, 1e-12 + rounding):
         return "its mean rewards differ", False
+    if model.constraint and not _agree(ours["admissible"], saved["admissible"], 1e-6 + rounding):
+        return "its constraint 'admissible' differs, as with another limit", False
     return None, all(_agree(ours[name], saved[name]) for name in ("points", "unconstrained"))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from pmbandit.agents.averaging import mean_over_visitors, visitors_evaluated
+from pmbandit.agents.averaging import least_admissible, mean_over_visitors, visitors_evaluated
 from pmbandit.agents.randomness import Randomness
 from pmbandit.backends.base import Backend, State
 from pmbandit.history import Observations, Statistics
@@ -19,6 +19,8 @@ from pmbandit.numerics.random import categorical
 
 _MOST_NUMBERS = 4_000_000  # draws times arms, in one array
 _MOST_AVERAGED = 40_000_000  # draws times arms times visitors
+_CONSTRAINT_DRAWS = 10_000
+_MOST_REMEMBERED = 4096  # visitors whose chances of meeting the constraint are kept
 
 
 @dataclass(slots=True)
@@ -87,6 +89,8 @@ class Posterior:
     drawn: dict[int, Sample] = field(default_factory=dict)
     visited: tuple[Any, Sample] | None = None
     """The latest sample for a visitor, or for all visitors, and what tells it from others."""
+    admissible: dict[bytes | None, Floats] = field(default_factory=dict)
+    """The results of ``prob_admissible``, by the inputs that they depend on."""
     successor: tuple["Posterior", Any] | None = None
     """What a reading got from ``given``, with the state in which it left the generator.
 
@@ -241,6 +245,27 @@ class Posterior:
                 sample = replace(sample, cache={"scores": means, "means": means})
             self.visited = key, sample
         return self.visited[1]
+
+    def prob_admissible(self, random: Randomness, inputs: Floats | None) -> Floats:
+        """Each arm's chance of meeting the constraint, for one visitor or the least for any seen.
+
+        Decisions and reports take it from the same draws, so they never disagree about an arm.
+        """
+        constraint = self.model.constraint
+        assert constraint is not None
+        if self.improper is not None:
+            return np.full(self.model.arms, np.nan)
+        is_for_all = inputs is None or not constraint.uses.any()
+        key = None if inputs is None or is_for_all else inputs[0, constraint.uses].tobytes()
+        if (chances := self.admissible.get(key)) is None:
+            sample = self._drawn(random, _CONSTRAINT_DRAWS)
+            values = sample.derived("values", lambda: self.model.value_rows(sample.points))
+            visitor = None if is_for_all else inputs
+            chances = least_admissible(self.model, self.statistics, values, sample.weights, visitor)
+            if len(self.admissible) >= _MOST_REMEMBERED:
+                self.admissible.clear()
+            self.admissible[key] = chances
+        return chances
 
 
 def _signed(sign: float, values: Floats) -> Floats:

@@ -22,7 +22,7 @@ class Profitable:
 
     What is not described here, such as ``update``, passes to the wrapped agent. Its ``floor`` is
     the least chance that an available arm is played. Under ``goal="min"``, an arm is played while
-    its index is at most its threshold.
+    its index is at most its threshold. An arm that a constraint rules out is never played.
 
     Parameters
     ----------
@@ -96,7 +96,7 @@ class Profitable:
         def decide(rule: Rule, now: Situation) -> Mask:
             t, played = self.rounds, np.empty((visitors.size, len(arms)), bool)
             floor, levels = self.agent.current_parts().floor, self._levels()
-            for rows, mask, inputs in visitors.alike():
+            for rows, mask, inputs in self.agent.admitted(visitors, now, 0).alike():
                 for row in rows:
                     played[row] = rule.profitable(now.at(inputs), t, mask, levels)
                     floor.widen(played[row], mask, now.random.stream)
@@ -139,7 +139,7 @@ class Profitable:
             table = table.assign(threshold=self._thresholds[arms])
             if "prob_best" in table:
                 visitors = self.agent.visitors(kwargs.get("available"), kwargs.get("context"), True)
-                chances = reader.read_each(visitors, len(reader.arms), above)
+                chances = reader.read_each(visitors, len(reader.arms), above, None)
                 table["prob_profitable"] = chances[chances != -1]
             return table
 

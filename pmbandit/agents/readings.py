@@ -18,28 +18,36 @@ LIFTS = ["lift", "lift_lower", "lift_upper", "prob_beats_control"]
 def prob_best(now: Situation, mask: Mask) -> Floats:
     """Each arm's chance of having the largest mean among those in ``mask``."""
     now.posterior.require(mask)
-    return now.prob_best(mask)
+    return now.prob_best(mask) if mask.any() else np.zeros(len(mask))
 
 
 def expected_loss(now: Situation, mask: Mask) -> Floats:
     """E[max μ − μ] for the arms in ``mask``, and NaN for the others."""
     now.posterior.require(mask)
+    if not mask.any():
+        return np.full(len(mask), np.nan)
     sample = now.sample()
     best = samples.leaders(sample.means, mask)[0]
     losses = np.maximum(best @ sample.weights - sample.means @ sample.weights, 0)
     return np.where(mask, losses, np.nan)
 
 
-def figures(now: Situation, mask: Mask, outside: float) -> Floats:
-    """A row for each of ``FIGURES``, with NaN for what an improper posterior leaves undefined."""
+def figures(now: Situation, mask: Mask, outside: float, least: float | None = None) -> Floats:
+    """A row for each of ``FIGURES``, with NaN for what an improper posterior leaves undefined.
+
+    With ``least``, the agent's ``min_admissible``, a last row holds ``prob_admissible``.
+    """
     posterior, out = now.posterior, np.full((len(FIGURES), len(mask)), np.nan)
     if closed := posterior.closed_form:
         out[:4] = conjugate.describe(*closed, outside)
     elif posterior.exists:
         sample = now.sample()
         out[:4] = samples.describe(posterior.sign * sample.means, sample.weights, outside)
-    if posterior.covers(mask):
-        out[4:] = now.prob_best(mask), expected_loss(now, mask)
+    if least is not None:
+        out = np.vstack([out, now.prob_admissible()])
+        mask = mask & (out[-1] >= least)
+    if posterior.covers(mask) and (least is None or posterior.improper is None):
+        out[4:6] = prob_best(now, mask), expected_loss(now, mask)
     return out
 
 
@@ -62,6 +70,8 @@ def lifts(now: Situation, control: int, own: Floats, outside: float) -> Floats:
 
 def value_remaining(now: Situation, mask: Mask, level: float) -> float:
     """A quantile of the leader's relative shortfall, or infinity while the leader has no data."""
+    if not mask.any():
+        return math.nan
     leader = prob_best(now, mask).argmax()
     if now.observations.pulls[leader] < 1:
         return math.inf

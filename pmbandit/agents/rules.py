@@ -63,6 +63,10 @@ class Situation(NamedTuple):
             above = self.sample().above(levels)
         return above if posterior.improper is None else np.where(posterior.improper, np.nan, above)
 
+    def prob_admissible(self) -> Floats:
+        """Each arm's chance of meeting the constraint; for all visitors, its least among them."""
+        return self.posterior.prob_admissible(self.random, self.inputs)
+
     @property
     def posterior(self) -> "Posterior":
         """The posterior given the observations. A compiled rule decides without it."""

@@ -145,7 +145,8 @@ def check_calibration(
     pulls, draws = checks.whole("pulls", pulls), checks.whole("draws", draws)
     thin, level = checks.whole("thin", thin), checks.number("level", level, above=0, below=1)
     rng = checks.generator(seed)
-    blank = ThompsonSampling(model, backend=backend, seed=rng).without_history(0)
+    least = 0 if "admissible" in getattr(model, "named_vars", ()) else None
+    blank = ThompsonSampling(model, backend, seed=rng, min_admissible=least).without_history(0)
     read = blank.read_model
     if context is not None and not read.inputs:
         raise ValueError("context= is for a model with inputs, and this one has none")

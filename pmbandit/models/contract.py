@@ -3,15 +3,18 @@
 from typing import Any
 
 import pymc as pm
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit.errors import UnsupportedModel
-from pmbandit.models.copying import detached, frozen
+from pmbandit.models.constraint import check_kind
+from pmbandit.models.copying import detached, frozen, without
 from pmbandit.models.graphs import depends_on, parameters_of, shape_of
-from pmbandit.models.row_contract import ROW_FORM, RowForm, read_form
+from pmbandit.models.row_contract import BY_DECISION, ROW_FORM, SEVERAL_OUTCOMES, RowForm, read_form
 
 _EXAMPLE = 'pm.Bernoulli("reward", p=rate, dims="arm")'
+_ARM = ("arm",)
 
 
 def checked_copy(model: Any) -> tuple[pm.Model, RowForm | None]:
@@ -41,6 +44,7 @@ def checked_copy(model: Any) -> tuple[pm.Model, RowForm | None]:
             f"{named[0]!r} comes from pymc.dims, which is not served: write it with PyMC's own "
             "distributions, as in pm.Normal(..., dims=...)"
         )
+    check_kind(model)
     if has_rows:
         form = read_form(model)
         _check_parameters([rv for rv in model.free_RVs if rv.name not in form.on_rows])
@@ -94,12 +98,31 @@ def _check_parameters(parameters: list[Any]) -> None:
             )
 
 
+def unused_variables(model: pm.Model) -> list[str]:
+    """The variables on ``arm`` that nothing uses, which in the short form pass for parameters."""
+    used = set(ancestors([x for y in model.named_vars.values() if y.owner for x in y.owner.inputs]))
+    on_arm = (x for x in model.free_RVs if tuple(model.named_vars_to_dims.get(x.name, ())) == _ARM)
+    return [x.name for x in on_arm if x not in used and x.name != "reward"]
+
+
+def no_outcomes(names: list[str]) -> str:
+    """The warning about ``unused_variables``."""
+    return (
+        f"nothing in the model uses {', '.join(map(repr, names))}, and the agent will never learn "
+        'about it: with dims="arm", only "reward" is an outcome. For several outcomes, write a '
+        f"row per pull:\n{SEVERAL_OUTCOMES}"
+    )
+
+
 def _short_copy(model: pm.Model) -> pm.Model:
     copy = frozen(model)
+    # Nothing depends on them, so the posterior of the others is the same without them.
+    if discrete := [x for x in unused_variables(model) if not model[x].dtype.startswith("float")]:
+        copy = without(copy, discrete)
     reward = copy["reward"]
     parameters = [rv for rv in copy.free_RVs if rv is not reward]
     _check_parameters(parameters)
-    means = [copy["mean_reward"]] if "mean_reward" in copy.named_vars else []
+    means = [copy[name] for name in BY_DECISION if name in copy.named_vars]
     for variable in [*parameters, *copy.observed_RVs, *copy.potentials, *means]:
         if depends_on(variable, [reward]):
             raise UnsupportedModel(
@@ -111,9 +134,10 @@ def _short_copy(model: pm.Model) -> pm.Model:
                 f'a parameter of "reward" has shape {shape_of(given)}, but needs one value per '
                 'arm: give its prior dims="arm"'
             )
-    if means and shape_of(means[0]) != shape_of(reward):
-        raise UnsupportedModel(
-            f'"mean_reward" has shape {shape_of(means[0])}, but needs one value per arm: '
-            'pm.Deterministic("mean_reward", rate * price, dims="arm")'
-        )
+    for found in means:
+        if shape_of(found) != shape_of(reward):
+            raise UnsupportedModel(
+                f'"{found.name}" has shape {shape_of(found)}, but needs one value per arm: '
+                f'pm.Deterministic("{found.name}", {BY_DECISION[found.name]}, dims="arm")'
+            )
     return copy

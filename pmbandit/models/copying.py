@@ -199,6 +199,11 @@ def frozen(model: pm.Model) -> pm.Model:
     return model
 
 
+def without(model: pm.Model, names: Collection[str]) -> pm.Model:
+    """A copy of the model without some variables that nothing uses."""
+    return _edited(model, lambda graphs: [x for x in graphs if x.owner.op.name not in names])
+
+
 def split(model: pm.Model) -> tuple[pm.Model, Graph]:
     """A copy of the model without ``reward``, and reward's distribution in the copy's terms.
 

@@ -76,10 +76,10 @@ class _Check:
 
 
 def check_independence(prior: Prior, likelihood: RowLikelihood, typical: Floats) -> None:
-    """Refuse a likelihood or a mean reward that couples rows, or that fixes their number."""
+    """Refuse a likelihood, mean reward or constraint that couples rows, or fixes their number."""
     variables, data = prior.model.basic_RVs, list(likelihood.row_data.values())
     graphs = _arguments(likelihood.reward, variables, data)
-    graphs += [] if likelihood.own_mean is None else [likelihood.own_mean]
+    graphs += [x for x in (likelihood.own_mean, likelihood.admissible) if x is not None]
     _refuse_fixed_lengths(graphs, prior, likelihood, len(typical))
     check = _Check(prior, likelihood, typical)
 
@@ -120,7 +120,7 @@ def _refuse_fixed_lengths(
     variables, data = prior.model.basic_RVs, likelihood.row_data.values()
     op = likelihood.reward.owner.op
     fixed = graphs.copy() if isinstance(op, RandomVariable) and not any(op.ndims_params) else []
-    fixed += [] if likelihood.own_mean is None else [likelihood.own_mean]
+    fixed += [x for x in (likelihood.own_mean, likelihood.admissible) if x is not None]
     for node in reversed(list(toposort(graphs, variables))):
         by_row = (x.type.shape[:1] == (None,) and depends_on(x, data) for x in node.inputs)
         if isinstance(node.op, pt.elemwise.Elemwise) and any(by_row):

@@ -17,6 +17,7 @@ from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
 from pmbandit.models import contract
 from pmbandit.models.conjugacy import ConjugateArms
+from pmbandit.models.constraint import Constraint
 from pmbandit.models.copying import (
     double_precision,
     keep_custom_densities,
@@ -36,7 +37,7 @@ from pmbandit.models.row_likelihood import RowLikelihood
 from pmbandit.models.row_predictor import RowPredictor
 from pmbandit.models.summed import SummedArms, summed_arms
 from pmbandit.models.support import Support, inputs_can_break
-from pmbandit.models.watching import WatchedData
+from pmbandit.models.watching import WatchedData, warn
 from pmbandit.numerics import linear
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.terms import mean_reward
@@ -59,6 +60,8 @@ class ReadModel:
         The structure that was recognised, or None. ``row_predictor`` is a row model's ``latent``.
     inputs
         What a model with a row per pull knows of each; None in the short form.
+    constraint
+        The model's ``admissible``, or None.
     history
         The arms, encoded inputs and rewards of the outcome's ``observed=``, or None.
     typical_inputs
@@ -102,10 +105,19 @@ class ReadModel:
         if isinstance(likelihood, RowLikelihood):
             likelihood.filler = self.support.possible_row(self.typical_inputs, self.history)
             self.typical_inputs = self.support.defined_rows(self.typical_inputs)
+        limit = likelihood.admissible if isinstance(likelihood, RowLikelihood) else None
+        limit = stripped.named_vars.get("admissible") if limit is None else limit
+        self.constraint = None if limit is None else Constraint(prior, likelihood, limit)
+        self._unused = [] if form else contract.unused_variables(model)
         self._once: dict[str, Any] = {}
         self._lock = threading.RLock()
 
         self._recognise()
+
+    def warn_of_unused_variables(self) -> None:
+        """Warn of what may have been meant as a second outcome."""
+        if self._unused:
+            warn(contract.no_outcomes(self._unused))
 
     def _recognise(self) -> None:
         """Look for the structures that have faster samplers, and note why the others are absent."""

@@ -20,6 +20,15 @@ ROW_FORM = """\
         x = pm.Data("x", values, dims="pull")
         a, b = pm.Normal("a", dims="arm"), pm.Normal("b", dims="arm")
         pm.Normal("y", a[arm_idx] + b[arm_idx] * x, observed=y, dims="pull")"""
+SEVERAL_OUTCOMES = """\
+    with pm.Model(coords={"arm": labels}) as model:
+        arm_idx = pm.Data("arm_idx", [0], dims="pull")
+        p, q = pm.Beta("p", 1, 1, dims="arm"), pm.Beta("q", 1, 1, dims="arm")
+        pm.Bernoulli("response", p[arm_idx], dims="pull")
+        pm.Bernoulli("toxicity", q[arm_idx], dims="pull")
+        pm.Deterministic("mean_reward", p - 0.5 * q, dims="arm")"""
+BY_DECISION = {"mean_reward": "rate * price", "admissible": "risk < 0.3"}
+"""The deterministics that a decision reads, with an example of each."""
 
 
 class RowForm(NamedTuple):
@@ -101,11 +110,12 @@ def read_form(model: pm.Model) -> RowForm:
     history = [x for x in model.data_vars if depends_on(observed, [x])]
     on_rows |= {x.name for x in history if _is_only_observed(model, x, parts)}
     on_rows |= {name for name, x in model.named_vars.items() if depends_on(x, parts)}
-    means = [model["mean_reward"]] if "mean_reward" in model.named_vars else []
-    if means and depends_on(means[0], parts):
-        raise UnsupportedModel(
-            f"'mean_reward' depends on {outcome!r}: write it in terms of the parameters"
-        )
+    means = [model[name] for name in BY_DECISION if name in model.named_vars]
+    for x in means:
+        if depends_on(x, parts):
+            raise UnsupportedModel(
+                f"{x.name!r} depends on {outcome!r}: write it in terms of the parameters"
+            )
     for x in history:
         if x.name in on_rows and any(uses_values(y, [x]) for y in (parts[0], *means)):
             raise UnsupportedModel(

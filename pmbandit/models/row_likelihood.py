@@ -27,7 +27,7 @@ from pmbandit.models.graphs import (
     with_known_lengths,
 )
 from pmbandit.models.likelihood import Likelihood, Linked, portable_term, weighted
-from pmbandit.models.row_contract import RowForm, labels_of, outcome_parts
+from pmbandit.models.row_contract import BY_DECISION, RowForm, labels_of, outcome_parts
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.links import PROBIT
@@ -71,25 +71,17 @@ class RowLikelihood(Likelihood):
         reward = with_known_lengths(resized(reward, self._length, variables), variables)
         super().__init__(reward, variables, len(labels_of(source, "arm")))
 
-        self.own_mean = self.deterministics.get("mean_reward")
-        """``mean_reward`` by row, if the model has one."""
-        if "mean_reward" in prior.named_vars:
-            self.own_mean = prior["mean_reward"]
-            is_by_arm = shape_of(self.own_mean) == (self.arms,)
-            self.own_mean = self.own_mean[self.row_data["arm_idx"]] if is_by_arm else pt.zeros(())
-        if self.own_mean is not None and self.own_mean.ndim != 1:
-            raise UnsupportedModel(
-                '"mean_reward" needs one value per pull or per arm: '
-                f'pm.Deterministic("mean_reward", rate * price, dims="{self.dim}")'
-            )
+        self.own_mean = self._by_row("mean_reward", prior)
+        self.admissible = self._by_row("admissible", prior)
         mean = self.score() if self.own_mean is None else self.own_mean
+        deciding = [mean] if self.admissible is None else [mean, self.admissible]
         self.inputs = Inputs(
-            _with_range(field, self.row_data[field.name], [reward, mean])._replace(
-                decides=uses_values(mean, [self.row_data[field.name]])
+            _with_range(field, self.row_data[field.name], [reward, *deciding])._replace(
+                decides=any(uses_values(x, [self.row_data[field.name]]) for x in deciding)
             )
             for field in form.data.values()
         )
-        indices = _indices([reward, mean])
+        indices = _indices([reward, *deciding])
         self.indexing = {
             field.name: source[name].get_value()
             for name, field in zip(form.data, self.inputs, strict=True)
@@ -99,6 +91,19 @@ class RowLikelihood(Likelihood):
         """The model's own values of the inputs from which it computes positions."""
         self.filler = DataRows(np.zeros(1, np.int64), self.inputs.filler[None], np.ones(1))
         """A row of weight 0 that stands for no data, as compiled code takes no empty arrays."""
+
+    def _by_row(self, name: str, prior: pm.Model) -> Graph | None:
+        """A deterministic that lies on the pulls or on the arms, by row; None if there is none."""
+        graph = self.deterministics.get(name)
+        if name in prior.named_vars:
+            is_by_arm = shape_of(prior[name]) == (self.arms,)
+            graph = prior[name][self.row_data["arm_idx"]] if is_by_arm else pt.zeros(())
+        if graph is not None and graph.ndim != 1:
+            raise UnsupportedModel(
+                f'"{name}" needs one value per pull or per arm: '
+                f'pm.Deterministic("{name}", {BY_DECISION[name]}, dims="{self.dim}")'
+            )
+        return graph
 
     def _stand_ins(self, source: pm.Model, form: RowForm) -> dict[Graph, Graph]:
         """What replaces the source's data rows and their number."""

@@ -68,6 +68,13 @@ EXPONENTIAL = Family("exponential", tally.EXPONENTIAL, 0.0, compress=Compression
 GAUSSIAN = Family("gaussian", tally.GAUSSIAN, compress=Compression(sufficient.NORMAL))
 GAUSSIAN_UNKNOWN_SIGMA = replace(GAUSSIAN, code=tally.STUDENT, needs="squares")
 ANY = Family("real")
+SALES = Family(
+    "sales",
+    low=0.0,
+    needs="rewards",
+    values="an amount, or 0 for no sale. Subtract a refund from the sale that it undoes, before "
+    "you pass that sale",
+)
 
 BY_NAME = {f.name: f for f in (BERNOULLI, POISSON, EXPONENTIAL, GAUSSIAN)} | {"normal": GAUSSIAN}
 

@@ -6,13 +6,16 @@ import numpy as np
 import pandas as pd
 
 from pmbandit.arms import Arms, is_one_label
-from pmbandit.families import Family
+from pmbandit.buyers import sales_of
+from pmbandit.compression import StandIns
+from pmbandit.families import SALES, Family
 from pmbandit.history import Observations
 from pmbandit.inputs import Context, Inputs
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Ints
 
 _MOST_TRIALS = 2.0**53
+_OF_SALES = "buyers", "squares"
 
 
 class Batch(NamedTuple):
@@ -22,6 +25,8 @@ class Batch(NamedTuple):
     rewards: Floats
     """As ``tally.record`` takes them."""
     inputs: Floats | None
+    stand_ins: StandIns | None = None
+    """What the likelihood takes in place of totals of revenue."""
 
 
 def checked_batch(
@@ -33,6 +38,7 @@ def checked_batch(
     trials: Any = None,
     squares: Any = None,
     context: Context = None,
+    buyers: Any = None,
 ) -> Batch:
     """The arguments of ``Agent.update``, for these arms, data and inputs."""
     values = _floats("rewards", rewards)
@@ -40,29 +46,41 @@ def checked_batch(
         played = arms.positions([np.asarray(labels, object)[()]]).repeat(len(values))
     elif len(played := arms.positions(labels)) != len(values):
         raise ValueError(f"got {len(played)} arms but {len(values)} rewards: give one of each")
-    for name, given in (("rewards", rewards), ("trials", trials), ("squares", squares)):
+    series = {"rewards": rewards, "trials": trials, "squares": squares, "buyers": buyers}
+    for name, given in series.items():
         _check_order(arms, name, given, played)
     if isinstance(context, pd.DataFrame):
-        _check_pairing(context, len(values), arms=labels, rewards=rewards, trials=trials)
+        _check_pairing(context, len(values), arms=labels, **series)
     encoded = None
     if data.rows is not None:
         is_empty = context is None and not len(values)
         encoded = np.empty((0, inputs.width)) if is_empty else inputs.encode(context)
         encoded = encoded if len(encoded) == len(values) else encoded.repeat(len(values), axis=0)
     family = data.family
+    is_revenue = family.name == SALES.name
+    if buyers is not None and not is_revenue:
+        raise ValueError(
+            f"buyers= describes totals for pmb.models.revenue, not for a {family.name} reward"
+        )
     if trials is None:
-        if squares is not None:
-            raise ValueError("squares= describes totals, so it needs trials= too")
+        if squares is not None or buyers is not None:
+            name = "buyers" if squares is None else "squares"
+            raise ValueError(f"{name}= describes totals, so it needs trials= too")
         check_rewards(arms, inputs, family, played, values, encoded)
         return Batch(played, values[None], encoded)
     counts = _beside(values, "trials", trials)
-    is_kept = data.keeps_rewards or family.needs == "rewards"
-    spreads = _check_totals(family, is_kept, values, counts, squares)
+    is_kept, stand_ins = data.keeps_rewards or family.needs == "rewards", None
+    if is_revenue and (buyers is not None or (counts > 1).any()):
+        _check_totals(family, False, values, counts, None)
+        beside = (None if series[x] is None else _beside(values, x, series[x]) for x in _OF_SALES)
+        spreads, stand_ins = sales_of(values, counts, *beside)
+    else:
+        spreads = _check_totals(family, is_kept, values, counts, squares)
     if family.first_impossible is not None:  # One reward of each total stands for the others.
         single = values / np.maximum(counts, 1)
         single = np.where(counts > 1, np.ceil(single), single) if family.whole else single
         _check_by_model(arms, inputs, family, Batch(played, single, encoded), counts.nonzero()[0])
-    return Batch(played, np.array([counts, values, spreads]), encoded)
+    return Batch(played, np.array([counts, values, spreads]), encoded, stand_ins)
 
 
 def _check_pairing(context: pd.DataFrame, length: int, **series: Any) -> None:
@@ -109,7 +127,7 @@ def check_rewards(
 
 
 def _check_by_model(arms: Arms, inputs: Inputs, family: Family, batch: Batch, among: Ints) -> None:
-    played, values, encoded = batch
+    played, values, encoded, _ = batch
     rows = () if encoded is None else (encoded[among],)
     assert family.first_impossible is not None
     if (at := family.first_impossible(played[among], values[among], *rows)) < 0:

@@ -63,6 +63,7 @@ class Agent(Deciding, Saving):
         *,
         trials: ArrayLike | None = None,
         squares: ArrayLike | None = None,
+        buyers: ArrayLike | None = None,
         elapsed: float | None = None,
         context: Context = None,
     ) -> None:
@@ -76,6 +77,8 @@ class Agent(Deciding, Saving):
             With this, each reward is the total of so many pulls.
         squares
             With ``trials``, each total's sum of squared deviations from its own mean.
+        buyers
+            With ``trials``, for ``models.revenue``: how many of each total's rewards were above 0.
         elapsed
             The time since the last update, by which the past is discounted first. Required under
             a discount.
@@ -86,7 +89,8 @@ class Agent(Deciding, Saving):
         with self._lock:
             data = self._observations
             pool = self._pool
-            if pool and trials is squares is elapsed is None and type(rewards) in PLAIN_NUMBERS:
+            is_single = trials is squares is buyers is elapsed is None
+            if pool and is_single and type(rewards) in PLAIN_NUMBERS:
                 try:  # The usual single reward takes a short way, and any other goes on below.
                     arm = self._arms.position[arms]
                 except (KeyError, TypeError):
@@ -99,8 +103,8 @@ class Agent(Deciding, Saving):
                     if new is not None:
                         self._observations = new
                         return
-            played, batch, inputs = checked_batch(
-                self._arms, data, self._inputs, arms, rewards, trials, squares, context
+            played, batch, inputs, stand_ins = checked_batch(
+                self._arms, data, self._inputs, arms, rewards, trials, squares, context, buyers
             )
             if context is not None and not isinstance(context, pd.DataFrame):
                 filters(self._arms, self._inputs, self._inputs.named(context))
@@ -109,7 +113,10 @@ class Agent(Deciding, Saving):
             elapsed = 0.0 if elapsed is None else checks.number("elapsed", elapsed, least=0)
             if len(played) == 1 and self._pool is None:
                 self._pool = data.direct_pool()
-            self._observations = data.added(played, batch, elapsed, inputs)
+            if stand_ins is None:
+                self._observations = data.added(played, batch, elapsed, inputs)
+            else:
+                self._observations = data.summarised(played, batch, elapsed, inputs, stand_ins)
 
     def summary(self) -> pd.DataFrame:
         """Each arm's pulls, total and mean reward, which is NaN without data."""

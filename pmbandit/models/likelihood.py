@@ -18,6 +18,7 @@ from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
 from pmbandit.inputs import Inputs
 from pmbandit.models.copying import resized
+from pmbandit.models.distributions import SalesRV
 from pmbandit.models.graphs import (
     Graph,
     constant,
@@ -93,6 +94,8 @@ class Likelihood:
         elif isinstance(op, NormalRV):
             unknown = depends_on(given[1], variables)
             self.family = families.GAUSSIAN_UNKNOWN_SIGMA if unknown else families.GAUSSIAN
+        elif isinstance(op, SalesRV):
+            self.family = families.SALES
         else:
             name = str(op.name or type(op).__name__).removesuffix("_rv").removesuffix("RV")
             whole = not reward.dtype.startswith("float")

@@ -37,6 +37,7 @@ from .errors import SampleCollapsed as SampleCollapsed
 from .errors import SamplingBudgetExceeded as SamplingBudgetExceeded
 from .errors import SamplingWarning as SamplingWarning
 from .errors import UnsupportedModel as UnsupportedModel
+from .reporting.page import report as report
 from .simulation.environment import Environment as Environment
 from .simulation.runner import simulate as simulate
 from .storage import SaveConflict as SaveConflict

@@ -42,17 +42,23 @@ def resolved(path: PathLike) -> Path:
     return Path(path).expanduser().resolve()
 
 
+def writable(path: PathLike) -> Path:
+    """The resolved path, if a file can stand there."""
+    path = resolved(path)
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"cannot save to {path}: there is no folder {path.parent}")
+    if path.exists() and not path.is_file():
+        raise ValueError(f"cannot save to {path}, which is not a file: give a file's name")
+    return path
+
+
 @contextmanager
 def locked(path: PathLike) -> Iterator[None]:
     """Keep other threads and processes from writing a file, after waiting for them.
 
     The thread that holds the lock may take it again. The system releases it if the process dies.
     """
-    path = resolved(path)
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"cannot save to {path}: there is no folder {path.parent}")
-    if path.exists() and not path.is_file():
-        raise ValueError(f"cannot save to {path}, which is not a file: give a file's name")
+    path = writable(path)
     name = os.fsencode(path.name)[:240].decode(errors="ignore")  # A name has at most 255 bytes.
     sibling = path.with_name(f".{name}.lock")
     lock = filelock.FileLock(sibling, mode=0o666)  # Any account that may save must open it.
@@ -114,11 +120,12 @@ def write(path: PathLike, contents: Mapping[str, Any], expected: str | None = No
                 f"nothing was written: another process has saved {path} since this agent loaded "
                 "or saved it. To take turns, make changes inside `with pmb.editing(path) as agent:`"
             )
-        _replace(path, data)
+        replace(path, data)
     return _digest(data)
 
 
-def _replace(path: Path, data: memoryview) -> None:
+def replace(path: Path, data: bytes | memoryview) -> None:
+    """Write a file whole or not at all."""
     draft = path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:12]}.tmp")
     try:
         with draft.open("xb") as file:

@@ -1,0 +1,1 @@
+"""Verdicts and reports, for readers who know no statistics."""

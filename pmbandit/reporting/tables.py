@@ -1,0 +1,144 @@
+"""A ranking as rows of text, with the places of their marks."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pmbandit.numerics.jit import Floats
+from pmbandit.reporting.charts import Axis
+from pmbandit.reporting.findings import Findings
+from pmbandit.reporting.ranking import Ranking
+from pmbandit.reporting.wording import UNKNOWN, Digits, chance, share
+
+
+class Estimate(NamedTuple):
+    """A number with its interval."""
+
+    value: str
+    range: str = ""
+    places: tuple[float, float, float] | None = None
+    """Those of the lower end, the value and the upper end on an axis."""
+    cut: tuple[bool, bool] = (False, False)
+    """Whether each end lies beyond the axis."""
+
+
+class Bar(NamedTuple):
+    """A part of a whole."""
+
+    text: str
+    width: float
+
+
+class Row(NamedTuple):
+    """One option."""
+
+    name: str
+    tags: list[str]
+    pulls: str
+    observed: str
+    mean: Estimate
+    lift: Estimate | None
+    """None for the control."""
+    side: str
+    """Whether the lift's whole interval is ``better`` or ``worse``, or else ``unclear``."""
+    beats: str
+    best: Bar
+    next: Bar
+    admissible: str
+
+
+class Table(NamedTuple):
+    """The leaders and the control, and the other options, which a page folds away."""
+
+    shown: list[Row]
+    rows: list[Row]
+    """All of them, in order."""
+    rest_best: Bar
+    rest_next: Bar
+    means: Axis
+    lifts: Axis
+    is_relative: bool
+    has_estimates: bool
+    has_lifts: bool
+    has_chances: bool
+    has_allocation: bool
+    has_constraint: bool
+    pulls: str
+
+
+def table_of(found: Findings, ranking: Ranking, allocation: Floats, most: int) -> Table:
+    """The rows of a ranking. About ``most`` of them are shown."""
+    table, reading = ranking.table, found.reading
+    table = table.assign(next=allocation[table.index])
+    is_shown = (np.arange(len(table)) < most) | (table.index == reading.control)
+    is_shown[table["next"].fillna(0).argmax()] = True
+    is_shown |= (~is_shown).sum() < 3
+    top, rest = table[is_shown], table[~is_shown]
+    means = _Column(top, ["lower", "mean", "upper"], reading.is_rate, False)
+    lifts = _Column(top, ["lift_lower", "lift", "lift_upper"], ranking.is_relative, True)
+    observed = means.digits
+    if top["lower"].isna().all():
+        observed = Digits.of([top["observed"].abs().max() / 10], reading.is_rate)
+
+    def row_of(option: int, row: dict[Any, Any]) -> Row:
+        ends = reading.sign * row["lift_lower"], reading.sign * row["lift_upper"]
+        is_control = option == reading.control
+        why_not = "ruled out" if row["available"] else "paused"
+        return Row(
+            found.options.names[option],
+            ["control"] * is_control + [why_not] * (not row["allowed"]),
+            f"{row['pulls']:,.0f}",
+            observed(row["observed"]),
+            means.estimate(row),
+            None if is_control else lifts.estimate(row),
+            "better" if min(ends) > 0 else "worse" if max(ends) < 0 else "unclear",
+            chance(row["prob_beats_control"]),
+            _chance_bar(row["prob_best"] if row["allowed"] else np.nan),
+            _share_bar(row["next"] if row["allowed"] or row["next"] else np.nan),
+            chance(row["prob_admissible"]),
+        )
+
+    rows = list(map(row_of, table.index, table.to_dict("records")))
+    return Table(
+        [row for row, shown in zip(rows, is_shown, strict=True) if shown],
+        rows,
+        _chance_bar(rest["prob_best"].sum()),
+        _share_bar(rest["next"].sum()),
+        means.axis,
+        lifts.axis,
+        ranking.is_relative,
+        *table[["lower", "lift", "prob_best", "next", "prob_admissible"]].notna().any().tolist(),
+        f"{table['pulls'].sum():,.0f}",
+    )  # type: ignore[call-arg]
+
+
+class _Column:
+    """Intervals on one axis. A few very wide ones are cut, so that the others can be read."""
+
+    def __init__(self, top: pd.DataFrame, names: list[str], percent: bool, signed: bool) -> None:
+        self.names, values = names, top[names].dropna().to_numpy()
+        widths = values[:, 2] - values[:, 0]
+        typical = np.sort(widths)[(len(widths) - 1) // 2 :][:1]
+        self.digits = Digits.of(typical, percent, signed)
+        narrow = values[widths <= 4 * typical.sum()].ravel()
+        self.axis = Axis.around([*narrow, *values[:, 1], *[0.0] * signed], percent, signed)
+
+    def estimate(self, row: dict[Any, Any]) -> Estimate:
+        low, value, high = (row[name] for name in self.names)
+        if not np.isfinite([low, value, high]).all():
+            return Estimate(UNKNOWN)
+        digits, at = self.digits, self.axis.at
+        if digits(low) == digits(high):  # This one is known far better than the others.
+            digits = Digits.of([high - low], *digits[1:])
+        cut = low < self.axis.low, high > self.axis.high
+        places = at(low), at(value), at(high)
+        return Estimate(digits(value), f"{digits(low)} to {digits(high)}", places, cut)
+
+
+def _chance_bar(probability: float) -> Bar:
+    return Bar(chance(probability), round(100 * float(np.nan_to_num(probability)), 1))
+
+
+def _share_bar(part: float) -> Bar:
+    return Bar(UNKNOWN, 0.0) if np.isnan(part) else Bar(share(part), round(100 * part, 1))

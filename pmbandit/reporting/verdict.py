@@ -1,0 +1,262 @@
+"""Whether to stop, and why, in plain sentences."""
+
+import math
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pmbandit.agents.base import Agent
+from pmbandit.agents.bayesian import BayesianAgent
+from pmbandit.arms import Labels
+from pmbandit.reporting.findings import Findings, check_agent, findings_of
+from pmbandit.reporting.ranking import CERTAINTY, MARGIN, Ranking
+from pmbandit.reporting.visitors import allocation, rows_of
+from pmbandit.reporting.wording import Digits, chance, counted, joined, quoted, text_of
+from pmbandit.stopping import StopLike, as_rule
+
+LEAST_PULLS = 10
+"""Of every option. A bandit soon drops a hopeless one, so more might never come."""
+LEAST_PULLS_OF_WINNER = 100
+LEAST_EVENTS = 10
+"""Sales, successes or failures. With fewer, a lead owes too much to the prior."""
+SAFE = 0.95
+"""The chance of meeting a constraint that an option needs in order to be kept."""
+
+type Kind = Literal["winner", "equal", "depends", "open", "early", "none", "unranked", "rule"]
+
+
+class Verdict(NamedTuple):
+    """What to do about an experiment."""
+
+    sentence: str
+    """Such as ``Stop: "new" is the best option.``"""
+    stop: bool
+    chosen: Any
+    """The label to keep if one stops. None if there is none, or one for each segment."""
+    reasons: tuple[str, ...]
+    """Further sentences, which give the evidence."""
+    kind: Kind
+
+    @property
+    def finding(self) -> str:
+        """The sentence without its advice."""
+        finding = self.sentence.partition(": ")[2]
+        return finding[:1].upper() + finding[1:]
+
+    def __str__(self) -> str:
+        return " ".join([self.sentence, *self.reasons])
+
+
+def verdict(
+    agent: Agent,
+    control: Any = None,
+    stop: StopLike | None = None,
+    *,
+    by: Any = None,
+    interval: float = 0.95,
+    available: Labels | None = None,
+) -> Verdict:
+    """The verdict with which ``report`` opens, which describes the arguments.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["old", "new"]), seed=1)
+    >>> agent.update(["old", "new"], [400, 520], trials=10_000)
+    >>> verdict(agent).sentence
+    'Stop: "new" is the best option.'
+    """
+    check_agent(agent)
+    return agent.read_with(
+        lambda x: judged(x, findings_of(x, control, interval, by, available), stop)
+    )
+
+
+def judged(agent: Agent, found: Findings, stop: StopLike | None) -> Verdict:
+    """The verdict on all of an agent's findings."""
+    own = _of_segments(agent, found) or of_ranking(agent, found, found.overall)
+    if (fault := fault_of(found.diagnostics)) is not None:
+        reasons = fault, "Have an analyst look at the last section of the report."
+        own = _going("the figures are not reliable.", "unranked", *reasons)
+    return own if stop is None else _by_rule(agent, found, stop, own)
+
+
+def fault_of(diagnostics: dict[str, Any]) -> str | None:
+    """What is wrong with the sample behind the figures, if anything."""
+    if diagnostics.get("r_hat", 1) > 1.1 or not diagnostics.get("converged", True):
+        return "The computation behind them has not settled."
+    if diagnostics.get("divergent", 0) > 0.05:
+        return "The computation behind them failed in too many of its steps."
+    if diagnostics.get("effective_size", math.inf) < 50:
+        return "The computation behind them rests on too few simulated values."
+    return None
+
+
+def _going(why: str, kind: Kind, *reasons: str) -> Verdict:
+    return Verdict(f"Keep going: {why}", False, None, reasons, kind)
+
+
+def of_ranking(agent: Agent, found: Findings, ranking: Ranking | None) -> Verdict:
+    """The default verdict for everybody, or for one segment."""
+    if ranking is None or not ranking.table["pulls"].any():
+        return _going("there are no results yet.", "early")
+    if not isinstance(agent, BayesianAgent):
+        why = f"{type(agent).__name__} chooses among the options without measuring uncertainty."
+        return Verdict(
+            "No verdict: these are only the results so far.", False, None, (why,), "unranked"
+        )
+    table, names = ranking.contenders, [quoted(name) for name in found.options.names]
+    if table.empty:
+        return _without_options(agent, ranking)
+    if len(ranking.table) == 1:
+        return _going(f"{names[table.index[0]]} has nothing to be compared with.", "early")
+    if lack := _lack(table, names, found):
+        return _going("it is too early to tell.", "early", lack)
+
+    return _if_safe(_by_chances(found, ranking, names), found, table)
+
+
+def _without_options(agent: BayesianAgent, ranking: Ranking) -> Verdict:
+    constraint = agent.read_model.constraint
+    if constraint is None or not ranking.table["available"].any():
+        return _going("every option is paused.", "early")
+    chances = ranking.table["prob_admissible"][ranking.table["available"]]
+    if (
+        constraint.uses.any()
+        and not np.isnan(allocation(agent, np.ones(len(agent.arms), bool), rows_of(agent))).all()
+    ):
+        return _going("no one option meets the constraint for everybody here.", "open")
+    reason = f"The best chance of meeting it is {chance(chances.max(), True)}."
+    return Verdict("Stop: no option meets the constraint.", True, None, (reason,), "none")
+
+
+def _if_safe(own: Verdict, found: Findings, table: pd.DataFrame) -> Verdict:
+    """An option is ranked while it may meet a constraint, but kept only once it likely does."""
+    if not own.stop:
+        return own
+    kept = found.options.labels.index(own.chosen)
+    if not (safety := table["prob_admissible"][kept]) < SAFE:
+        return own
+    why = f"{quoted(found.options.names[kept])} leads, but may not meet the constraint."
+    return _going(why, "open", f"The chance that it does is {chance(safety, True)}.")
+
+
+def _by_chances(found: Findings, ranking: Ranking, names: list[str]) -> Verdict:
+    table = ranking.contenders
+    leader, is_near = table.index[0], table["prob_near_best"] >= CERTAINTY
+    is_clear, near = table["prob_best"].iloc[0] >= CERTAINTY, table.index[is_near].tolist()
+    within = f"within {MARGIN:.0%} of the best"
+    if len(near) > 1 and not is_clear:
+        kept = found.options.control if found.options.control in near else near[0]
+        sentence = f"Stop: {joined(names[x] for x in near)} are practically equal."
+        reasons = f"Each is almost certainly {within}.", f"Keep {names[kept]}, or the cheapest."
+        return Verdict(sentence, True, found.options.labels[kept], reasons, "equal")
+    reasons = _evidence(found, ranking, leader)
+    if is_clear:
+        if len(near) > 1:
+            reasons += (f"The lead is small: {names[near[1]]} is {within}.",)
+        sentence = f"Stop: {names[leader]} is the best option."
+        return Verdict(sentence, True, found.options.labels[leader], reasons, "winner")
+    if leader in near:
+        sentence = f"Stop: {names[leader]} is the best option, or {within}."
+        return Verdict(sentence, True, found.options.labels[leader], reasons, "winner")
+    if 0.005 <= ranking.shortfall < 1:
+        reasons += (f"Another option could still be about {ranking.shortfall:.0%} better.",)
+    if table["prob_best"].iloc[0] < 0.75:
+        return _going("there is no clear winner yet.", "open", *reasons)
+    return _going(f"{names[leader]} leads, but is not yet a sure winner.", "open", *reasons)
+
+
+def _lack(table: pd.DataFrame, names: list[str], found: Findings) -> str | None:
+    """Why the data are too few for any figure to be trusted, since a prior may then decide."""
+
+    def those(rows: Any) -> str:
+        return (
+            f"{joined(names[x] for x in table.index[rows])} {'has' if rows.sum() == 1 else 'have'}"
+        )
+
+    pulls, leader = table["pulls"], names[table.index[0]]
+    if (pulls == 0).any():
+        return f"{those(pulls == 0)} not been tried yet."
+    if table["untried"].any():
+        return f"{those(table['untried'])} not been tried in every segment yet."
+    if (pulls < LEAST_PULLS).any():
+        return f"{those(pulls < LEAST_PULLS)} fewer than {LEAST_PULLS} observations."
+    if table["prob_best"].isna().any():
+        return "The results vary too little so far to say how sure they are."
+    if pulls.iloc[0] < LEAST_PULLS_OF_WINNER:
+        return f"{leader} is ahead, but on only {counted(pulls.iloc[0], 'observation')}."
+    events = table["events"]
+    others = pulls - events if found.reading.is_rate else pulls
+    good, bad = (events, others) if found.reading.sign > 0 else (others, events)
+    if len(table) > 1 and min(good.iloc[0], bad.iloc[1:].sum()) < LEAST_EVENTS:
+        return f"The lead of {leader} rests on fewer than {LEAST_EVENTS} events."
+    return None
+
+
+def _evidence(found: Findings, ranking: Ranking, option: int) -> tuple[str, ...]:
+    """An option's chance of being best, and how it compares with the control."""
+    row, names = ranking.table.loc[[option]].iloc[0], found.options.names
+    if math.isnan(row["prob_best"]):
+        return ()
+    best = f"The chance that {quoted(names[option])} is best is {chance(row['prob_best'], True)}."
+    if (control := found.options.control) is None or math.isnan(row["lift"]):
+        return (best,)
+    pair, low, high = ranking.table.loc[[option, control]], row["lift_lower"], row["lift_upper"]
+    own, base = map(Digits.of(pair["upper"] - pair["lower"], found.reading.is_rate), pair["mean"])
+    signed = Digits.of([high - low], ranking.is_relative, signed=True)
+    size, way = (
+        signed._replace(signed=False)(abs(row["lift"])),
+        "lower" if row["lift"] < 0 else "higher",
+    )
+    return best, (
+        f"Its {found.reading.what} is about {own}, against {base} for {quoted(names[control])}: "
+        f"{size} {way} (likely range {signed(low)} to {signed(high)})."
+    )
+
+
+def _of_segments(agent: Agent, found: Findings) -> Verdict | None:
+    """The verdict where no one option serves everybody, and else None."""
+    if not isinstance(agent, BayesianAgent) or not agent.statistics.pulls.any():
+        return None
+    verdicts = [of_ranking(agent, found, segment.ranking) for segment in found.segments]
+    winners: dict[int, list[str]] = {}
+    for segment, own in zip(found.segments, verdicts, strict=True):
+        if own.kind == "winner":
+            winners.setdefault(segment.ranking.table.index[0], []).append(segment.name)
+    if found.overall is not None:
+        # One choice for all must not hide a segment in which that choice is surely not the best.
+        leader = found.overall.table.index[0]
+        if not any(
+            own.stop and segment.ranking.table["prob_near_best"][leader] <= 1 - CERTAINTY
+            for segment, own in zip(found.segments, verdicts, strict=True)
+        ):
+            return None
+    reasons = [
+        f"{quoted(found.options.names[option])} is best for {joined(map(quoted, where))}."
+        for option, where in list(winners.items())[:4]
+    ]
+    depends = f"the best option depends on {joined(map(quoted, found.by))}."
+    if waiting := [x.name for x, own in zip(found.segments, verdicts, strict=True) if not own.stop]:
+        reasons.append(f"There is no clear winner yet for {joined(map(quoted, waiting))}.")
+        if found.overall is None:
+            depends = f"{len(waiting):,} of {counted(len(verdicts), 'segment')} still undecided."
+        return _going(depends, "depends", *reasons)
+    return Verdict(f"Stop: {depends}", True, None, tuple(reasons), "depends")
+
+
+def _by_rule(agent: Agent, found: Findings, rule: StopLike, own: Verdict) -> Verdict:
+    """The verdict of a user's rule, with a warning where the default finds the data too few."""
+    ranking, result = found.overall, as_rule(rule)(agent, available=agent.arms[found.available])
+    doubts = own.reasons if own.kind in ("early", "unranked") else ()
+    if result is None:
+        evidence = _evidence(found, ranking, ranking.table.index[0]) if ranking else ()
+        return _going("the stopping rule is not met yet.", "rule", *(doubts or evidence))
+    reasons = (text_of(result.reason),)
+    if result.chosen is None:
+        return Verdict("Stop: the stopping rule finds no winner.", True, None, reasons, "rule")
+    option = int(found.options.of_arm[agent.current_parts().arms.position[result.chosen]])
+    sentence = f"Stop: the stopping rule chooses {quoted(found.options.names[option])}."
+    reasons += _evidence(found, ranking, option) if ranking else ()
+    return Verdict(sentence, True, result.chosen, (*reasons, *doubts), "rule")

@@ -30,6 +30,7 @@ def blank():
     return pmb.ThompsonSampling(models.counts(ARMS), seed=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("draw", "pulls"),
     [
@@ -59,7 +60,7 @@ def test_counts_that_are_all_zero_favour_no_arm(blank):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("arms", [ARMS, GRID], ids=["labels", "factors and visitors"])
+@pytest.mark.parametrize("arms", [ARMS, pytest.param(GRID, marks=pytest.mark.slow)])
 def test_a_file_holds_the_model(kind, arms, tmp_path):
     (build, given), has_visitors = KINDS[kind], arms is GRID
     model = build(arms, context=VISITORS) if has_visitors else build(arms)

@@ -10,6 +10,7 @@ from . import stopping as stopping
 from .agents.base import Agent as Agent
 from .agents.bayesian import BayesianAgent as BayesianAgent
 from .agents.bayesian_policies import BayesUCB as BayesUCB
+from .agents.bayesian_policies import EvenSplit as EvenSplit
 from .agents.bayesian_policies import InformationDirected as InformationDirected
 from .agents.bayesian_policies import ThompsonSampling as ThompsonSampling
 from .agents.bayesian_policies import TopTwo as TopTwo
@@ -27,6 +28,8 @@ from .agents.profitable import Profitable as Profitable
 from .analysis.calibration import check_calibration as check_calibration
 from .analysis.comparison import compare_backends as compare_backends
 from .analysis.offpolicy import evaluate as evaluate
+from .analysis.planning import calibrate_stop as calibrate_stop
+from .analysis.planning import operating_characteristics as operating_characteristics
 from .arms import factorial as factorial
 from .backends.gibbs import AlbertChib as AlbertChib
 from .backends.sun import TruncatedMultivariateNormal as TruncatedMultivariateNormal

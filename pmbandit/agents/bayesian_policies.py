@@ -195,3 +195,25 @@ class TopTwo(BayesianAgent):
 
     def _built_in_rule(self) -> Rule:
         return rules.LeaderOrChallenger(self.beta)
+
+
+class EvenSplit(BayesianAgent):
+    """Gives all arms the same share whatever the data say, and analyses them with a model.
+
+    It is the classical A/B test, to set beside a bandit. The decisions of one ``select`` are as
+    even as their number allows, in a random order.
+
+    Parameters
+    ----------
+    model, backend, **options
+        See ``BayesianAgent``.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> sorted(EvenSplit(pmb.models.bernoulli(["a", "b"])).select(4).tolist())
+    ['a', 'a', 'b', 'b']
+    """
+
+    def _built_in_rule(self) -> Rule:
+        return rules.Even()

@@ -8,7 +8,7 @@ import numpy as np
 
 from pmbandit.agents.posterior import Sample
 from pmbandit.agents.rules import Compiled, Rule, Situation, sharing
-from pmbandit.numerics import decisions, indices, samples
+from pmbandit.numerics import allocation, decisions, indices, samples
 from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.numerics.random import categorical, new_streams
 
@@ -189,14 +189,24 @@ class LeaderOrChallenger(Rule):
         best = prob_best(mask)
         if mask.sum() == 1:
             return best
-        leader = int(best.argmax())
-        others, rest = mask.copy(), best.copy()
-        others[leader], rest[leader] = False, 0.0
-        # Where no other arm is seen to win, the challenger is a draw's runner-up.
-        challenger = rest / rest.sum() if rest.sum() > 1e-12 else prob_best(others)
-        odds = rest / (1 - rest)
-        second: Floats = best[leader] * challenger + best * (odds.sum() - odds)
-        return self.beta * best + (1 - self.beta) * second
+        others = mask.copy()
+        others[best.argmax()] = False
+        is_unseen = best[others].sum() <= allocation.UNSEEN
+        return allocation.top_two(best, prob_best(others) if is_unseen else best[:0], self.beta)
+
+
+class Even(Rule):
+    """The choices of one call go to all arms alike, in a random order."""
+
+    takes_many_visitors = True
+
+    def chances(self, now: Situation, mask: Mask) -> Floats:
+        return mask / int(mask.sum())
+
+    def choose(self, now: Situation, n: int, mask: Mask) -> Ints:
+        out = np.empty(n, np.int64)
+        allocation.deal(now.random.stream, mask, out)
+        return out
 
 
 @dataclass(slots=True)

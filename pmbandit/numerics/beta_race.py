@@ -16,7 +16,7 @@ from pmbandit.numerics.jit import Floats, Mask, inline, kernel
 from pmbandit.numerics.looks import Criterion
 
 COARSE, FINE = 3.5, 1.0
-"""A panel's width in standard deviations. COARSE is right to 1e-6, and FINE also in tiny chances."""
+"""A panel's width in sds. COARSE is right to 1e-6, and FINE also in the digits of tiny chances."""
 LEAST_SHAPE, MOST_SHAPE = 0.1, 1e9
 _DEPTH = 28.0  # A density counts until its log has fallen so far.
 _N = 8
@@ -222,15 +222,10 @@ def figure(
         if criterion.kind == looks.PROB_BEST:
             return shares[arm], arm
         return _value_remaining(shapes, mask, arm, shares[arm], criterion.quantile, sign, most), arm
-    top, arm, one = 0.0, -1, np.zeros(mask.size, np.bool_)
+    chances, one = np.zeros(mask.size), np.zeros(mask.size, np.bool_)
     for a in range(mask.size):
         if mask[a] and a != criterion.control:
             one[a] = True
-            chance = 1 - _unbeaten(shapes, one, criterion.control, criterion.lift, sign)
+            chances[a] = 1 - _unbeaten(shapes, one, criterion.control, criterion.lift, sign)
             one[a] = False
-            # Arms that are all but sure to win differ only by the error of the integral.
-            is_tie = arm >= 0 and min(chance, top) > looks.SURE
-            if shares[a] > shares[arm] if is_tie else chance > top:
-                arm = a
-            top = max(top, chance)
-    return top, -1 if criterion.kind == looks.FUTILITY else arm
+    return looks.challenger(criterion, chances, mask, shares)

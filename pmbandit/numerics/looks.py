@@ -5,8 +5,7 @@ from typing import NamedTuple
 from pmbandit.numerics.jit import Floats, Mask, inline
 
 PROB_BEST, EXPECTED_LOSS, VALUE_REMAINING, BEATS_CONTROL, FUTILITY = range(5)
-SURE = 1 - 1e-6
-"""Of the arms that beat the control with a chance above this, the most likely best is chosen."""
+_SURE = 1 - 1e-6
 
 
 class Criterion(NamedTuple):
@@ -34,3 +33,20 @@ def rests_on_data(criterion: Criterion, pulls: Floats, mask: Mask, leader: int, 
         if matters and pulls[a] < 1:
             return False
     return True
+
+
+@inline
+def challenger(
+    criterion: Criterion, chances: Floats, mask: Mask, best: Floats
+) -> tuple[float, int]:
+    """The largest of the arms' chances to beat the control, and that arm, or −1 for futility.
+
+    Among arms that are all but sure to beat it, the one most likely to be the best is taken.
+    """
+    top, arm = 0.0, -1
+    for a in range(mask.size):
+        if mask[a] and a != criterion.control:
+            if best[a] > best[arm] if min(chances[a], top) > _SURE else chances[a] > top:
+                arm = a
+            top = max(top, chances[a])
+    return top, -1 if criterion.kind == FUTILITY else arm

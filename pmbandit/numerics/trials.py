@@ -5,23 +5,32 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmbandit.numerics import allocation, beta_race, conjugate, decisions, looks, random, tally
+from pmbandit.numerics import (
+    allocation,
+    beta_race,
+    conjugate,
+    decisions,
+    looks,
+    random,
+    tally,
+    vectors,
+)
 from pmbandit.numerics.episodes import World, serve
-from pmbandit.numerics.indices import THOMPSON, CompiledRule
-from pmbandit.numerics.jit import Floats, Ints, Mask, inline, kernel
+from pmbandit.numerics.indices import CompiledRule
+from pmbandit.numerics.jit import Floats, Ints, Mask, kernel
 from pmbandit.numerics.looks import Criterion
 from pmbandit.numerics.random import Stream
 
-BY_RULE, TOP_TWO, EVEN = range(3)
-type Best = tuple[Floats, float]
+BY_RULE, MATCHING, TOP_TWO, EVEN = range(4)
+"""MATCHING gives each arm its chance of being best, as Thompson sampling does."""
 
 
 class Policy(NamedTuple):
     """How the pulls are allotted."""
 
     kind: int
-    rule: CompiledRule
-    """It has the prior and the sign, and under ``BY_RULE`` it decides."""
+    prior: Floats
+    sign: float
     beta: float
     floor: float
     floors: Floats
@@ -45,22 +54,28 @@ class Rules(NamedTuple):
     every: Ints
 
 
-@inline
-def _fill_shapes(prior: Floats, table: Floats, shapes: Floats) -> None:
-    for a in range(shapes.shape[1]):
-        shapes[0, a], shapes[1, a], _ = conjugate.posterior(tally.BERNOULLI, prior, table, a, 0.0)
+@kernel
+def _prob_best(policy: Policy, table: Floats, shapes: Floats, mask: Mask) -> tuple[Floats, float]:
+    """``beta_race.prob_best`` of the data. Their posterior is left in ``shapes``."""
+    for a in range(mask.size):
+        posterior = conjugate.posterior(tally.BERNOULLI, policy.prior, table, a, 0.0)
+        shapes[0, a], shapes[1, a] = posterior[0], posterior[1]
+    return beta_race.prob_best(shapes, mask, policy.sign, beta_race.COARSE)
 
 
 @kernel
 def _top_two(policy: Policy, shapes: Floats, everything: Mask, best: Floats) -> Floats:
     if best.size == 1:
         return best
-    sign, runner_up = policy.rule.sign, best[:0]
-    if best.max() > 1 - 1e-3:  # The challenger is chosen by the ratios of tiny chances.
+    sign, runner_up = policy.sign, best[:0]
+    if best[best.argmax()] > 1 - 1e-3:  # The challenger is chosen by the ratios of tiny chances.
         best = beta_race.prob_best(shapes, everything, sign, beta_race.FINE)[0]
         others = everything.copy()
         others[best.argmax()] = False
-        if best[others].sum() <= allocation.UNSEEN:
+        rest = 0.0
+        for a in range(best.size):
+            rest += best[a] * others[a]
+        if rest <= allocation.UNSEEN:
             runner_up = beta_race.prob_best(shapes, others, sign, beta_race.COARSE)[0]
     return allocation.top_two(best, runner_up, policy.beta)
 
@@ -69,7 +84,8 @@ def _top_two(policy: Policy, shapes: Floats, everything: Mask, best: Floats) -> 
 def _serve_totals(world: World, round_: int, counts: Ints, table: Floats, pulls: Ints) -> float:
     clients, regret = world.clients[round_ if len(world.clients) > 1 else 0], 0.0
     for arm in range(counts.size):
-        if (n := counts[arm] * clients[arm]) > 0:
+        n = counts[arm] * clients[arm]
+        if n > 0:
             total = float(allocation.binomial(world.streams[arm + 1 :], n, world.means[arm]))
             tally.pool(table, arm, float(n), total, total * (1 - total / n), 0.0)
             pulls[arm], regret = pulls[arm] + n, regret + n * world.cost_played[arm]
@@ -77,12 +93,29 @@ def _serve_totals(world: World, round_: int, counts: Ints, table: Floats, pulls:
 
 
 @kernel
-def _apply_floors(policy: Policy, stream: Stream, played: Ints) -> None:
-    forced = np.empty_like(played)
-    random.fill_categorical(stream, policy.floors, forced)
-    for i in range(played.size):
-        if forced[i] < policy.floors.size - 1:
-            played[i] = forced[i]
+def _counts(policy: Policy, chances: Floats, mask: Mask, stream: Stream, batch: int) -> Ints:
+    """How many of a round's decisions each arm gets."""
+    if policy.kind == EVEN:
+        return allocation.even_counts(stream, mask, batch)
+    floored = np.empty(mask.size)
+    for a in range(mask.size):
+        floored[a] = policy.floors[a] + policy.floors[-1] * chances[a]
+    return allocation.multinomial(stream, batch, floored)
+
+
+@kernel
+def _finish_choices(policy: Policy, chances: Floats, mask: Mask, stream: Stream, out: Ints) -> None:
+    """Make a round's decisions, unless a rule has, and apply the floors."""
+    if policy.kind == EVEN:
+        allocation.deal(stream, mask, out)
+    elif policy.kind == TOP_TWO:
+        random.fill_categorical(stream, chances, out)
+    decisions.apply_floor(out, mask, policy.floor, stream)
+    if policy.has_floors_by_label:
+        forced = np.empty_like(out)
+        random.fill_categorical(stream, policy.floors, forced)
+        for i in range(out.size):
+            out[i] = forced[i] if forced[i] < mask.size else out[i]
 
 
 @kernel
@@ -99,8 +132,29 @@ def note_record(records: Floats, count: int, strength: float, arm: int) -> int:
 
 
 @kernel
-def run(  # noqa: PLR0912
+def _look(
+    rules: Rules,
+    i: int,
+    shapes: Floats,
+    pulls: Floats,
+    sign: float,
+    best: tuple[Floats, float],
+    record: float,
+) -> tuple[float, int]:
+    """A rule's figure times its direction, or NaN if it may not fire, and the arm."""
+    criterion = Criterion(rules.kind[i], rules.control[i], rules.lift[i], rules.quantile[i])
+    most = -record if math.isnan(rules.threshold[i]) else rules.threshold[i]
+    everything = np.ones(pulls.size, np.bool_)
+    value, arm = beta_race.figure(criterion, shapes, everything, sign, best, most)
+    if looks.rests_on_data(criterion, pulls, everything, best[0].argmax(), arm):
+        return rules.direction[i] * value, arm
+    return math.nan, arm
+
+
+@kernel
+def run(
     policy: Policy,
+    rule: CompiledRule | None,
     rules: Rules,
     table: Floats,
     world: World,
@@ -113,72 +167,52 @@ def run(  # noqa: PLR0912
 ) -> tuple[int, int, int]:
     """Play until a rule fires. Returns that rule or −1, the chosen arm or −1, and the records.
 
-    ``table`` is used up. ``records`` has room for a row per round.
+    ``rule`` decides under ``BY_RULE``. Otherwise it is None, which spares compiling every index.
+    ``table`` is used up, and ``records`` has room for a row per round.
     """
-    rule, size, by_totals = policy.rule, table.shape[1], policy.by_totals
+    size, by_totals, sign = table.shape[1], policy.by_totals, policy.sign
     played = np.empty(0 if by_totals else batch, np.int64)
     arms = np.empty(played.size * world.clients.max(), np.int64)
-    rewards, work, shapes = np.empty(arms.size), np.empty(size), np.empty((2, size))
-    kept = tally.Kept(arms[:0], work[:0], work[:0], arms[:0], arms[:0], np.zeros(1, np.int64))
-    everything, best, knows_best = np.ones(size, np.bool_), (work, 0.0), False
-    matches = policy.kind == BY_RULE and rule.kind == THOMPSON and by_totals
-    total, slot, count, seen = 0.0, 0, 0, table[tally.SEEN].sum()
+    rewards, chances, shapes = np.empty(arms.size), np.empty(size), np.empty((2, size))
+    kept = tally.Kept(arms[:0], rewards[:0], rewards[:0], arms[:0], arms[:0], np.zeros(1, np.int64))
+    everything, best, knows_best = np.ones(size, np.bool_), (chances, 0.0), False
+    total, slot, count, seen = 0.0, 0, np.int64(0), vectors.total(table[tally.SEEN])
     for round_ in range(recorded[-1]):
-        if (matches or policy.kind == TOP_TWO) and not knows_best:
-            _fill_shapes(rule.prior, table, shapes)
-            best = beta_race.prob_best(shapes, everything, rule.sign, beta_race.COARSE)
-        chances = _top_two(policy, shapes, everything, best[0]) if policy.kind == TOP_TWO else best[0]
-        if by_totals and policy.kind == EVEN:
-            counts = allocation.even_counts(stream, everything, batch)
-        elif by_totals:
-            if policy.kind == BY_RULE and not matches:
-                decisions.fill_chances(rule, 0.0, table, kept, everything, stream, work)
-                chances = work
-            for a in range(size):
-                work[a] = policy.floors[a] + policy.floors[size] * chances[a]
-            counts = allocation.multinomial(stream, batch, work)
-        else:
-            counts = played
-            if policy.kind == EVEN:
-                allocation.deal(stream, everything, played)
-            elif policy.kind == TOP_TWO:
-                random.fill_categorical(stream, chances, played)
+        if policy.kind in (MATCHING, TOP_TWO):
+            if not knows_best:
+                best = _prob_best(policy, table, shapes, everything)
+            chances = best[0]
+            if policy.kind == TOP_TWO:
+                chances = _top_two(policy, shapes, everything, chances)
+        if rule is not None:
+            if by_totals:
+                decisions.fill_chances(rule, 0.0, table, kept, everything, stream, chances)
             else:
-                decisions.fill_choices(rule, 0.0, table, kept, everything, stream, work, played)
-            if policy.has_floors_by_label:
-                _apply_floors(policy, stream, played)
-            decisions.apply_floor(played, everything, policy.floor, stream)
+                decisions.fill_choices(rule, 0.0, table, kept, everything, stream, chances, played)
         if policy.discount < 1:
             tally.fade(table, kept, policy.discount)
         if by_totals:
+            counts = _counts(policy, chances, everything, stream, batch)
             total += _serve_totals(world, round_, counts, table, pulls)
         else:
+            _finish_choices(policy, chances, everything, stream, played)
             served, lost = serve(world, round_, played, batch, arms, rewards)
             total += lost
             for i in range(served):
                 tally.pool(table, arms[i], 1.0, rewards[i], 0.0, 0.0)
                 pulls[arms[i]] += 1
-        before, seen, knows_best = seen, table[tally.SEEN].sum(), False
+        before, seen, knows_best = seen, vectors.total(table[tally.SEEN]), False
         for i in range(rules.kind.size):
-            if not looks.is_due(rules.after[i], rules.every[i], before, seen):
-                continue
-            if not knows_best:
-                _fill_shapes(rule.prior, table, shapes)
-                best = beta_race.prob_best(shapes, everything, rule.sign, beta_race.COARSE)
-                knows_best = True
-            criterion = Criterion(rules.kind[i], rules.control[i], rules.lift[i], rules.quantile[i])
-            most = threshold = rules.threshold[i]
-            if math.isnan(threshold):
-                most = -records[count - 1, 0] if count else math.inf
-            value, arm = beta_race.figure(criterion, shapes, everything, rule.sign, best, most)
-            leader, direction = best[0].argmax(), rules.direction[i]
-            if not looks.rests_on_data(criterion, table[tally.COUNT], everything, leader, arm):
-                continue
-            if math.isnan(threshold):
-                count = note_record(records, count, direction * value, arm)
-            elif direction * value > direction * threshold:
-                regret[slot:] = total
-                return i, arm, count
+            if looks.is_due(rules.after[i], rules.every[i], before, seen):
+                if not knows_best:
+                    best, knows_best = _prob_best(policy, table, shapes, everything), True
+                record = records[count - 1, 0] if count else -math.inf
+                strength, arm = _look(rules, i, shapes, table[tally.COUNT], sign, best, record)
+                if math.isnan(rules.threshold[i]):
+                    count = np.int64(note_record(records, count, strength, arm))
+                elif strength > rules.direction[i] * rules.threshold[i]:
+                    regret[slot:] = total
+                    return i, arm, int(count)
         if round_ + 1 == recorded[slot]:
             regret[slot], slot = total, slot + 1
-    return -1, -1, count
+    return -1, -1, int(count)

@@ -3,6 +3,7 @@
 import copy
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
@@ -19,9 +20,12 @@ from pmbandit.numerics.episodes import Learner, World
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.random import Stream, new_streams
 from pmbandit.numerics.threads import one_blas_thread
+from pmbandit.simulation.endings import Ending, Monitor
 from pmbandit.simulation.environment import Environment, Truth
 from pmbandit.simulation.population import Population, Visits
-from pmbandit.simulation.rounds import costs, plain_rounds, teach, unwrapped, visitor_rounds
+from pmbandit.simulation.rounds import Round, costs, plain_rounds, teach, unwrapped, visitor_rounds
+from pmbandit.simulation.trials import TOTALS_FROM, compiled_trial
+from pmbandit.stopping import StoppingRule
 
 _NONE = np.empty(0)
 _AGENT, _CLIENTS, _DECISIONS = range(3)
@@ -59,6 +63,8 @@ class Outcome(NamedTuple):
     regret: Floats
     pulls: Ints
     means: Floats
+    endings: list[Ending]
+    """Empty without stopping rules."""
     seconds: float = 0.0
 
 
@@ -73,9 +79,10 @@ class Player:
         arms: "pd.Index[Any]",
         recorded: Ints,
         batch: int,
+        stop: StoppingRule | None = None,
     ) -> None:
         self.agent, self.environment, self.arms = agent, environment, arms
-        self.recorded, self.batch = recorded, batch
+        self.recorded, self.batch, self.stop = recorded, batch, stop
         self.inner = inner = unwrapped(agent)
         self.order = match_arms(arms, inner.arms, "the first agent", repr(name))
         family, rewards = inner.current_parts().observations.family, environment.rewards
@@ -104,8 +111,26 @@ class Player:
                 f"{name!r} takes the inputs {inner.inputs.names}, but the environment has no "
                 "visitors: make it with Environment.from_table or from_model(..., context=)"
             )
-        environment.draw_clients(arms, 1, 0)
-        self.learner = self._learner() if environment.population is None else None
+        clients = math.ceil(environment.draw_clients(arms, 1, 0).mean())
+        self.learner = self.trial = None
+        if stop is not None:
+            stop.check(inner)
+            if self._is_plain():
+                self.trial = compiled_trial(inner, stop, int(recorded[-1]), batch, clients)
+        elif environment.population is None:
+            self.learner = self._learner()
+
+    @property
+    def work(self) -> int:
+        """The arm-rounds of one run in a kernel, or 0 if it is played call by call."""
+        if self.learner is None and self.trial is None:
+            return 0
+        pulls = min(self.batch, TOTALS_FROM) if self.trial else self.batch
+        return int(self.recorded[-1]) * pulls * len(self.arms)
+
+    def _is_plain(self) -> bool:
+        """Whether the agent picks one arm per pull, and learns at once of unchanging arms."""
+        return self.environment.population is None and self.agent is self.inner
 
     def _check_visitors(self, name: str, population: Population) -> None:
         match_arms(population.labels, self.arms, "the environment", "the agents")
@@ -146,14 +171,14 @@ class Player:
         """Play the runs, and give their arms in the order of ``arms``."""
         started, shape = time.perf_counter(), (len(runs.keys), len(self.order))
         regret = np.empty((shape[0], len(self.recorded)))
-        out = Outcome(regret, np.zeros(shape, np.int64), np.zeros(shape))
+        out = Outcome(regret, np.zeros(shape, np.int64), np.zeros(shape), [])
         if isinstance(runs.truth, Truth):
             self._play_means(runs.truth, runs.keys, out)
         else:
             self._play_visitors(runs.truth, runs.keys, out)
         back = np.argsort(self.order)
         pulls, means = out.pulls[:, back], out.means[:, back]
-        return Outcome(regret, pulls, means, time.perf_counter() - started)
+        return Outcome(regret, pulls, means, out.endings, time.perf_counter() - started)
 
     def _play_means(self, truth: Truth, keys: Stream, out: Outcome) -> None:
         environment, order, horizon = self.environment, self.order, int(self.recorded[-1])
@@ -168,10 +193,12 @@ class Player:
             rewards = environment.family.code, environment.cap, means[i], sigmas[i]
             regrets = costs(values[i], self.thresholds, self.inner.goal)
             world = World(*rewards, *regrets, clients, streams[i])
-            if self.learner is None:
+            if self.trial is not None:
+                run = world, decisions[i], self.batch, self.recorded, regret, pulls
+                out.endings.append(self.trial.play(*run))
+            elif self.learner is None:
                 agent = self._reseeded(keys[i])
-                rounds = plain_rounds(agent, world, horizon, self.batch)
-                teach(agent, rounds, self.recorded, regret, pulls)
+                self._teach(agent, plain_rounds(agent, world, horizon, self.batch), out, i)
             else:
                 learner = self._with_own_data(self.learner, clients)
                 episodes.run(learner, world, decisions[i], self.batch, self.recorded, regret, pulls)
@@ -180,7 +207,17 @@ class Player:
         for i, point in enumerate(points):
             agent, parts = self._reseeded(keys[i]), self._visits(point, keys[i], out.means[i])
             rounds = visitor_rounds(agent, parts, self.batch, self.thresholds)
-            teach(agent, rounds, self.recorded, out.regret[i], out.pulls[i])
+            self._teach(agent, rounds, out, i)
+            deque(parts, 0)  # The truth is the mean over all visitors, wherever a run stops.
+
+    def _teach(
+        self, agent: Agent | Profitable, rounds: Iterator[Round], out: Outcome, run: int
+    ) -> None:
+        monitor = None if self.stop is None else Monitor(self.stop, unwrapped(agent))
+        is_over = None if monitor is None else monitor.is_over
+        teach(agent, rounds, self.recorded, out.regret[run], out.pulls[run], is_over)
+        if monitor is not None:
+            out.endings.append(monitor.ending())
 
     def _visits(self, point: Floats, keys: Stream, average: Floats) -> Iterator[Visits]:
         """A run's visitors, the same for all agents. Their means are added up in ``average``."""

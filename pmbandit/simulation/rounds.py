@@ -1,6 +1,6 @@
 """A run that is played call by call: its rounds, and the loop that teaches the agent."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,12 @@ def costs(values: Floats, thresholds: Floats, goal: str) -> tuple[Floats, Floats
 
 
 def teach(
-    agent: Agent | Profitable, rounds: Iterator[Round], recorded: Ints, regret: Floats, pulls: Ints
+    agent: Agent | Profitable,
+    rounds: Iterator[Round],
+    recorded: Ints,
+    regret: Floats,
+    pulls: Ints,
+    is_over: Callable[[], bool] | None = None,
 ) -> None:
     """Tell the agent each round's rewards before the next is decided, and fill in the results."""
     inner = unwrapped(agent)
@@ -52,6 +57,9 @@ def teach(
             else:
                 agent.update(labels, rewards, context=context, **timing)
             total += lost
+            if is_over is not None and is_over():
+                regret[slot:] = total
+                return
         regret[slot], done = total, until
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from concurrent.futures import as_completed
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -12,8 +12,10 @@ from pmbandit.agents.base import Agent
 from pmbandit.agents.profitable import Profitable
 from pmbandit.display import progress_bar
 from pmbandit.numerics.threads import as_worker, one_blas_thread, parallel_each
+from pmbandit.simulation.endings import ending_variables
 from pmbandit.simulation.environment import Environment
 from pmbandit.simulation.player import Outcome, Player, Runs
+from pmbandit.stopping import StopLike, StoppingRule, as_rule
 
 type Task = tuple[int, slice]
 
@@ -32,6 +34,8 @@ def simulate(
     seed: checks.Seed = None,
     executor: Any = None,
     progress: bool = True,
+    *,
+    stop: StopLike | Mapping[str, StopLike] | None = None,
 ) -> xr.Dataset:
     """Let each agent play an environment, run after run.
 
@@ -56,6 +60,9 @@ def simulate(
         all cores, and agents that hold a sample or that you wrote run one after another.
     progress
         Show a bar.
+    stop
+        A rule of ``pmb.stopping`` or a function of the agent, or one for each agent by name. It
+        is asked after each round, and ends the run.
 
     Returns
     -------
@@ -63,6 +70,11 @@ def simulate(
         ``regret`` (policy, run, round), cumulative and from the true means; ``pulls`` (policy,
         run, arm); ``means`` (run, arm), the truth; ``seconds`` (policy), summed over runs. Where
         visitors differ, regret is against each one's best arm, and ``means`` averages over them.
+
+        ``stop`` adds, by policy and run: ``stopped``; ``stopped_at``, the pulls made; ``chosen``,
+        a label or None; ``to_beat``, the true mean that ``BeatsControl`` said the choice beats;
+        and by arm the last ``estimate`` with its 95% interval, ``lower`` to ``upper``. Regret
+        stays level after a stop. See ``operating_characteristics``.
 
     Examples
     --------
@@ -84,19 +96,24 @@ def simulate(
     if len({agent.goal for agent in agents.values()}) > 1:
         raise ValueError("the agents' regrets cannot be compared: give them all the same goal")
     arms = next(iter(agents.values())).arms
-    players = [Player(name, a, environment, arms, recorded, batch) for name, a in agents.items()]
+    players = [
+        Player(name, agent, environment, arms, recorded, batch, rule)
+        for (name, agent), rule in zip(agents.items(), _rules(stop, agents), strict=True)
+    ]
     drawn = Runs.draw(environment, arms, runs, checks.generator(seed))
 
     regret = np.empty((len(players), runs, len(recorded)))
     pulls, seconds = np.empty((len(players), runs, len(arms)), np.int64), np.zeros(len(players))
-    means = np.empty((runs, len(arms)))
+    means, endings = np.empty((runs, len(arms))), np.empty((len(players), runs), object)
     with progress_bar("Simulating", len(players) * runs, progress) as advance:
         outcomes = _here(players, drawn) if executor is None else _remote(players, drawn, executor)
         for (policy, rows), outcome in outcomes:
             regret[policy, rows], pulls[policy, rows], means[rows] = outcome[:3]
             seconds[policy] += outcome.seconds
+            if outcome.endings:
+                endings[policy, rows] = np.fromiter(outcome.endings, object)
             advance(len(outcome.regret))
-    return xr.Dataset(
+    result = xr.Dataset(
         {
             "regret": (("policy", "run", "round"), regret),
             "pulls": (("policy", "run", "arm"), pulls),
@@ -106,18 +123,44 @@ def simulate(
         {"policy": list(agents), "run": np.arange(runs), "round": recorded, "arm": arms.tolist()},
         {"batch": batch},
     )
+    return result if stop is None else _with_endings(result, players, endings)
+
+
+def _rules(stop: Any, agents: Mapping[str, Any]) -> list[StoppingRule | None]:
+    if not isinstance(stop, Mapping):
+        return [None if stop is None else as_rule(stop)] * len(agents)
+    if stop.keys() != agents.keys():
+        raise ValueError(f"stop must have a rule for each of {list(agents)}, not for {list(stop)}")
+    return [as_rule(stop[name]) for name in agents]
+
+
+def _with_endings(result: xr.Dataset, players: list[Player], endings: Any) -> xr.Dataset:
+    means, first = result["means"].to_numpy(), players[0]
+    sign = first.inner.current_parts().sign
+    found = [
+        ending_variables(
+            own, cast(StoppingRule, player.stop), player.order, first.arms, means, sign
+        )
+        for player, own in zip(players, endings, strict=True)
+    ]
+    result["stopped_at"] = result["pulls"].sum("arm")
+    for name, values in found[0].items():
+        result[name] = (
+            ("policy", "run", "arm")[: 1 + values.ndim],
+            np.stack([x[name] for x in found]),
+        )
+    return result.assign_attrs(goal=first.inner.goal)
 
 
 def _slices(player: Player, runs: int, least: int = 1) -> list[slice]:
-    work = int(player.recorded[-1]) * player.batch * len(player.arms)
-    size = max(1, least, 0 if player.learner is None else _WORK_PER_TASK // work)
+    size = max(1, least, _WORK_PER_TASK // player.work if player.work else 0)
     return [slice(start, start + size) for start in range(0, runs, size)]
 
 
 def _here(players: list[Player], drawn: Runs) -> Iterator[tuple[Task, Outcome]]:
     for policy, player in enumerate(players):
         slices = _slices(player, len(drawn.keys))
-        each = map if player.learner is None else parallel_each
+        each = parallel_each if player.work else map
         outcomes = each(player.play, (drawn.part(rows) for rows in slices))
         yield from zip(((policy, rows) for rows in slices), outcomes, strict=True)
 

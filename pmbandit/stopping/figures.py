@@ -4,41 +4,48 @@ import numpy as np
 
 from pmbandit.agents import readings
 from pmbandit.agents.rules import Situation
-from pmbandit.numerics import looks
+from pmbandit.numerics import beta_race, looks, tally
 from pmbandit.numerics.jit import Floats, Mask
-from pmbandit.numerics.looks import Criterion
+from pmbandit.numerics.looks import FUTILITY, Criterion
 
 _NOTHING = np.nan, -1
 
 
 def figure(criterion: Criterion, now: Situation, mask: Mask) -> tuple[float, int]:
     """The figure and the arm that it speaks for, or −1. It is NaN while no rule may fire."""
-    needed, has_data = mask.copy(), now.observations.pulls >= 1
+    needed, pulls = mask.copy(), now.observations.pulls
     if criterion.control >= 0:
         needed[criterion.control] = True
     if not mask.any() or not now.posterior.covers(needed):
         return _NOTHING
-    if not has_data[needed].all():
-        # Futility gives up on every arm, and the other rules on all but one.
-        if criterion.kind == looks.FUTILITY or not has_data[now.prob_best(mask).argmax()]:
-            return _NOTHING
-        if criterion.control >= 0 and not has_data[criterion.control]:
-            return _NOTHING
-    value, arm = _from_draws(criterion, now, mask)
-    return (value, arm) if arm < 0 or has_data[arm] else _NOTHING
+    if (shapes := _beta_shapes(now, needed)) is None:
+        shares = now.prob_best(mask)
+        value, arm = _from_draws(criterion, now, mask, shares)
+    else:
+        sign = now.posterior.sign
+        shares, _ = best = beta_race.prob_best(shapes, mask, sign, beta_race.COARSE)
+        value, arm = beta_race.figure(criterion, shapes, mask, sign, best, np.inf)
+    is_informed = looks.rests_on_data(criterion, pulls, mask, int(shares.argmax()), arm)
+    return (value, arm) if is_informed and (arm >= 0 or criterion.kind == FUTILITY) else _NOTHING
 
 
-def _from_draws(criterion: Criterion, now: Situation, mask: Mask) -> tuple[float, int]:
+def _beta_shapes(now: Situation, mask: Mask) -> Floats | None:
+    """The posterior, if it is one that simulated trials integrate too."""
+    if (closed := now.posterior.closed_form) is None or closed[0] != tally.BERNOULLI:
+        return None
+    shapes = closed[1][:2]
+    least, most = shapes[:, mask].min(), shapes[:, mask].max()
+    return shapes if least >= beta_race.LEAST_SHAPE and most <= beta_race.MOST_SHAPE else None
+
+
+def _from_draws(
+    criterion: Criterion, now: Situation, mask: Mask, best: Floats
+) -> tuple[float, int]:
     if criterion.kind == looks.EXPECTED_LOSS:
         losses = readings.expected_loss(now, mask)
         return float(np.nanmin(losses)), int(np.nanargmin(losses))
     if criterion.control >= 0:
-        chances = np.where(mask, _beat_control(criterion, now), 0.0)
-        chances[criterion.control] = 0.0
-        return float(chances.max()), -1 if criterion.kind == looks.FUTILITY else int(
-            chances.argmax()
-        )
-    best = now.prob_best(mask)
+        return looks.challenger(criterion, _beat_control(criterion, now), mask, best)
     if criterion.kind == looks.PROB_BEST:
         return float(best.max()), int(best.argmax())
     return readings.value_remaining(now, mask, criterion.quantile), int(best.argmax())

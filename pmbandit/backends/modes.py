@@ -5,6 +5,7 @@ import pymc as pm
 from pytensor.graph.traversal import toposort
 
 from pmbandit.models.graphs import Graph, depends_on, is_polynomial, uses_values
+from pmbandit.models.natural import natural_parameters
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
 
@@ -28,7 +29,8 @@ def can_hide_modes(model: ReadModel) -> bool:
 
 def _has_one_peak(model: ReadModel) -> bool:
     prior, layout = model.prior, model.prior.layout
-    if prior.model.potentials or prior.model.observed_RVs or not model.likelihood.parameters:
+    natural = natural_parameters(prior, model.likelihood)
+    if prior.model.potentials or prior.model.observed_RVs or not natural:
         return False
     if not all(isinstance(rv.owner.op, _UNIMODAL) for rv in prior.variables):
         return False
@@ -37,9 +39,9 @@ def _has_one_peak(model: ReadModel) -> bool:
     if model.inputs is not None:  # probes could not visit every row that may come
         bounded = [rv for rv in prior.variables if prior.model.rvs_to_transforms[rv] is not None]
         groups = [[rv for rv in prior.variables if rv not in bounded], *([rv] for rv in bounded)]
-        graphs = [*model.likelihood.parameters, *learned]
+        graphs = [*natural, *learned]
         return all(_is_linear(graph, group) for graph in graphs for group in groups)
-    parameters = layout.function([*model.likelihood.parameters, *learned])
+    parameters = layout.function([*natural, *learned])
     unbounded, blocks = np.zeros(layout.size, dtype=bool), []
     for rv, where in zip(prior.variables, layout.slices, strict=True):
         block = unbounded

@@ -7,7 +7,8 @@ import pytensor.tensor.random.basic as rvs
 from pymc.distributions.distribution import DiracDeltaRV
 from pymc.distributions.mixture import MixtureRV, _HurdleRV
 from pymc.distributions.truncated import TruncatedRV
-from pytensor.tensor.basic import get_underlying_scalar_constant_value
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.basic import Join, MakeVector, get_underlying_scalar_constant_value
 
 from pmbandit.compression import Compression
 from pmbandit.models.distributions import SalesRV
@@ -32,6 +33,18 @@ _KINDS = {
 _PROBED = 12  # rewards in each cell
 
 
+def kind_of(rv: Graph) -> int | None:
+    """The kind of a distribution's sufficient statistics, if it has any."""
+    return next((kind for op, kind in _KINDS.items() if isinstance(rv.owner.op, op)), None)
+
+
+def hurdle_chance(reward: Graph) -> Graph:
+    """The chance to pass a hurdle, out of the weights that PyMC stacks for both parts."""
+    weights = parameters_of(reward)[0]
+    joins = [x for x in ancestors([weights]) if x.owner and isinstance(x.owner.op, Join | MakeVector)]
+    return joins[0].owner.inputs[-1] if joins else weights
+
+
 def nonzero_part(reward: Graph) -> Graph:
     """The distribution inside a hurdle or a zero inflation, or else the distribution itself."""
     if not isinstance(reward.owner.op, MixtureRV | _HurdleRV):
@@ -50,7 +63,7 @@ def nonzero_part(reward: Graph) -> Graph:
 def compression_of(likelihood: Likelihood) -> Compression | None:
     """What the likelihood's kind of distribution suggests."""
     part = nonzero_part(likelihood.reward)
-    kind = next((k for op, k in _KINDS.items() if isinstance(part.owner.op, op)), None)
+    kind = kind_of(part)
     if kind != sufficient.BINOMIAL:
         return None if kind is None else Compression(kind)
     trials = likelihood.known_numbers(parameters_of(part)[0])

@@ -1,0 +1,64 @@
+"""The quantities in which the likelihood of an exponential family, or its hurdle, has one peak."""
+
+import pytensor.scalar as ps
+from pymc.distributions.mixture import MixtureRV
+from pymc.logprob.transforms import LogTransform
+from pytensor.compile.ops import TypeCastingOp
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.basic import Alloc
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.random.basic import CategoricalRV, LogNormalRV, NormalRV
+from pytensor.tensor.shape import SpecifyShape
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+
+from pmbandit.models.graphs import Graph, find_link, parameters_of, uses_values
+from pmbandit.models.likelihood import Likelihood
+from pmbandit.models.prior import Prior
+from pmbandit.models.sufficiency import hurdle_chance, kind_of, nonzero_part
+
+_SAME_VALUES = (
+    *(TypeCastingOp, CheckAndRaise, Alloc, DimShuffle, SpecifyShape, Subtensor, AdvancedSubtensor),
+    *(ps.Cast, ps.Identity),
+)
+
+
+def natural_parameters(prior: Prior, likelihood: Likelihood) -> list[Graph]:
+    """The distribution's parameters, each before its link if it has one. Empty if it is another."""
+    reward = likelihood.reward
+    if likelihood.parameters or isinstance(reward.owner.op, MixtureRV):
+        return likelihood.parameters
+    part = nonzero_part(reward)
+    if kind_of(part) is None and not isinstance(part.owner.op, CategoricalRV):
+        return []
+    given = parameters_of(part)
+    found = [given.pop(0)] if isinstance(part.owner.op, NormalRV | LogNormalRV) else []
+    for graph in given if part is reward else [hurdle_chance(reward), *given]:
+        graph = _same_values(graph)
+        if linked := find_link(graph, [*prior.variables, *likelihood.row_data.values()]):
+            found.append(linked[1])
+        else:
+            exponents = _exponents(graph, prior)
+            found += [graph] if exponents is None else exponents
+    return [x for x in found if uses_values(x, prior.variables)] or [prior.variables[0]]
+
+
+def _same_values(graph: Graph) -> Graph:
+    """The graph before it was only picked from, repeated or cast."""
+    op = graph.owner and getattr(graph.owner.op, "scalar_op", graph.owner.op)
+    return _same_values(graph.owner.inputs[0]) if isinstance(op, _SAME_VALUES) else graph
+
+
+def _exponents(graph: Graph, prior: Prior) -> list[Graph] | None:
+    """Each x, if the graph is a product of powers of positive variables and of factors exp(x)."""
+    graph = _same_values(graph)
+    is_positive = isinstance(prior.model.rvs_to_transforms.get(graph), LogTransform)
+    if is_positive or not uses_values(graph, prior.variables):
+        return []
+    op, given = getattr(graph.owner.op, "scalar_op", None), graph.owner.inputs
+    if isinstance(op, ps.Exp):
+        return list(given)
+    is_power = isinstance(op, ps.Pow) and not uses_values(given[1], prior.variables)
+    if not (is_power or isinstance(op, ps.Mul | ps.TrueDiv | ps.Reciprocal | ps.Sqr | ps.Sqrt)):
+        return None
+    parts = [_exponents(x, prior) for x in given]
+    return None if None in parts else [x for part in parts for x in part or ()]

@@ -9,7 +9,7 @@ import numpy as np
 
 from pmbandit.compression import Compression
 from pmbandit.numerics import sufficient, tally
-from pmbandit.numerics.jit import Floats, Mask
+from pmbandit.numerics.jit import Floats, Ints, Mask
 
 _LARGEST = sys.float_info.max
 
@@ -35,10 +35,13 @@ class Family:
     values: str = ""
     """The possible rewards in words, where ``low``, ``high`` and ``whole`` do not tell."""
 
-    def describe(self) -> str:
-        """The allowed values, for messages."""
+    def describe(self, arm: Ints | None = None, inputs: Floats | None = None) -> str:
+        """The allowed values, for messages. They may depend on the one pull that is given."""
+        if self.values and self.compress is not None and arm is not None:
+            trials = self.compress.trials_of(arm, np.empty((1, 0)) if inputs is None else inputs)
+            return self.values.format(n=f"{trials[0]:.15g}")
         if self.values:
-            return self.values
+            return self.values.format(n="its n")
         if self.needs == "rewards" and self.first_impossible is not None:
             return "a value to which that distribution gives a finite log density"
         if self.high == 1 and self.whole:

@@ -117,9 +117,7 @@ def check_rewards(
 ) -> None:
     """Refuse a reward outside the family's support, or one that the model rules out."""
     if (at := tally.first_outside(values, family.low, family.high, family.whole)) >= 0:
-        raise _impossible(
-            arms, played, values, at, f"a {family.name} reward is {family.describe()}"
-        )
+        raise _impossible(arms, played, values, at, _possible(family, played, encoded, at))
     if family.first_impossible is not None:
         _check_by_model(
             arms, inputs, family, Batch(played, values, encoded), np.arange(len(values))
@@ -132,11 +130,18 @@ def _check_by_model(arms: Arms, inputs: Inputs, family: Family, batch: Batch, am
     assert family.first_impossible is not None
     if (at := family.first_impossible(played[among], values[among], *rows)) < 0:
         return
-    at, why = int(among[at]), f"a {family.name} reward is {family.describe()}"
+    at = int(among[at])
+    why = _possible(family, played, encoded, at)
     if encoded is not None and inputs:
         given = inputs.frame(encoded[at : at + 1]).to_dict("records")[0]
-        why = f"the model gives it no finite log density in row {at}, at the inputs {given}"
+        known = f"; {why}" if family.values else ""
+        why = f"the model gives it no finite log density in row {at}, at the inputs {given}{known}"
     raise _impossible(arms, played, values, at, why)
+
+
+def _possible(family: Family, played: Ints, encoded: Floats | None, at: int) -> str:
+    values = family.describe(played[[at]], None if encoded is None else encoded[[at]])
+    return f"a {family.name} reward is {values}"
 
 
 def _impossible(arms: Arms, played: Ints, values: Floats, at: int, why: str) -> ValueError:

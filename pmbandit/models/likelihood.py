@@ -124,8 +124,11 @@ class Likelihood:
         """A parameter's fixed value for each arm, or the column of inputs that it is, or None."""
         if uses_values(graph, self._variables):
             return None
-        shapes = {x: pt.zeros(shape_of(x), x.dtype) for x in self._variables}
-        return tuple(np.broadcast_to(constant(substitute(graph, shapes)), self.arms).tolist())
+        return tuple(np.broadcast_to(constant(self.at_probe(graph)), self.arms).tolist())
+
+    def at_probe(self, graph: Graph) -> Graph:
+        """The graph at one pull of each arm and with all parameters 0."""
+        return substitute(graph, {x: pt.zeros(shape_of(x), x.dtype) for x in self._variables})
 
     def score(self) -> Graph:
         """The mean reward of each arm, or η under a link."""

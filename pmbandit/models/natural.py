@@ -5,7 +5,7 @@ from pymc.distributions.mixture import MixtureRV
 from pymc.logprob.transforms import LogTransform
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.raise_op import CheckAndRaise
-from pytensor.tensor.basic import Alloc
+from pytensor.tensor.basic import Alloc, Join, MakeVector
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.random.basic import CategoricalRV, LogNormalRV, NormalRV
 from pytensor.tensor.shape import SpecifyShape
@@ -14,7 +14,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from pmbandit.models.graphs import Graph, find_link, parameters_of, uses_values
 from pmbandit.models.likelihood import Likelihood
 from pmbandit.models.prior import Prior
-from pmbandit.models.sufficiency import hurdle_chance, kind_of, nonzero_part
+from pmbandit.models.sufficiency import kind_of, nonzero_part
 
 _SAME_VALUES = (
     *(TypeCastingOp, CheckAndRaise, Alloc, DimShuffle, SpecifyShape, Subtensor, AdvancedSubtensor),
@@ -32,7 +32,7 @@ def natural_parameters(prior: Prior, likelihood: Likelihood) -> list[Graph]:
         return []
     given = parameters_of(part)
     found = [given.pop(0)] if isinstance(part.owner.op, NormalRV | LogNormalRV) else []
-    for graph in given if part is reward else [hurdle_chance(reward), *given]:
+    for graph in given if part is reward else [_hurdle_chance(reward), *given]:
         graph = _same_values(graph)
         if linked := find_link(graph, [*prior.variables, *likelihood.row_data.values()]):
             found.append(linked[1])
@@ -40,6 +40,13 @@ def natural_parameters(prior: Prior, likelihood: Likelihood) -> list[Graph]:
             exponents = _exponents(graph, prior)
             found += [graph] if exponents is None else exponents
     return [x for x in found if uses_values(x, prior.variables)] or [prior.variables[0]]
+
+
+def _hurdle_chance(reward: Graph) -> Graph:
+    """The chance to pass a hurdle, out of the weights that PyMC stacks for both parts."""
+    weights = _same_values(parameters_of(reward)[0])
+    is_stacked = weights.owner and isinstance(weights.owner.op, Join | MakeVector)
+    return weights.owner.inputs[-1] if is_stacked else weights
 
 
 def _same_values(graph: Graph) -> Graph:

@@ -30,6 +30,7 @@ from pmbandit.models.independence import check_independence
 from pmbandit.models.likelihood import Likelihood, Linked, portable_term
 from pmbandit.models.linear_gaussian import LinearGaussian
 from pmbandit.models.own_rows import History, own_rows
+from pmbandit.models.possible_values import possible_values
 from pmbandit.models.predictor import LinearPredictor, NotRecognised
 from pmbandit.models.prior import Prior
 from pmbandit.models.row_functions import RowFunctions
@@ -101,7 +102,8 @@ class ReadModel:
         if self.family.needs == "rewards" or inputs_can_break(likelihood):
             self.family = replace(self.family, first_impossible=self._first_impossible)
         if self.family.needs == "rewards":
-            self.family = replace(self.family, compress=self.support.compression())
+            values = possible_values(likelihood, prior.variables)
+            self.family = replace(self.family, compress=self.support.compression(), values=values)
         if isinstance(likelihood, RowLikelihood):
             likelihood.filler = self.support.possible_row(self.typical_inputs, self.history)
             self.typical_inputs = self.support.defined_rows(self.typical_inputs)

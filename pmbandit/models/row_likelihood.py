@@ -145,15 +145,17 @@ class RowLikelihood(Likelihood):
         return graph if is_by_row else pt.broadcast_to(graph, (self._length,))
 
     def known_numbers(self, graph: Graph) -> tuple[float, ...] | int | None:
-        arm_idx, *inputs = self.row_data.values()
+        _, *inputs = self.row_data.values()
         for symbol, where in zip(inputs, self.inputs.slices, strict=True):
             if uncast(graph) is symbol:
                 return int(where.start)
-        if uses_values(graph, inputs):
-            return None
-        rows = self.row_values(*self.probe_rows(self.arms))
-        given = zip((arm_idx, *inputs), map(pt.as_tensor, rows), strict=True)
-        return super().known_numbers(substitute(graph, dict(given)))
+        return None if uses_values(graph, inputs) else super().known_numbers(graph)
+
+    def at_probe(self, graph: Graph) -> Graph:
+        rows = map(pt.as_tensor, self.row_values(*self.probe_rows(self.arms)))
+        return super().at_probe(
+            substitute(graph, dict(zip(self.row_data.values(), rows, strict=True)))
+        )
 
     def data(self, statistics: Statistics) -> dict[str, Any]:
         if not len(statistics.pulls):

@@ -7,8 +7,7 @@ import pytensor.tensor.random.basic as rvs
 from pymc.distributions.distribution import DiracDeltaRV
 from pymc.distributions.mixture import MixtureRV, _HurdleRV
 from pymc.distributions.truncated import TruncatedRV
-from pytensor.graph.traversal import ancestors
-from pytensor.tensor.basic import Join, MakeVector, get_underlying_scalar_constant_value
+from pytensor.tensor.basic import get_underlying_scalar_constant_value
 
 from pmbandit.compression import Compression
 from pmbandit.models.distributions import SalesRV
@@ -36,13 +35,6 @@ _PROBED = 12  # rewards in each cell
 def kind_of(rv: Graph) -> int | None:
     """The kind of a distribution's sufficient statistics, if it has any."""
     return next((kind for op, kind in _KINDS.items() if isinstance(rv.owner.op, op)), None)
-
-
-def hurdle_chance(reward: Graph) -> Graph:
-    """The chance to pass a hurdle, out of the weights that PyMC stacks for both parts."""
-    weights = parameters_of(reward)[0]
-    joins = [x for x in ancestors([weights]) if x.owner and isinstance(x.owner.op, Join | MakeVector)]
-    return joins[0].owner.inputs[-1] if joins else weights
 
 
 def nonzero_part(reward: Graph) -> Graph:

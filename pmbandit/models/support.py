@@ -71,7 +71,8 @@ class Support:
     def _spread(self) -> Floats:
         """Unconstrained values, or for a row model the parameters' own."""
         prior = self._prior
-        free = np.outer([0.0, -1, 1, -4, 4, -16, 16], np.ones(prior.free.size))
+        # Not 0: a Gamma or Beta of shape exactly 1 has a finite density at its bounds.
+        free = np.outer([0.1, -1, 1, -4, 4, -16, 16], np.ones(prior.free.size))
         if not prior.flat:
             drawn = prior.forward_draws(8, np.random.default_rng(0))
             free = np.vstack([free, prior.unconstrain(drawn)])
@@ -79,26 +80,37 @@ class Support:
 
     def possible(self, arms: Ints, rewards: Floats, inputs: Floats | None = None) -> Mask:
         """Whether each reward has a finite log density under some value of the parameters."""
+        fine = self._possible_at(self._spread[:1], arms, rewards, inputs)
+        if not fine.all():
+            rest = arms[~fine], rewards[~fine], None if inputs is None else inputs[~fine]
+            fine[~fine] = self._possible_at(self._spread[1:], *rest)
+        return fine
+
+    def _possible_at(
+        self, points: Floats, arms: Ints, rewards: Floats, inputs: Floats | None
+    ) -> Mask:
         if self._rows is None:
-            fine = np.isfinite(self.reward_density(self._spread, arms, rewards)[0]).T
-            return np.asarray(fine.any(axis=1))
+            fine = np.isfinite(self.reward_density(points, arms, rewards)[0])
+            return np.asarray(fine.any(axis=0))
         assert inputs is not None
         try:
-            return self._possible_rows(self._rows, arms, rewards, inputs)
+            return self._possible_rows(self._rows, points, arms, rewards, inputs)
         except IndexError:  # The model has computed a position that does not exist.
             if len(arms) == 1:
                 return np.zeros(1, bool)
             halves = np.array_split(np.arange(len(arms)), 2)
-            return np.concatenate([self.possible(arms[x], rewards[x], inputs[x]) for x in halves])
+            return np.concatenate(
+                [self._possible_at(points, arms[x], rewards[x], inputs[x]) for x in halves]
+            )
 
     def _possible_rows(
-        self, rows: RowFunctions, arms: Ints, rewards: Floats, inputs: Floats
+        self, rows: RowFunctions, points: Floats, arms: Ints, rewards: Floats, inputs: Floats
     ) -> Mask:
-        code, fine = self._likelihood.family.code, np.ones((len(arms), len(self._spread)), bool)
+        code, fine = self._likelihood.family.code, np.ones((len(arms), len(points)), bool)
         if code == tally.OTHER:
-            fine = np.isfinite(rows.log_density(self._spread, arms, inputs, rewards))
+            fine = np.isfinite(rows.log_density(points, arms, inputs, rewards))
         for at, function in enumerate(rows.parameters):
-            values = function(self._spread, arms, inputs)
+            values = function(points, arms, inputs)
             fine &= np.isfinite(values)
             if at or code in (tally.POISSON, tally.EXPONENTIAL):
                 fine &= values > 0

@@ -2,9 +2,9 @@
 
 import sys
 
-from benchmarks import context, targets
+from benchmarks import context, hurdle, targets
 
-TARGETS = targets.TARGETS | context.TARGETS
+TARGETS = targets.TARGETS | context.TARGETS | hurdle.TARGETS
 
 names = [name.upper() for name in sys.argv[1:]] or list(TARGETS)
 if unknown := [name for name in names if name not in TARGETS]:

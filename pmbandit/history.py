@@ -199,12 +199,6 @@ class Observations:
             return self.rows.by_reward and self.rows.compress is None
         return self.kept.last.size > 0
 
-    @property
-    def stand_ins(self) -> RowTable | None:
-        """The table of stand-ins, if they are all that is left of the rewards."""
-        table = self.rows if type(self.rows) is RowTable else self.pooled
-        return table if table and table.stand_ins and not self.kept.last.size else None
-
     def rewards(self) -> Floats:
         """The kept rewards, as rows of (arm position, reward, weight)."""
         if isinstance(self.rows, RowTable) and self.rows.by_reward and not self.rows.stand_ins:
@@ -241,9 +235,6 @@ class Observations:
         if pooled is not None:
             new = slice(self.kept.size[0], kept.size[0])
             played, rewards, weights = (x[new] for x in kept[:3])
-            if not kept.last.size:  # A total here is of one trial, or of none.
-                weights, rewards = (np.ones(len(arms)), *batch) if len(batch) == 1 else batch[:2]
-                played, rewards, weights = (x[weights > 0] for x in (arms, rewards, weights))
             pooled = pooled.weighted(played, np.empty((len(played), 0)), rewards, weights, fade)
             kept.weights[new] /= unfaded
         if (rows := self.rows) is not None and inputs is not None:
@@ -255,19 +246,13 @@ class Observations:
     def summarised(
         self, arms: Ints, totals: Floats, elapsed: float, inputs: Floats | None, parts: StandIns
     ) -> "Observations":
-        """``added`` for rows of pulls, totals and squares, whose likelihood is that of ``parts``.
-
-        From then on only stand-ins are kept.
-        """
-        before = self.pooled if self.rows is None else self.rows
-        if not isinstance(before, RowTable) or before.compress is None:
+        """``added`` for pulls, totals and squares whose likelihood is that of ``parts``."""
+        before = self.rows
+        if not isinstance(before, RowTable) or before.compress is None or inputs is None:
             raise ValueError("totals hide rewards that this agent must keep: pass each reward")
-        bare = replace(self, kept=_NOTHING_KEPT, rows=None, pooled=None)
-        new = bare.added(arms, totals, elapsed)
-        inputs = np.empty((len(arms), 0)) if inputs is None else inputs
         rows = arms[parts.entries], inputs[parts.entries], parts.rewards, parts.weights
         after = replace(before, stand_ins=True).weighted(*rows, self.discount**elapsed)
-        return replace(new, pooled=after) if self.rows is None else replace(new, rows=after)
+        return replace(self.added(arms, totals, elapsed), rows=after)
 
     def fitted(self) -> "Observations":
         """The same data, with a note that the agent's fit has seen all their rows."""
@@ -308,32 +293,23 @@ class Observations:
             terms = -rewards[:, 2] * gammaln(np.abs(rewards[:, 1]) + 1)
             log_base = np.bincount(rewards[:, 0].astype(np.int64), terms, arms)
             new.table[tally.LOG_BASE] = log_base if family.code == tally.POISSON else 0.0
-        if (before := self.stand_ins) is not None:
-            after = rows or before.moved(target, arms, np.asarray)
-            assert isinstance(after, RowTable)
-            if after.size and not _same_statistics(before, target, after, family):
-                raise ValueError(
-                    f"a {family.name} likelihood needs more than the statistics kept of the "
-                    f"{self.family.name} rewards; build the first agent with keep_rewards=True, "
-                    "and pass each reward"
-                )
-            if rows is None:
-                pooled = replace(after, compress=family.compress)
-                new = replace(new, kept=_NOTHING_KEPT, pooled=pooled)
-        elif (
-            not (self.keeps_rewards or self.family.needs == "rewards")
-            and new.pulls.any()
-            and (
-                family.needs == "rewards"
-                or not family.covers(self.family)
-                or (family.needs == "squares" and np.isnan(new.table[tally.SQUARES]).any())
-            )
-        ):
+        if new.pulls.any() and not self._determines(new, target):
             raise ValueError(
                 f"a {family.name} likelihood needs more than the totals kept of the "
                 f"{self.family.name} rewards; build the first agent with keep_rewards=True"
             )
         return new.resumed(rewards, self.batches, self.count)
+
+    def _determines(self, new: "Observations", target: Ints) -> bool:
+        """Whether what is kept here gives the likelihood of the data that were moved to ``new``."""
+        before, family = self.rows, new.family
+        if isinstance(before, RowTable) and before.stand_ins:
+            if isinstance(new.rows, RowTable):
+                return _same_statistics(before, target, new.rows, family)
+        elif self.keeps_rewards or self.family.needs == "rewards":
+            return True
+        lacks_squares = family.needs == "squares" and np.isnan(new.table[tally.SQUARES]).any()
+        return family.needs != "rewards" and family.covers(self.family) and not lacks_squares
 
     def resumed(self, rewards: Floats, batches: int, count: float) -> "Observations":
         """With these kept rewards, which the table already counts, and these running numbers."""
@@ -363,6 +339,5 @@ class Observations:
         rows = None if self.rows is None else self.rows.restored(saved["rows"])
         filled = replace(self, table=table, rows=rows)
         if self.pooled is not None and "pooled" in saved:
-            kept = _NOTHING_KEPT if saved["rewards"] is None else self.kept
-            filled = replace(filled, kept=kept, pooled=self.pooled.restored(saved["pooled"]))
+            filled = replace(filled, pooled=self.pooled.restored(saved["pooled"]))
         return filled.resumed(rewards, saved["updates"], saved["observations"])

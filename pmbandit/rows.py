@@ -258,8 +258,12 @@ def _concentrate(
     is_remembered = np.bincount(cells, pulls)[cells] > _FORGOTTEN
     trials = compress.trials_of(arms[first], inputs[first])
     sufficient.concentrate(cells, rewards, pulls, compress.kind, trials)
-    total[:] = pulls * rewards
-    return is_remembered & (pulls > 0), not pulls.all()
+    # The stand-ins share their cell's total, which is not among every family's statistics.
+    shares = np.where(rewards == 0, 0.0, pulls)
+    shares /= np.maximum(np.bincount(cells, shares), np.finfo(float).tiny)[cells]
+    is_changed = np.bincount(cells, pulls == 0) > 0
+    total[:] = np.where(is_changed[cells], shares * np.bincount(cells, total)[cells], total)
+    return is_remembered & (pulls > 0), bool(is_changed.any())
 
 
 def _from_totals(

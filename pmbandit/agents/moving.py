@@ -63,8 +63,6 @@ def _rows(
 
 def _arms_as_rows(data: Observations) -> RowTable:
     """Data of the short form, as rows without inputs."""
-    if data.stand_ins is not None:
-        return data.stand_ins
     if data.keeps_rewards:
         played, rewards, weights = data.rewards().T
         columns = np.array([weights, weights * rewards, np.zeros(len(weights)), rewards])

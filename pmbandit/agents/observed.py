@@ -77,9 +77,6 @@ def of_arms(
         return model.draw_rewards(points, rng, graph)
 
     def log_likelihood(values: Floats) -> Floats:
-        if not len(rows) and len(stand_ins := statistics.rewards):
-            owners = stand_ins[:, 0].astype(np.int64)
-            return _log_likelihood(model, values, stand_ins, owners, model.arms)
         if len(rows):
             columns = np.arange(len(rows)) if by_pull else arms
             return _log_likelihood(model, values, rows, columns, len(seen))
@@ -100,7 +97,7 @@ def of_rows(
 ) -> Observed:
     """The same for a row model, whose inputs are among the constants, under the user's names.
 
-    ``sums`` are by arm: those of stand-ins would not be the rewards' own.
+    ``sums`` are by arm, and free of the rounding that the weights of stand-ins have.
     """
     likelihood, functions = model.likelihood, model.row_functions
     assert isinstance(likelihood, RowLikelihood)

@@ -20,6 +20,7 @@ _SAME_VALUES = (
     *(TypeCastingOp, CheckAndRaise, Alloc, DimShuffle, SpecifyShape, Subtensor, AdvancedSubtensor),
     *(ps.Cast, ps.Identity),
 )
+_KEEP_POWERS = (ps.Mul, ps.TrueDiv, ps.Reciprocal, ps.Sqr, ps.Sqrt, ps.Sign)
 
 
 def natural_parameters(prior: Prior, likelihood: Likelihood) -> list[Graph]:
@@ -65,7 +66,7 @@ def _exponents(graph: Graph, prior: Prior) -> list[Graph] | None:
     if isinstance(op, ps.Exp):
         return list(given)
     is_power = isinstance(op, ps.Pow) and not uses_values(given[1], prior.variables)
-    if not (is_power or isinstance(op, ps.Mul | ps.TrueDiv | ps.Reciprocal | ps.Sqr | ps.Sqrt)):
+    if not (is_power or isinstance(op, _KEEP_POWERS)):
         return None
     parts = [_exponents(x, prior) for x in given]
     return None if None in parts else [x for part in parts for x in part or ()]

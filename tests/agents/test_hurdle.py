@@ -124,7 +124,10 @@ def test_a_learned_sigma_agrees_with_pymc_on_a_row_per_visitor():
 @pytest.mark.slow
 def test_equal_arms_are_covered_and_seldom_told_apart():
     """The bounds lie about two standard errors from 95% of 400 and from 2% of 200."""
-    blank, rng = pmb.ThompsonSampling(hurdle([0], None), pmb.backends.SMC(1000)), np.random.default_rng(1)
+    blank, rng = (
+        pmb.ThompsonSampling(hurdle([0], None), pmb.backends.SMC(1000)),
+        np.random.default_rng(1),
+    )
     arms, truth, covered, winners = np.arange(10_000) % 2, 0.02 * np.exp(3.5), 0, 0
     for seed in range(200):
         agent = blank.copy(seed)

@@ -66,7 +66,7 @@ def test_a_binomial_may_take_its_trials_from_an_input():
         arm_idx, age = pm.Data("arm_idx", [0], dims="pull"), pm.Data("age", [0.0], dims="pull")
         shown, x = pm.Data("shown", [1], dims="pull"), pm.Normal("x", dims="arm")
         pm.Binomial("reward", shown, logit_p=x[arm_idx] + age, dims="pull")
-    rng, agent = np.random.default_rng(0), pmb.ThompsonSampling(model)
+    rng, agent = np.random.default_rng(1), pmb.ThompsonSampling(model)
     shown = rng.choice([50, 400], 900)
     rewards = rng.binomial(shown, 0.4)
     agent.update(LABELS, rewards, context=pd.DataFrame({"age": 0.0, "shown": shown}))

@@ -31,6 +31,7 @@ nav:
       - profitable.md
       - simulation.md
       - live-experiment.md
+      - reports.md
       - saving.md
       - evaluation.md
       - plots.md

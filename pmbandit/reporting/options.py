@@ -7,7 +7,7 @@ import pandas as pd
 
 from pmbandit.arms import Arms, is_one_label, join_levels
 from pmbandit.numerics.jit import Ints
-from pmbandit.reporting.wording import distinct_texts, text_of
+from pmbandit.reporting.wording import short_names, text_of
 from pmbandit.rows import group_equal
 
 
@@ -16,6 +16,8 @@ class Options(NamedTuple):
 
     labels: list[Any]
     names: list[str]
+    """Short, and no two alike."""
+    full_names: list[str]
     of_arm: Ints
     group_of_arm: Ints
     """A number that the arms of one segment share."""
@@ -40,7 +42,7 @@ class Options(NamedTuple):
             options, labels = np.arange(len(arms)), arms.labels
             names = [text_of(label) for label in labels]
         base = None if control is None else _position(control, labels, arms, options)
-        return cls(labels, distinct_texts(names, labels), options, groups, base)
+        return cls(labels, short_names(names), names, options, groups, base)
 
     @property
     def are_everywhere(self) -> bool:

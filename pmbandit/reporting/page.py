@@ -132,7 +132,7 @@ def _contents(agent: Agent, found: Findings) -> dict[str, Any]:
     segments = [
         {
             "name": segment.name,
-            "verdict": verdict.of_ranking(agent, found, segment.ranking),
+            "verdict": verdict.by_default(agent, found, segment),
             "table": table_of(found, segment.ranking, own, _MOST_SHOWN_IN_SEGMENT),
         }
         for segment, own in zip(found.segments, shares, strict=True)

@@ -34,6 +34,7 @@ class Row(NamedTuple):
     """One option."""
 
     name: str
+    full_name: str
     tags: list[str]
     pulls: str
     observed: str
@@ -84,10 +85,17 @@ def table_of(found: Findings, ranking: Ranking, allocation: Floats, most: int) -
     def row_of(option: int, row: dict[Any, Any]) -> Row:
         ends = reading.sign * row["lift_lower"], reading.sign * row["lift_upper"]
         is_control = option == reading.control
-        why_not = "ruled out" if row["available"] else "paused"
+        name, full_name = found.options.names[option], found.options.full_names[option]
+        tags = {
+            "control": is_control,
+            "no data": row["pulls"] == 0,
+            "paused": not row["available"],
+            "ruled out": row["available"] and not row["allowed"],
+        }
         return Row(
-            found.options.names[option],
-            ["control"] * is_control + [why_not] * (not row["allowed"]),
+            name,
+            name if name.startswith(full_name) else full_name,
+            [tag for tag, holds in tags.items() if holds],
             f"{row['pulls']:,.0f}",
             observed(row["observed"]),
             means.estimate(row),

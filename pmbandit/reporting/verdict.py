@@ -9,7 +9,9 @@ import pandas as pd
 from pmbandit.agents.base import Agent
 from pmbandit.agents.bayesian import BayesianAgent
 from pmbandit.arms import Labels
-from pmbandit.reporting.findings import Findings, check_agent, findings_of
+from pmbandit.history import Statistics
+from pmbandit.numerics.jit import Mask
+from pmbandit.reporting.findings import Findings, Segment, check_agent, findings_of
 from pmbandit.reporting.ranking import CERTAINTY, MARGIN, Ranking
 from pmbandit.reporting.visitors import allocation, rows_of
 from pmbandit.reporting.wording import Digits, chance, counted, joined, quoted, text_of
@@ -75,7 +77,7 @@ def verdict(
 
 def judged(agent: Agent, found: Findings, stop: StopLike | None) -> Verdict:
     """The verdict on all of an agent's findings."""
-    own = _of_segments(agent, found) or of_ranking(agent, found, found.overall)
+    own = _with_segments(agent, found, by_default(agent, found))
     if (fault := fault_of(found.diagnostics)) is not None:
         reasons = fault, "Have an analyst look at the last section of the report."
         own = _going("the figures are not reliable.", "unranked", *reasons)
@@ -97,36 +99,40 @@ def _going(why: str, kind: Kind, *reasons: str) -> Verdict:
     return Verdict(f"Keep going: {why}", False, None, reasons, kind)
 
 
-def of_ranking(agent: Agent, found: Findings, ranking: Ranking | None) -> Verdict:
-    """The default verdict for everybody, or for one segment."""
-    if ranking is None or not ranking.table["pulls"].any():
-        return _going("there are no results yet.", "early")
+def by_default(agent: Agent, found: Findings, segment: Segment | None = None) -> Verdict:
+    """The default verdict for one segment, or for everybody."""
+    ranking = segment.ranking if segment else found.overall
     if not isinstance(agent, BayesianAgent):
         why = f"{type(agent).__name__} chooses among the options without measuring uncertainty."
         return Verdict(
             "No verdict: these are only the results so far.", False, None, (why,), "unranked"
         )
+    if ranking is None or not ranking.table["pulls"].any():
+        return _going("there are no results yet.", "early")
     table, names = ranking.contenders, [quoted(name) for name in found.options.names]
     if table.empty:
-        return _without_options(agent, ranking)
-    if len(ranking.table) == 1:
+        arms, rows = (segment.arms, segment.rows) if segment else (found.available, rows_of(agent))
+        return _without_options(agent, ranking, arms & found.available, rows)
+    if ranking.table["available"].sum() == 1:
         return _going(f"{names[table.index[0]]} has nothing to be compared with.", "early")
     if lack := _lack(table, names, found):
         return _going("it is too early to tell.", "early", lack)
+    own = _if_safe(_by_chances(found, ranking, names), found, table)
+    if out := [names[x] for x in ranking.table.index[len(table) :]]:
+        why = "Ruled out" if ranking.table["available"].all() else "Out of the running"
+        left_out = f"{why}: {joined(out)}."
+        return own._replace(reasons=(*own.reasons, left_out))
+    return own
 
-    return _if_safe(_by_chances(found, ranking, names), found, table)
 
-
-def _without_options(agent: BayesianAgent, ranking: Ranking) -> Verdict:
-    constraint = agent.read_model.constraint
-    if constraint is None or not ranking.table["available"].any():
+def _without_options(
+    agent: Agent, ranking: Ranking, arms: Mask, rows: Statistics | None
+) -> Verdict:
+    if not ranking.table["available"].any():
         return _going("every option is paused.", "early")
     chances = ranking.table["prob_admissible"][ranking.table["available"]]
-    if (
-        constraint.uses.any()
-        and not np.isnan(allocation(agent, np.ones(len(agent.arms), bool), rows_of(agent))).all()
-    ):
-        return _going("no one option meets the constraint for everybody here.", "open")
+    if not np.isnan(allocation(agent, arms, rows)).all():  # Some visitors can still be served.
+        return _going("no one option meets the constraint for everybody.", "open")
     reason = f"The best chance of meeting it is {chance(chances.max(), True)}."
     return Verdict("Stop: no option meets the constraint.", True, None, (reason,), "none")
 
@@ -172,9 +178,7 @@ def _lack(table: pd.DataFrame, names: list[str], found: Findings) -> str | None:
     """Why the data are too few for any figure to be trusted, since a prior may then decide."""
 
     def those(rows: Any) -> str:
-        return (
-            f"{joined(names[x] for x in table.index[rows])} {'has' if rows.sum() == 1 else 'have'}"
-        )
+        return joined(names[x] for x in table.index[rows]) + (" have" if sum(rows) > 1 else " has")
 
     pulls, leader = table["pulls"], names[table.index[0]]
     if (pulls == 0).any():
@@ -216,34 +220,33 @@ def _evidence(found: Findings, ranking: Ranking, option: int) -> tuple[str, ...]
     )
 
 
-def _of_segments(agent: Agent, found: Findings) -> Verdict | None:
-    """The verdict where no one option serves everybody, and else None."""
-    if not isinstance(agent, BayesianAgent) or not agent.statistics.pulls.any():
-        return None
-    verdicts = [of_ranking(agent, found, segment.ranking) for segment in found.segments]
-    winners: dict[int, list[str]] = {}
-    for segment, own in zip(found.segments, verdicts, strict=True):
-        if own.kind == "winner":
-            winners.setdefault(segment.ranking.table.index[0], []).append(segment.name)
-    if found.overall is not None:
-        # One choice for all must not hide a segment in which that choice is surely not the best.
+def _with_segments(agent: Agent, found: Findings, overall: Verdict) -> Verdict:
+    """The verdict for everybody, unless that hides a segment in which another option wins."""
+    if not found.segments or overall.kind == "unranked" or not agent.statistics.pulls.any():
+        return overall
+    verdicts = [(x, by_default(agent, found, x)) for x in found.segments]
+    if all(own.kind == "none" for _, own in verdicts):
+        return verdicts[0][1]
+    if found.overall is not None and len(found.overall.contenders):
         leader = found.overall.table.index[0]
-        if not any(
-            own.stop and segment.ranking.table["prob_near_best"][leader] <= 1 - CERTAINTY
-            for segment, own in zip(found.segments, verdicts, strict=True)
-        ):
-            return None
-    reasons = [
-        f"{quoted(found.options.names[option])} is best for {joined(map(quoted, where))}."
-        for option, where in list(winners.items())[:4]
-    ]
+        behind = [(x, own, x.ranking.table["prob_near_best"][leader]) for x, own in verdicts]
+        if not any(own.stop and near <= 1 - CERTAINTY for _, own, near in behind):
+            doubts = [x.name for x, own, near in behind if near < 0.25 and own.kind != "early"]
+            doubt = f"Another option may be better for {joined(map(quoted, doubts))}."
+            return overall._replace(reasons=(*overall.reasons, *[doubt] * bool(doubts)))
+
+    findings: dict[str, list[str]] = {}
+    for segment, own in sorted(verdicts, key=lambda x: not x[1].stop):
+        finding = own.finding if own.stop else "There is no clear winner yet."
+        findings.setdefault(finding, []).append(quoted(segment.name))
+    reasons = [f"For {joined(where)}: {finding}" for finding, where in findings.items()]
+    reasons = reasons if len(reasons) <= 5 else [*reasons[:4], "The report lists the others."]
     depends = f"the best option depends on {joined(map(quoted, found.by))}."
-    if waiting := [x.name for x, own in zip(found.segments, verdicts, strict=True) if not own.stop]:
-        reasons.append(f"There is no clear winner yet for {joined(map(quoted, waiting))}.")
-        if found.overall is None:
-            depends = f"{len(waiting):,} of {counted(len(verdicts), 'segment')} still undecided."
-        return _going(depends, "depends", *reasons)
-    return Verdict(f"Stop: {depends}", True, None, tuple(reasons), "depends")
+    if not (waiting := sum(not own.stop for _, own in verdicts)):
+        return Verdict(f"Stop: {depends}", True, None, tuple(reasons), "depends")
+    if found.overall is None:
+        depends = f"there is no clear winner in {waiting:,} of {counted(len(verdicts), 'segment')}."
+    return _going(depends, "depends", *reasons)
 
 
 def _by_rule(agent: Agent, found: Findings, rule: StopLike, own: Verdict) -> Verdict:
@@ -251,12 +254,16 @@ def _by_rule(agent: Agent, found: Findings, rule: StopLike, own: Verdict) -> Ver
     ranking, result = found.overall, as_rule(rule)(agent, available=agent.arms[found.available])
     doubts = own.reasons if own.kind in ("early", "unranked") else ()
     if result is None:
+        if own.kind == "none":
+            return own
         evidence = _evidence(found, ranking, ranking.table.index[0]) if ranking else ()
         return _going("the stopping rule is not met yet.", "rule", *(doubts or evidence))
-    reasons = (text_of(result.reason),)
+    reasons: tuple[str, ...] = (text_of(result.reason),)
     if result.chosen is None:
         return Verdict("Stop: the stopping rule finds no winner.", True, None, reasons, "rule")
-    option = int(found.options.of_arm[agent.current_parts().arms.position[result.chosen]])
-    sentence = f"Stop: the stopping rule chooses {quoted(found.options.names[option])}."
-    reasons += _evidence(found, ranking, option) if ranking else ()
+    name = text_of(result.chosen)
+    if ranking and not found.options.group_of_arm.any():  # Else a rule's arms are not the options.
+        option = int(agent.current_parts().arms.positions([result.chosen], "the rule's choice")[0])
+        name, reasons = found.options.names[option], reasons + _evidence(found, ranking, option)[1:]
+    sentence = f"Stop: the stopping rule chooses {quoted(name)}."
     return Verdict(sentence, True, result.chosen, (*reasons, *doubts), "rule")

@@ -23,12 +23,14 @@ def text_of(label: Any) -> str:
     return text if text.strip() else f"'{text}'"
 
 
-def distinct_texts(texts: Sequence[str], labels: Sequence[Any]) -> list[str]:
-    """The texts, where each of those that look alike gives way to its label's ``repr``."""
-    times = Counter(" ".join(text.split()) for text in texts)
+def short_names(texts: Sequence[str]) -> list[str]:
+    """Short forms of some texts. Those that would look alike are numbered."""
+    names = [shortened(text) for text in texts]
+    looks = [" ".join(name.split()) for name in names]
+    times = Counter(looks)
     return [
-        text if times[" ".join(text.split())] == 1 else text_of(repr(label))
-        for text, label in zip(texts, labels, strict=True)
+        name if times[look] == 1 else f"{name} (#{at})"
+        for at, (name, look) in enumerate(zip(names, looks, strict=True), 1)
     ]
 
 
@@ -39,7 +41,7 @@ def shortened(text: str, most: int = 60) -> str:
 
 def quoted(text: str) -> str:
     """A name within a sentence."""
-    return f'"{shortened(text)}"'
+    return f'"{shortened(text, 70)}"'
 
 
 def joined(parts: Iterable[str], most: int = 3) -> str:

@@ -1,0 +1,144 @@
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+
+import pmbandit as pmb
+from pmbandit.reporting.verdict import fault_of, verdict
+
+
+@pytest.mark.parametrize(
+    ("successes", "trials", "goal", "kind", "chosen"),
+    [
+        ([400, 520], 10_000, "max", "winner", "b"),
+        ([400, 520], 10_000, "min", "winner", "a"),
+        ([171, 123], [900, 880], "min", "winner", "b"),
+        ([400, 440], 10_000, "max", "open", None),
+        ([400, 400], 10_000, "max", "open", None),
+        ([100_000, 100_100], 1_000_000, "max", "equal", "a"),
+        ([100_000, 100_100], 1_000_000, "min", "equal", "a"),
+        ([9_900, 9_910], 10_000, "max", "open", None),  # The failures may differ by a third.
+        ([0, 0], 0, "max", "early", None),
+        ([1, 9999, 0], [10_000, 10_000, 0], "max", "early", None),
+        ([0, 990], [9, 1000], "max", "early", None),
+        ([0, 50], 50, "max", "early", None),
+        ([0, 0], [100, 100_000], "max", "early", None),  # The prior alone gives a 0.999.
+        ([0, 0], [100, 100_000], "min", "early", None),
+        ([100, 100_000], [100, 100_000], "max", "early", None),
+        ([500], 1000, "max", "early", None),
+    ],
+)
+def test_the_default(rates, successes, trials, goal, kind, chosen):
+    found = verdict(rates(successes, trials, goal=goal), control="a")
+    assert (found.kind, found.chosen, found.stop) == (kind, chosen, chosen is not None)
+    assert found.sentence.startswith("Stop: " if found.stop else "Keep going: ")
+    assert "100%" not in str(found)
+
+
+def test_the_evidence_is_the_known_lift(rates):
+    # Under Beta(1, 1) priors the lift is 0.150, from 0.009 to 0.311, and b wins with 0.982.
+    assert verdict(rates([400, 460], 10_000), control="a").reasons == (
+        'The chance that "b" is best is 98%.',
+        'Its rate is about 4.6%, against 4.0% for "a": 15% higher (likely range +1% to +31%).',
+    )
+
+
+def test_amounts_below_zero_are_compared_by_their_difference():
+    agent = pmb.ThompsonSampling(pmb.models.normal(["a", "b"], sigma=10), seed=1)
+    agent.update(["a", "b"], [-2000, -1000], trials=200)
+    # The difference is 5 with a standard deviation of 1.
+    assert verdict(agent, control="a").reasons[1].endswith("5 higher (likely range +3 to +7).")
+
+
+def test_rewards_far_from_zero_are_not_equal_for_that():
+    agent = pmb.ThompsonSampling(pmb.models.normal(["a", "b"]), seed=1)
+    agent.update(["a", "b"] * 200, 1e4 + np.repeat(np.random.default_rng(1).normal(size=200), 2))
+    assert verdict(agent).kind == "open"
+
+
+def test_a_few_large_sales_are_too_few():
+    agent = pmb.ThompsonSampling(pmb.models.revenue(["a", "b"]), seed=1)
+    agent.update("a", [0.0] * 20_000 + [10.0, 12.0])
+    agent.update("b", [0.0] * 200 + [50.0, 60.0, 55.0, 70.0, 40.0])
+    assert agent.prob_best()["b"] > 0.99
+    assert "fewer than 10 events" in str(verdict(agent))
+
+
+def test_a_users_rule_decides(rates):
+    unsure, sure = rates([400, 440], 10_000), rates([400, 520], 10_000)
+    assert verdict(unsure, stop=pmb.stopping.ProbBest(0.9))[1:3] == (True, "b")
+    assert verdict(unsure, stop=lambda agent: "a")[1:3] == (True, "a")
+    assert verdict(sure, stop=pmb.stopping.Futility("b"))[1:3] == (True, None)
+    assert not verdict(sure, stop=pmb.stopping.ProbBest(0.9, after=50_000)).stop
+    early = verdict(rates([0, 5], 5), stop=pmb.stopping.ProbBest(0.9))
+    assert early.stop
+    assert "fewer than 10 observations" in str(early)
+    with pytest.raises(TypeError):
+        verdict(sure, stop=0.95)
+
+
+def test_paused_arms_do_not_compete(rates):
+    agent = rates([400, 520, 900, 0], [10_000, 10_000, 10_000, 0])
+    assert verdict(agent, available=["a", "b"]).chosen == "b"
+    assert not verdict(agent, available=["a"]).stop
+
+
+@pytest.mark.parametrize(
+    ("successes", "kind", "chosen"),
+    [([100, 200, 600], "winner", "b"), ([100, 300, 600], "open", None), ([600] * 3, "none", None)],
+)
+def test_a_constraint(successes, kind, chosen, tmp_path):
+    with pmb.models.bernoulli(["a", "b", "c"]) as model:
+        pm.Deterministic("admissible", model["rate"] < 0.3, dims="arm")
+    agent = pmb.ThompsonSampling(model, min_admissible=0.1, seed=1)
+    agent.update(agent.arms, successes, trials=1000)
+    found = pmb.report(agent, tmp_path / "r.html", control="a")
+    assert (found.kind, found.chosen, found.stop) == (kind, chosen, kind != "open")
+    assert "ruled out</span>" in (tmp_path / "r.html").read_text("utf-8")
+
+
+def test_segments_with_different_winners(rates):
+    arms = pmb.factorial(device=["phone", "desktop"], page=["p", "q"])
+    found = verdict(rates([400, 600, 1400, 1000], 20_000, arms), control="p", by="device")
+    assert (found.kind, found.stop, found.chosen) == ("depends", True, None)
+    assert found.reasons == (
+        'For "phone": "q" is the best option.',
+        'For "desktop": "p" is the best option.',
+    )
+    assert verdict(rates([400, 600, 1000, 1400], 20_000, arms), by="device").chosen == "q"
+
+
+def test_uneven_traffic_in_segments_does_not_reverse_the_ranking(rates):
+    arms = pmb.factorial(week=2, page=["A", "B"])
+    agent = rates([9000, 1200, 200, 2700], [90_000, 10_000, 10_000, 90_000], arms)
+    assert verdict(agent, by="week").chosen == "B"
+
+
+def test_segments_with_options_of_their_own(rates):
+    arms = pd.DataFrame({"shop": ["x", "x", "y", "y"]}, list("abcd"))
+    assert verdict(rates([400, 600, 50, 150], 10_000, arms), by="shop").stop
+    waiting = verdict(rates([400, 600, 50, 51], 10_000, arms), by="shop")
+    assert waiting.sentence == "Keep going: there is no clear winner in 1 of 2 segments."
+
+
+def test_a_sample_that_failed_stops_nothing(rates, monkeypatch):
+    assert fault_of({"r_hat": 1.002, "divergent": 0.0, "effective_size": 900}) is None
+    monkeypatch.setattr(pmb.BayesianAgent, "diagnostics", lambda agent: {"r_hat": 1.5})
+    found = verdict(rates([400, 520], 10_000))
+    assert (found.stop, found.sentence) == (False, "Keep going: the figures are not reliable.")
+
+
+@pytest.mark.slow
+def test_daily_looks_at_equal_arms_seldom_name_a_winner(rates):
+    rng, runs, stopped = np.random.default_rng(1), 200, 0
+    start = rates([0, 0], 0)
+    for run in range(runs):
+        agent = start.copy(run)
+        for _ in range(14):
+            agent.update(["a", "b"], rng.binomial(500, [0.05, 0.05]), trials=500)
+            # The default cannot fire below 0.9 on these data, and this is far quicker.
+            if agent.prob_best().max() > 0.9 and verdict(agent).stop:
+                stopped += 1
+                break
+    print(stopped, "of", runs)
+    assert stopped / runs < 0.2

@@ -189,5 +189,5 @@ def _figure(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if isinstance(value, int | float | np.number):
-        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.4g}"
+        return f"{value:,.0f}" if abs(float(value)) >= 100 else f"{value:.4g}"
     return text_of(value)

@@ -118,7 +118,7 @@ def table_of(found: Findings, ranking: Ranking, allocation: Floats, most: int) -
         ranking.is_relative,
         *table[["lower", "lift", "prob_best", "next", "prob_admissible"]].notna().any().tolist(),
         f"{table['pulls'].sum():,.0f}",
-    )  # type: ignore[call-arg]
+    )  # type: ignore[call-arg, arg-type]
 
 
 class _Column:

@@ -154,10 +154,10 @@ def _by_chances(found: Findings, ranking: Ranking, names: list[str]) -> Verdict:
     is_clear, near = table["prob_best"].iloc[0] >= CERTAINTY, table.index[is_near].tolist()
     within = f"within {MARGIN:.0%} of the best"
     if len(near) > 1 and not is_clear:
-        kept = found.options.control if found.options.control in near else near[0]
+        kept = next((x for x in near if x == found.options.control), near[0])
         sentence = f"Stop: {joined(names[x] for x in near)} are practically equal."
-        reasons = f"Each is almost certainly {within}.", f"Keep {names[kept]}, or the cheapest."
-        return Verdict(sentence, True, found.options.labels[kept], reasons, "equal")
+        advice = f"Each is almost certainly {within}.", f"Keep {names[kept]}, or the cheapest."
+        return Verdict(sentence, True, found.options.labels[kept], advice, "equal")
     reasons = _evidence(found, ranking, leader)
     if is_clear:
         if len(near) > 1:
@@ -208,7 +208,8 @@ def _evidence(found: Findings, ranking: Ranking, option: int) -> tuple[str, ...]
     if (control := found.options.control) is None or math.isnan(row["lift"]):
         return (best,)
     pair, low, high = ranking.table.loc[[option, control]], row["lift_lower"], row["lift_upper"]
-    own, base = map(Digits.of(pair["upper"] - pair["lower"], found.reading.is_rate), pair["mean"])
+    digits = Digits.of(pair["upper"] - pair["lower"], found.reading.is_rate)
+    own, base = (digits(x) for x in pair["mean"].tolist())
     signed = Digits.of([high - low], ranking.is_relative, signed=True)
     size, way = (
         signed._replace(signed=False)(abs(row["lift"])),

@@ -112,6 +112,11 @@ _KINDS: dict[str, tuple[type, Callable[[Any], list[Any]], Callable[..., Any]]] =
     "datetime": (dt.datetime, lambda x: [x.isoformat()], dt.datetime.fromisoformat),
     "timestamp": (pd.Timestamp, lambda x: [x.isoformat(), x.tz and str(x.tz)], _timestamp),
     "timedelta": (pd.Timedelta, lambda x: [x.to_numpy()], pd.Timedelta),
+    "period": (
+        pd.Period,
+        lambda x: [x.ordinal, x.freqstr],
+        lambda at, f: pd.Period(ordinal=at, freq=f),
+    ),
     "interval": (pd.Interval, lambda x: [x.left, x.right, x.closed], pd.Interval),
     "na": (type(pd.NA), lambda x: [], lambda: pd.NA),
     "nat": (type(pd.NaT), lambda x: [], lambda: pd.NaT),

@@ -1,5 +1,6 @@
 """The inputs of a pull, and how a context that a user passes becomes rows of numbers."""
 
+import datetime as dt
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate, pairwise
@@ -59,7 +60,7 @@ class Inputs:
         self.known = _names(self.fields)
         self.deciding_names = _names(field for field in self.fields if field.decides)
         self._positions = {
-            field.name: {level: float(at) for at, level in enumerate(field.levels)}
+            field.name: _positions(field.levels)
             for field in self.fields
             if field.levels is not None
         }
@@ -251,6 +252,18 @@ class Inputs:
             codes, seen = np.arange(len(labels)), pd.Index(labels)
         known = [positions.get(x, np.nan) if is_one_label(x) else np.nan for x in seen.tolist()]
         return np.array([*known, np.nan])[codes]
+
+
+def _positions(levels: tuple[Any, ...]) -> dict[Any, float]:
+    """Each label's position. A day is also known as a date, as its midnight, and as ISO text."""
+    found = {level: float(at) for at, level in enumerate(levels)}
+    for level, at in list(found.items()):
+        if isinstance(level, dt.date):
+            moment = pd.Timestamp(level)
+            day = [moment.date(), str(moment.date())] if moment == moment.normalize() else []
+            for other in (moment, moment.isoformat(), str(moment), *day):
+                found.setdefault(other, at)
+    return found
 
 
 def _names(fields: Iterable[Input]) -> frozenset[Any]:

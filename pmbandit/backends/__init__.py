@@ -4,6 +4,7 @@ from pmbandit.backends.auto import Auto
 from pmbandit.backends.base import Backend, Chains, Live, SampleBackend, State
 from pmbandit.backends.choice import BUILT_IN, resolve
 from pmbandit.backends.conjugate import Conjugate
+from pmbandit.backends.drift import Drift
 from pmbandit.backends.ep import EP
 from pmbandit.backends.gibbs import Gibbs
 from pmbandit.backends.nuts import NUTS
@@ -21,6 +22,7 @@ __all__ = [
     "Backend",
     "Chains",
     "Conjugate",
+    "Drift",
     "Gibbs",
     "Live",
     "SampleBackend",

@@ -7,6 +7,7 @@ from numpy.random import Generator
 
 from pmbandit.backends.base import Backend, Chains, Live, State
 from pmbandit.backends.conjugate import Conjugate
+from pmbandit.backends.drift import Drift
 from pmbandit.backends.modes import can_hide_modes
 from pmbandit.backends.nuts import NUTS, WORST_R_HAT, fault_of, scores_r_hat
 from pmbandit.backends.smc import SMC
@@ -29,14 +30,14 @@ _CONJUGATE, _NUTS = Conjugate(), NUTS()
 class Auto(Backend):
     """Closed forms where they exist, else SMC, or NUTS for an improper prior or a wide model.
 
-    It never approximates, and never uses a sample that failed its checks. SMC and NUTS stand in
+    Models with ``periods=`` go to ``Drift``. It never approximates, and never uses a sample that failed its checks. SMC and NUTS stand in
     for each other, and if both fail it raises ``SampleCollapsed``. Its state is that of the
     backend that serves.
 
     Parameters
     ----------
     particles
-        The size of the sample, where SMC serves.
+        The size of the sample, where SMC or ``Drift`` serves.
 
     Examples
     --------
@@ -49,12 +50,14 @@ class Auto(Backend):
     name = "auto"
 
     def __init__(self, particles: int = 5000) -> None:
-        self._smc = SMC(particles)
+        self._smc, self._drift = SMC(particles), Drift(particles)
         self.particles = self._smc.particles
 
     def serving(self, model: ReadModel, state: State) -> Backend:
         if model.conjugate is not None or model.running_fit is not None:
             return _CONJUGATE
+        if model.drift is not None:
+            return _NUTS if "target_accept" in state else self._drift
         if state:
             return _NUTS if "target_accept" in state else self._smc
         return _NUTS if model.prior.flat or _is_too_wide(model) else self._smc
@@ -64,7 +67,8 @@ class Auto(Backend):
         try:
             return run(first)
         except SampleCollapsed:
-            if first is _NUTS and (model.prior.flat or model.size > _WIDEST_FOR_REPAIR):
+            is_beyond_smc = model.prior.flat or model.drift or model.size > _WIDEST_FOR_REPAIR
+            if first is _NUTS and is_beyond_smc:
                 raise
             return run(self._smc if first is _NUTS else _NUTS)
 

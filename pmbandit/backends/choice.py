@@ -4,13 +4,16 @@ from pmbandit import checks
 from pmbandit.backends.auto import Auto
 from pmbandit.backends.base import Backend
 from pmbandit.backends.conjugate import Conjugate
+from pmbandit.backends.drift import Drift
 from pmbandit.backends.ep import EP
 from pmbandit.backends.gibbs import Gibbs
 from pmbandit.backends.nuts import NUTS
 from pmbandit.backends.smc import SMC
 from pmbandit.backends.sun import SUN
 
-BUILT_IN: dict[str, type[Backend]] = {b.name: b for b in (Conjugate, SMC, SUN, Gibbs, NUTS, EP)}
+BUILT_IN: dict[str, type[Backend]] = {
+    b.name: b for b in (Conjugate, SMC, SUN, Gibbs, NUTS, EP, Drift)
+}
 
 
 def resolve(backend: str | Backend) -> Backend:

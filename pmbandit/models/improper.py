@@ -17,7 +17,7 @@ def improper_arms(model: ReadModel, seen: Statistics, was_proper: bool = False) 
     """
     if not model.prior.flat:
         return None
-    if (exact := model.running_fit) is not None:
+    if (exact := model.running_fit if model.drift is None else model.drift.gaussian) is not None:
         return exact.improper(seen, was_proper)
     if model.conjugate is not None:
         found = model.conjugate.improper(seen)

@@ -1,7 +1,7 @@
 """Reads a ``pm.Model`` once, into what backends and agents need of it."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,6 +25,7 @@ from pmbandit.models.copying import (
     without_rows,
 )
 from pmbandit.models.density import Density
+from pmbandit.models.drift import DriftPredictor
 from pmbandit.models.graphs import Graph, substitute
 from pmbandit.models.independence import check_independence
 from pmbandit.models.likelihood import Likelihood, Linked, portable_term
@@ -57,7 +58,7 @@ class ReadModel:
         The parameters' names.
     family
         The rewards' family.
-    conjugate, latent, row_predictor, linear_gaussian, summed
+    conjugate, latent, row_predictor, linear_gaussian, summed, drift
         The structure that was recognised, or None. ``row_predictor`` is a row model's ``latent``.
     inputs
         What a model with a row per pull knows of each; None in the short form.
@@ -130,7 +131,10 @@ class ReadModel:
         self.linear_gaussian: LinearGaussian | None = None
         self.summed: SummedArms | None = None
         self.why_not_conjugate = self.why_not_probit = ""
+        self.drift = self._drift()
         try:
+            if self.drift is not None:
+                raise NotRecognised("it learns the scales of its periods")
             if self.inputs is None:
                 self.latent = LinearPredictor(prior, likelihood)
             else:
@@ -146,22 +150,34 @@ class ReadModel:
                 self.linear_gaussian = LinearGaussian(self.row_predictor)
         except NotRecognised as reason:
             self.why_not_conjugate = str(reason)
-        if self.conjugate is None and self.latent is None:
+        if self.conjugate is None and self.latent is None and self.drift is None:
             try:
                 self.summed = summed_arms(prior, likelihood)
             except NotRecognised as reason:
                 self.why_not_conjugate = str(reason)
-        self._predictor = None if self.has_own_mean else self.row_predictor
+        self._predictor = self.drift or (None if self.has_own_mean else self.row_predictor)
         """The linear predictor of a row model, if it gives the scores."""
         self._link = None if self.has_own_mean else (self.latent or likelihood).link
+        self._link = self._link if self.drift is None else self.drift.link
+        self._coordinates = self.latent or self.drift
+        """What turns points into the parameters' values, unless they are those."""
+
+    def _drift(self) -> DriftPredictor | None:
+        if (form := self._form) is None or not isinstance(self.likelihood, RowLikelihood):
+            return None
+
+        def without(names: Collection[str]) -> pm.Model:
+            return without_rows(self.source, form.dim, {*form.on_rows, *names})
+
+        try:
+            return DriftPredictor(self.prior, self.likelihood, self.typical_inputs, without)
+        except NotRecognised:
+            return None
 
     def _first_impossible(self, arms: Ints, rewards: Floats, inputs: Floats | None = None) -> int:
         """A traced predictor vouches for most rows at a small part of the graph's cost."""
-        if (
-            self.row_predictor
-            and inputs is not None
-            and self.row_predictor.is_defined(arms, inputs)
-        ):
+        traced = self.row_predictor if self.drift is None else self.drift.static
+        if traced and inputs is not None and traced.is_defined(arms, inputs):
             return -1
         return self.support.first_impossible(arms, rewards, inputs)
 
@@ -217,11 +233,11 @@ class ReadModel:
 
     def value_rows(self, points: Floats) -> Floats:
         """The parameters' values at each point, end to end."""
-        return points if self.latent is None else self.latent.values(points)
+        return points if self._coordinates is None else self._coordinates.values(points)
 
     def from_value_rows(self, rows: Floats) -> Floats:
         """The inverse of ``value_rows``."""
-        return rows if self.latent is None else self.latent.points(rows)
+        return rows if self._coordinates is None else self._coordinates.points(rows)
 
     def values(self, points: Floats) -> dict[str, Floats]:
         """Each parameter's values at the points."""

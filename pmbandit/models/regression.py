@@ -16,6 +16,7 @@ from pmbandit import checks
 from pmbandit.arms import ArmsLike, PerArm, arm_table, per_label, positive
 from pmbandit.design import design_matrix, term_columns
 from pmbandit.models.exchangeable import exchangeable_prior
+from pmbandit.models.periods import Periods
 from pmbandit.models.recipe import new_model
 from pmbandit.models.row_priors import Coefficients, covariance
 from pmbandit.models.row_regression import LINKS, binary_rows, hierarchical_rows, linear_rows
@@ -33,6 +34,7 @@ def probit(
     cov: ArrayLike | None = None,
     *,
     context: pd.DataFrame | None = None,
+    periods: Periods = None,
 ) -> pm.Model:
     """Rewards of 0 or 1 with rates Φ(Xθ), and a Gaussian prior on ``theta``.
 
@@ -61,6 +63,10 @@ def probit(
         its levels if the arms have columns. A formula may name ``arm`` and both tables' columns.
         Every level then has a coefficient, and numbers are standardised. One number for ``mu`` is
         the intercepts' mean. A mapping may name terms too, and what it omits keeps its default.
+    periods
+        The labels or the number of periods, in order. It adds the input ``period``, a random walk
+        that is common to all arms, and a little noise by arm and period, which the mean reward
+        leaves out. The other arguments are then read as with a context.
 
     Examples
     --------
@@ -70,7 +76,7 @@ def probit(
     >>> probit(["a", "b"], context=pd.DataFrame({"age": [25, 40, 61]})).coords["coef"]
     ('arm[a]', 'arm[a]:age', 'arm[b]', 'arm[b]:age')
     """
-    return _regression("probit", arms, formula, mu, sigma, cov, context)
+    return _regression("probit", arms, formula, mu, sigma, cov, context, periods)
 
 
 def logit(
@@ -81,6 +87,7 @@ def logit(
     cov: ArrayLike | None = None,
     *,
     context: pd.DataFrame | None = None,
+    periods: Periods = None,
 ) -> pm.Model:
     """As ``probit``, with rates 1/(1 + exp(−Xθ)) and a default prior twice as wide.
 
@@ -89,7 +96,7 @@ def logit(
     >>> logit([[1, 0], [1, 1]], sigma=1.6).coords["coef"]
     ('x0', 'x1')
     """
-    return _regression("logit", arms, formula, mu, sigma, cov, context)
+    return _regression("logit", arms, formula, mu, sigma, cov, context, periods)
 
 
 def _regression(
@@ -100,11 +107,12 @@ def _regression(
     sigma: PerArm | None,
     cov: ArrayLike | None,
     context: pd.DataFrame | None,
+    periods: Periods,
 ) -> pm.Model:
-    if context is not None:
-        rows = Coefficients(arms, formula, context)
+    if context is not None or periods is not None:
+        rows = Coefficients(arms, formula, context, periods=periods)
         given = rows.gaussian(mu, sigma, cov, *_DEFAULT_SDS[name])
-        return binary_rows(rows.table, rows.design._asdict(), name, **given)
+        return binary_rows(rows.table, rows.design._asdict(), name, **given, periods=rows.periods)
     is_array = not isinstance(arms, pd.DataFrame) and np.ndim(arms) == 2
     if is_array:
         if formula is not None:
@@ -164,6 +172,7 @@ def hierarchical(
     arm_scale: float = 0.1,
     *,
     context: pd.DataFrame | None = None,
+    periods: Periods = None,
 ) -> pm.Model:
     """A probit model that learns how much each factor matters, and outgrows additivity.
 
@@ -187,6 +196,8 @@ def hierarchical(
     context
         A table of typical visitors, as in ``probit``. By default each arm's slopes are pooled
         around common ones, and the visitors' columns share their scales.
+    periods
+        The labels or the number of periods, as in ``probit``: for a base rate that moves.
 
     Examples
     --------
@@ -197,9 +208,9 @@ def hierarchical(
     mu, sigma = checks.number("mu", mu), checks.number("sigma", sigma, above=0)
     effect_scale = checks.number("effect_scale", effect_scale, above=0)
     arm_scale = checks.number("arm_scale", arm_scale, above=0)
-    if context is not None:
-        rows = Coefficients(arms, formula, context, pooled=True)
-        pools = rows.pooled(effect_scale, arm_scale)
+    if context is not None or periods is not None:
+        rows = Coefficients(arms, formula, context, pooled=True, periods=periods)
+        pools = rows.pooled(effect_scale, arm_scale) | {"periods": rows.periods}
         return hierarchical_rows(rows.table, rows.design._asdict(), **pools, mu=mu, sigma=sigma)
     table = arm_table(arms)
     terms = term_columns(table, formula)
@@ -248,6 +259,7 @@ def linear(
     kappa: PerArm | None = None,
     alpha: float = -0.5,
     beta: float = 0,
+    periods: Periods = None,
 ) -> pm.Model:
     """Gaussian rewards whose mean is linear in ``theta``, with a conjugate prior.
 
@@ -267,6 +279,8 @@ def linear(
         intercepts' mean.
     alpha, beta
         Without ``sigma``, the Gamma(alpha, rate beta) prior on the ``precision``, 1/sigma².
+    periods
+        As in ``probit``. The walk and the noise by arm and period are in units of sigma.
 
     Examples
     --------
@@ -278,8 +292,8 @@ def linear(
     """
     sigma = None if sigma is None else checks.number("sigma", sigma, above=0)
     alpha, beta = checks.number("alpha", alpha), checks.number("beta", beta, least=0)
-    rows = Coefficients(arms, formula, context)
-    prior = rows.conjugate(mu, kappa)
+    rows = Coefficients(arms, formula, context, periods=periods)
+    prior = rows.conjugate(mu, kappa) | {"periods": rows.periods}
     return linear_rows(
         rows.table, rows.design._asdict(), **prior, sigma=sigma, alpha=alpha, beta=beta
     )

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from pmbandit import checks
 from pmbandit.arms import ArmsLike, PerArm, arm_table, per_label, positive
+from pmbandit.models.periods import Periods, period_labels, without_period
 from pmbandit.models.row_design.layout import lay_out
 from pmbandit.models.row_design.terms import read_terms
 from pmbandit.numerics.jit import Floats, Mask
@@ -22,11 +23,18 @@ class Coefficients:
     """The coefficients of a row model, and their priors from what a user gives."""
 
     def __init__(
-        self, arms: ArmsLike, formula: str | None, context: Any, pooled: bool = False
+        self,
+        arms: ArmsLike,
+        formula: str | None,
+        context: Any,
+        pooled: bool = False,
+        periods: Periods = None,
     ) -> None:
         if not isinstance(arms, pd.DataFrame) and np.ndim(arms) == 2:
             raise TypeError("arms must be labels or a DataFrame here, so that columns have names")
-        self.table = arm_table(arms)
+        self.table, self.periods = arm_table(arms), period_labels(periods)
+        if periods is not None:
+            context = without_period(self.table, formula, context)
         tables, terms = read_terms(self.table, formula, context, pooled)
         self.design, self._terms = lay_out(tables, terms)
         self._index = pd.Index(self.design.coefs)

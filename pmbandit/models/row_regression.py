@@ -3,7 +3,7 @@
 Each states a prior on the coefficients ``theta``, and a likelihood of the design's predictor.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +13,15 @@ import pytensor.tensor as pt
 
 from pmbandit.models.graphs import Graph
 from pmbandit.models.independent import gamma_prior
+from pmbandit.models.periods import period_terms
 from pmbandit.models.recipe import new_model
 from pmbandit.models.row_design.layout import RowDesign
 from pmbandit.numerics.jit import Floats, Ints, Mask
 
 LINKS = {"probit": pm.math.invprobit, "logit": pm.math.invlogit}
+_PROBITS = {"probit": 1.0, "logit": 2.0}  # A logit spans about twice a probit's range.
+
+type Labels = pd.Index[Any] | None
 
 
 class Pooling(NamedTuple):
@@ -50,16 +54,21 @@ def binary_rows(
     mu: Floats,
     sigma: Floats,
     cov: Floats | None,
+    periods: Labels = None,
 ) -> pm.Model:
     """``probit`` or ``logit`` with a context."""
     rows, prior = RowDesign(**design), {"mu": mu, "sigma": sigma, "cov": cov}
-    with new_model("binary_rows", table, design=design, link=link, **prior) as model:
+    with new_model(
+        "binary_rows", table, design=design, link=link, periods=periods, **prior
+    ) as model:
         coef = _dimension(model, rows, "coef", slice(None))
         if cov is None:
             theta = pm.Normal(rows.name("theta"), mu, sigma, dims=coef)
         else:
             theta = pm.MvNormal(rows.name("theta"), mu, cov=cov, dims=coef)
-        pm.Bernoulli("reward", p=LINKS[link](rows.predictor(model, theta)), dims=rows.name("pull"))
+        eta = rows.predictor(model, theta)
+        rate = in_periods(model, rows, periods, eta, LINKS[link], _PROBITS[link])
+        pm.Bernoulli("reward", p=rate, dims=rows.name("pull"))
     return model
 
 
@@ -71,13 +80,15 @@ def hierarchical_rows(
     scales: Floats,
     mu: float,
     sigma: float,
+    periods: Labels = None,
 ) -> pm.Model:
     """``hierarchical`` with a context. The first coefficient is the intercept."""
     rows = RowDesign(**design)
     prior = {"pools": pools, "pool_of": pool_of, "scales": scales, "mu": mu, "sigma": sigma}
-    with new_model("hierarchical_rows", table, design=design, **prior) as model:
+    with new_model("hierarchical_rows", table, design=design, periods=periods, **prior) as model:
         intercept = pm.Normal(rows.name("intercept"), mu, sigma)
-        rate = pm.math.invprobit(Pooling(pools, pool_of, scales).predictor(model, rows, intercept))
+        eta = Pooling(pools, pool_of, scales).predictor(model, rows, intercept)
+        rate = in_periods(model, rows, periods, eta, pm.math.invprobit, 1.0)
         pm.Bernoulli("reward", p=rate, dims=rows.name("pull"))
     return model
 
@@ -91,11 +102,12 @@ def linear_rows(
     sigma: float | None,
     alpha: float,
     beta: float,
+    periods: Labels = None,
 ) -> pm.Model:
     """``linear``. A coefficient that is not ``flat`` and has no ``kappa`` is held at 0."""
     rows, proper = RowDesign(**design), kappa > 0
     prior = {"mu": mu, "kappa": kappa, "flat": flat, "sigma": sigma, "alpha": alpha, "beta": beta}
-    with new_model("linear_rows", table, design=design, **prior) as model:
+    with new_model("linear_rows", table, design=design, periods=periods, **prior) as model:
         noise: Any = np.float64(sigma)
         if sigma is None:
             shape, rate = np.array(alpha), np.array(beta)
@@ -110,8 +122,25 @@ def linear_rows(
         order = np.full(len(flat), flat.sum() + proper.sum())
         order[flat], order[proper] = np.arange(flat.sum()), flat.sum() + np.arange(proper.sum())
         theta = _theta(model, rows, pt.concatenate([*parts, np.zeros(1)])[order])
-        pm.Normal("reward", rows.predictor(model, theta), noise, dims=rows.name("pull"))
+        mean = in_periods(model, rows, periods, rows.predictor(model, theta), lambda x: x, noise)
+        pm.Normal("reward", mean, noise, dims=rows.name("pull"))
     return model
+
+
+def in_periods(
+    model: pm.Model,
+    rows: RowDesign,
+    periods: Labels,
+    eta: Graph,
+    inverse_link: Callable[[Graph], Graph],
+    unit: Any,
+) -> Graph:
+    """Each row's mean. Periods add their terms, and a ``mean_reward`` that omits their noise."""
+    if periods is None:
+        return inverse_link(eta)
+    common, noise = period_terms(model, periods, unit, rows.name)
+    pm.Deterministic("mean_reward", inverse_link(eta + common), dims=rows.name("pull"))
+    return inverse_link(eta + common + noise)
 
 
 def _dimension(model: pm.Model, rows: RowDesign, name: str, which: slice | Mask) -> str:

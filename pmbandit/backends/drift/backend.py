@@ -1,0 +1,108 @@
+"""The ``drift`` backend."""
+
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from pmbandit import checks
+from pmbandit.backends.base import Chains, Live, SampleBackend, State
+from pmbandit.backends.drift.chain import Chain
+from pmbandit.backends.drift.reweighting import reweighted
+from pmbandit.errors import UnsupportedModel
+from pmbandit.history import Statistics
+from pmbandit.models.drift import DriftPredictor
+from pmbandit.models.reader import ReadModel
+from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.threads import one_blas_thread, parallel_map
+
+_ROWS_AT_FULL_SIZE = 500
+
+
+def _predictor(model: ReadModel) -> DriftPredictor:
+    if model.drift is None:
+        raise UnsupportedModel(
+            "drift serves only hierarchical, probit, logit and linear with periods=, as they are "
+            "built; use backend='auto'"
+        )
+    return model.drift
+
+
+class Drift(SampleBackend):
+    """Exact draws for the ready-made models with ``periods=``, from a chain made for them.
+
+    New rewards reweight the draws, and a new chain runs once fewer than half are effective. The
+    draws that it keeps omit the noise by arm and period, which no decision needs.
+
+    Parameters
+    ----------
+    particles
+        The number of draws. Beyond 500 rows of data it takes fewer, down to a fifth.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> agent = pmb.ThompsonSampling(pmb.models.hierarchical(3, periods=7), Drift(particles=2000))
+    >>> agent.diagnostics()["particles"]
+    2000
+    """
+
+    name = "drift"
+
+    def __init__(self, particles: int = 5000) -> None:
+        self.particles = checks.whole("particles", particles, 50)
+
+    def start(self, model: ReadModel, rng: Generator) -> State:
+        _predictor(model)
+        return {}
+
+    def update(
+        self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
+    ) -> State:
+        drift = _predictor(model)
+        if state and (new := reweighted(drift, state, statistics, rng)) is not None:
+            return new
+        with one_blas_thread():
+            chain = Chain(drift, statistics, rng)
+            share = _ROWS_AT_FULL_SIZE / max(chain.rows, drift.coefficients**2 / 10, 1)
+            n = round(self.particles * min(max(share, 0.2), 1))
+            points, effective_size = chain.sample(n, with_noise=False)
+        return {
+            "points": points,
+            "weights": np.full(n, 1 / n),
+            "effective_size": np.array(effective_size),
+            "cells": np.empty(0, np.int64),
+            "noise": np.empty((0, n)),
+        }
+
+    def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
+        """Points whose noise is NaN. ``chains`` draws that too."""
+        points = super().draw(model, state, n, rng)
+        return np.pad(points, [(0, 0), (0, model.size - points.shape[1])], constant_values=np.nan)
+
+    def limits_blas(self, model: ReadModel) -> bool:
+        return True
+
+    def chains(
+        self,
+        model: ReadModel,
+        statistics: Statistics,
+        live: Live,
+        draws: int,
+        chains: int,
+        rng: Generator,
+    ) -> Chains:
+        drift, out = _predictor(model), np.empty((chains, draws, model.size))
+        generators = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=chains)]
+
+        def fill(at: int) -> None:
+            out[at] = Chain(drift, statistics, generators[at]).sample(draws, with_noise=True).points
+
+        parallel_map(fill, range(chains))
+        return Chains(out)
+
+    def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
+        """The effective size allows for the weights, and for the slowest coefficient's mixing."""
+        weights = state["weights"]
+        share = 1 / (len(weights) * (weights @ weights))
+        return {"particles": len(weights), "effective_size": float(share * state["effective_size"])}

@@ -1,0 +1,207 @@
+"""A Gaussian over coefficients θ, a random walk, and a noise for each cell of arm and period.
+
+A row has η = offset + design·θ + walk[period] + noise[cell], and its log likelihood is replaced by
+a *site* hu − wu²/2 in u = η − offset. The precision is then LLᵀ, where L is cheap if the noise
+(diagonal) is eliminated first, then the walk (tridiagonal), and last θ (dense, but small).
+
+A *latent* vector holds θ, the walk, and the noise of the cells that have rows, in this order.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pmbandit.numerics.jit import Floats, Ints, inline, kernel
+from pmbandit.numerics.vectors import dot
+
+
+class Design(NamedTuple):
+    """Sparse rows, sorted by cell. Cell c has those from ``first_row[c]`` to the next cell's."""
+
+    starts: Ints
+    columns: Ints
+    values: Floats
+    offset: Floats
+    first_row: Ints
+    period: Ints
+    """That of each cell."""
+    coefficients: int
+    periods: int
+
+
+class Sites(NamedTuple):
+    """Each row's w and h, and the sums of them that no scale changes."""
+
+    weight: Floats
+    shift: Floats
+    cell_weight: Floats
+    starts: Ints
+    """With ``columns`` and ``values``, each cell's weighted mean row of the design."""
+    columns: Ints
+    values: Floats
+    within: Floats
+    """The precision of θ from the differences among the rows of each cell."""
+
+
+class Factor(NamedTuple):
+    """L. Its diagonal is held as reciprocals."""
+
+    noise: Floats
+    walk: Floats
+    below: Floats
+    cross: Floats
+    """The block of coefficients by periods."""
+    root: Floats
+    pull: Floats
+    """L⁻¹ times the sites' shift, so that the mean is L⁻ᵀ times this."""
+
+
+@kernel
+def new_factor(design: Design) -> Factor:
+    """Room for a factor."""
+    p, periods, cells = design.coefficients, design.periods, design.period.size
+    vectors = np.empty(cells), np.empty(periods), np.empty(periods)
+    return Factor(*vectors, np.empty((p, periods)), np.empty((p, p)), np.empty(p + periods + cells))
+
+
+@kernel
+def sites_at(design: Design, centre: Floats, slope: Floats, curvature: Floats) -> Sites:
+    """The sites that have this slope and curvature where each row's η is ``centre``."""
+    starts, columns, values, offset, first_row, period, p, _ = design
+    weight, shift = np.empty(centre.size), np.empty(centre.size)
+    cell_weight, mean_starts = np.zeros(period.size), np.zeros(period.size + 1, np.int64)
+    used, means = np.empty(columns.size, np.int64), np.zeros(columns.size)
+    within, place = np.zeros((p, p)), np.full(p, -1)
+    for c in range(period.size):
+        first = end = mean_starts[c]
+        is_shared = first_row[c + 1] > first_row[c] + 1
+        for r in range(first_row[c], first_row[c + 1]):
+            weight[r] = max(curvature[r], 1e-100)
+            shift[r] = slope[r] + weight[r] * (centre[r] - offset[r])
+            cell_weight[c] += weight[r]
+            for k in range(starts[r], starts[r + 1]):
+                if place[columns[k]] < first:
+                    place[columns[k]], used[end] = end, columns[k]
+                    end += 1
+                means[place[columns[k]]] += weight[r] * values[k]
+                for m in range(starts[r], starts[r + 1] if is_shared else 0):
+                    within[columns[k], columns[m]] += weight[r] * values[k] * values[m]
+        for k in range(first, end):
+            means[k] /= cell_weight[c]
+        for k in range(first, end if is_shared else 0):
+            for m in range(first, end):
+                within[used[k], used[m]] -= cell_weight[c] * means[k] * means[m]
+        mean_starts[c + 1] = end
+    return Sites(weight, shift, cell_weight, mean_starts, used, means, within)
+
+
+@inline
+def _times(product: float, log: float, factor: float) -> tuple[float, float]:
+    """A long product as a number and a logarithm, which spares most calls of ``log``."""
+    product *= factor
+    return (product, log) if 1e-100 < product < 1e100 else (1.0, log + math.log(product))
+
+
+@kernel
+def factorise(
+    design: Design, sites: Sites, precision: Floats, step_sd: float, noise_sd: float, out: Factor
+) -> float:
+    """Fill ``out``, and return the log of det(prior precision)^½ / det L.
+
+    ``precision`` is that of each coefficient's prior. A flat one, with 0, adds nothing.
+    """
+    p, periods, period = design.coefficients, design.periods, design.period
+    noise, walk, below, cross, root, pull = out
+    starts, columns, values = sites.starts, sites.columns, sites.values
+    product, log, tie = 1.0, 0.0, 1.0 / (step_sd * step_sd)
+    walk[:], cross[:] = 0.0, 0.0
+    for i in range(p):
+        for j in range(i + 1):
+            root[i, j] = sites.within[i, j]
+    for c in range(period.size):
+        damping = 1.0 / (1.0 + noise_sd * noise_sd * sites.cell_weight[c])
+        noise[c], weight = noise_sd * math.sqrt(damping), sites.cell_weight[c] * damping
+        product, log = _times(product, log, damping)
+        walk[period[c]] += weight
+        for k in range(starts[c], starts[c + 1]):
+            cross[columns[k], period[c]] += weight * values[k]
+            for m in range(starts[c], starts[c + 1]):
+                if columns[m] <= columns[k]:
+                    root[columns[k], columns[m]] += weight * values[k] * values[m]
+    carried = tie  # The precision that a period has from the earlier ones.
+    for t in range(periods):
+        own = walk[t] + carried
+        pivot = own + tie if t + 1 < periods else own
+        carried, walk[t] = own * tie / pivot, 1.0 / math.sqrt(pivot)
+        below[t] = -tie * walk[t - 1] if t else 0.0
+        product, log = _times(product, log, tie / pivot)
+        for j in range(p):
+            value = (cross[j, t] - below[t] * cross[j, max(t - 1, 0)]) * walk[t]
+            cross[j, t] = value if abs(value) > 1e-100 else 0.0  # Subnormal numbers are slow.
+    for i in range(p):
+        for j in range(i + 1):
+            rest = root[i, j] - dot(cross[i], cross[j]) - dot(root[i, :j], root[j, :j])
+            if j < i:
+                root[i, j] = rest * root[j, j]
+            else:  # Any L is a valid change of variables, so one that rounding spoilt is mended.
+                pivot = max(rest, 1e-15 * root[i, i]) + precision[i]
+                root[i, i] = 1.0 / math.sqrt(pivot)
+                product, log = _times(product, log, (precision[i] or 1.0) / pivot)
+    whiten(design, sites, out, sites.shift, pull)
+    return 0.5 * (log + math.log(product))
+
+
+@kernel
+def whiten(design: Design, sites: Sites, factor: Factor, by_row: Floats, out: Floats) -> None:
+    """Fill ``out`` with L⁻¹Aᵀ·``by_row``, where A maps a latent vector to the rows' η."""
+    starts, columns, values, _, first_row, period, p, periods = design
+    noise, walk, below, cross, root, _ = factor
+    weight = sites.weight
+    out[: p + periods] = 0.0
+    for c in range(period.size):
+        total = 0.0
+        for r in range(first_row[c], first_row[c + 1]):
+            total += by_row[r]
+        out[p + periods + c] = total * noise[c]
+        for r in range(first_row[c], first_row[c + 1]):
+            rest = by_row[r] - weight[r] * total * noise[c] * noise[c]
+            out[p + period[c]] += rest
+            for k in range(starts[r], starts[r + 1]):
+                out[columns[k]] += rest * values[k]
+    last = 0.0
+    for t in range(periods):
+        last = out[p + t] = (out[p + t] - below[t] * last) * walk[t]
+    for j in range(p):
+        known = dot(cross[j], out[p : p + periods]) + dot(root[j, :j], out[:j])
+        out[j] = (out[j] - known) * root[j, j]
+
+
+@kernel
+def expand(design: Design, sites: Sites, factor: Factor, latent: Floats, eta: Floats) -> None:
+    """Multiply ``latent`` by L⁻ᵀ in place, and fill ``eta`` with the rows' η there."""
+    starts, columns, values, offset, first_row, period, p, periods = design
+    noise, walk, below, cross, root, _ = factor
+    weight, levels = sites.weight, latent[p : p + periods]
+    for j in range(p - 1, -1, -1):
+        value = latent[j] = latent[j] * root[j, j]
+        for i in range(j):
+            latent[i] -= root[j, i] * value
+        for t in range(periods):
+            levels[t] -= cross[j, t] * value
+    later = 0.0
+    for t in range(periods - 1, -1, -1):
+        levels[t] = (levels[t] - later) * walk[t]
+        later = below[t] * levels[t]
+    for c in range(period.size):
+        explained = 0.0
+        for r in range(first_row[c], first_row[c + 1]):
+            value = levels[period[c]]
+            for k in range(starts[r], starts[r + 1]):
+                value += values[k] * latent[columns[k]]
+            eta[r] = value + offset[r]
+            explained += weight[r] * value
+        value = noise[c] * (latent[p + periods + c] - noise[c] * explained)
+        latent[p + periods + c] = value
+        for r in range(first_row[c], first_row[c + 1]):
+            eta[r] += value

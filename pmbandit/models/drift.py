@@ -81,7 +81,7 @@ class DriftPredictor:
         """Refuse a model whose own graphs differ from this form at the prior's probes."""
         refusal = NotRecognised("its predictor or its mean is not that of periods=")
         given, also = likelihood.parameters, POWERS if self.link == IDENTITY else ()
-        if not graphs.is_polynomial(given[0], prior.variables, also):
+        if not graphs.is_polynomial(given[0], prior.variables, {"CumOp", *also}):
             raise refusal
         rng, count = np.random.default_rng(0), 2 * max(16, self.periods, self.arms)
         arms, inputs = rng.permutation(count) % self.arms, rng.choice(typical, count)
@@ -165,7 +165,10 @@ def _parameters(prior: Prior, rv: Graph, kind: type) -> list[float]:
 
 
 def _picks(graph: Graph, variables: list[Graph], likelihood: RowLikelihood) -> dict[Graph, Graph]:
-    """Zeros in place of whatever a row picks from these variables."""
-    zeros = pt.zeros_like(likelihood.row_data["arm_idx"], dtype="float64")
-    nodes = (x for x in toposort([graph], variables) if isinstance(x.op, AdvancedSubtensor))
-    return {x.outputs[0]: zeros for x in nodes if depends_on(x.inputs[0], variables)}
+    """Zeros in place of whatever a row picks from these variables, and of its multiples."""
+    found: dict[Graph, Graph] = {}
+    for node in toposort([graph], variables):
+        is_pick = isinstance(node.op, AdvancedSubtensor) and depends_on(node.inputs[0], variables)
+        if is_pick or (node.op == pt.mul and any(x in found for x in node.inputs)):
+            found[node.outputs[0]] = pt.zeros_like(likelihood.row_data["arm_idx"], dtype="float64")
+    return found

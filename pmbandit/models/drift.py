@@ -81,7 +81,7 @@ class DriftPredictor:
         """Refuse a model whose own graphs differ from this form at the prior's probes."""
         refusal = NotRecognised("its predictor or its mean is not that of periods=")
         given, also = likelihood.parameters, POWERS if self.link == IDENTITY else ()
-        if not graphs.is_polynomial(given[0], prior.variables, {"CumOp", *also}):
+        if not graphs.is_polynomial(given[0], prior.variables, also):
             raise refusal
         rng, count = np.random.default_rng(0), 2 * max(16, self.periods, self.arms)
         arms, inputs = rng.permutation(count) % self.arms, rng.choice(typical, count)

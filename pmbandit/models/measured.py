@@ -17,10 +17,11 @@ from scipy import special
 from pmbandit import checks
 from pmbandit.arms import ArmsLike
 from pmbandit.models.distributions import Rating, Sales
+from pmbandit.models.periods import Periods, period_labels, period_terms
 from pmbandit.models.recipe import new_model
 from pmbandit.models.row_design.layout import RowDesign
 from pmbandit.models.row_priors import pooled_design
-from pmbandit.models.row_regression import Pooling
+from pmbandit.models.row_regression import Labels, Pooling, in_periods
 from pmbandit.numerics.jit import Floats
 
 type Normal = tuple[float, float]
@@ -41,6 +42,7 @@ def revenue(
     prior_sd: float = 1,
     effect_scale: float = 0.5,
     arm_scale: float = 0.1,
+    periods: Periods = None,
 ) -> pm.Model:
     """Revenue per visitor: a chance to buy times an amount. A reward is 0 if nothing was sold.
 
@@ -50,7 +52,7 @@ def revenue(
 
     Parameters
     ----------
-    arms, formula, context
+    arms, formula, context, periods
         As in ``hierarchical``. The chance and the amount each have such a predictor.
     rate, amount
         Guesses of the share of visitors who buy, and of the mean amount of a sale.
@@ -66,12 +68,13 @@ def revenue(
     >>> agent = pmb.ThompsonSampling(revenue(["old", "new"]), seed=1)
     >>> agent.update(["old", "new", "new"], [0, 0, 24.90])
     """
-    table, design, pooling = pooled_design(arms, formula, context, effect_scale, arm_scale)
+    labels = period_labels(periods)
+    table, design, pooling = pooled_design(arms, formula, context, effect_scale, arm_scale, labels)
     prior_sd, buy = checks.number("prior_sd", prior_sd, above=0), _ANY_LOGIT
     if rate is not None:
         buy = float(special.logit(checks.number("rate", rate, above=0, below=1))), prior_sd
     size = _log_guess("amount", amount, prior_sd, _ANY_LOG_AMOUNT)
-    return revenue_rows(table, design, pooling, buy, size)
+    return revenue_rows(table, design, pooling, buy, size, labels)
 
 
 def revenue_rows(
@@ -80,15 +83,23 @@ def revenue_rows(
     pooling: Mapping[str, Any],
     buy: Normal,
     size: Normal,
+    periods: Labels = None,
 ) -> pm.Model:
-    """``revenue``, from checked arguments. The last two are the priors of the intercepts."""
+    """``revenue``, from checked arguments. ``buy`` and ``size`` are the intercepts' priors."""
     rows, effects = RowDesign(**design), Pooling(**pooling)
     arguments = {"design": design, "pooling": pooling, "buy": buy, "size": size}
-    with new_model("revenue_rows", table, **arguments) as model:
+    with new_model("revenue_rows", table, periods=periods, **arguments) as model:
         typical_logit = pm.Normal(rows.name("buy_intercept"), *buy)
         typical_log = pm.Normal(rows.name("amount_intercept"), *size)
-        rate = pm.math.invlogit(effects.predictor(model, rows, typical_logit, "buy_", _LOGIT_UNIT))
-        amount = pm.math.exp(effects.predictor(model, rows, typical_log, "amount_"))
+        logit = effects.predictor(model, rows, typical_logit, "buy_", _LOGIT_UNIT)
+        log = effects.predictor(model, rows, typical_log, "amount_")
+        if periods is not None:
+            buying = period_terms(model, periods, lambda x: rows.name(f"buy_{x}"), _LOGIT_UNIT)
+            paying = period_terms(model, periods, lambda x: rows.name(f"amount_{x}"))
+            mean = pm.math.invlogit(logit + buying.common) * pm.math.exp(log + paying.common)
+            pm.Deterministic("mean_reward", mean, dims=rows.name("pull"))
+            logit, log = logit + sum(buying), log + sum(paying)
+        rate, amount = pm.math.invlogit(logit), pm.math.exp(log)
         # An sd in proportion to the amount would let a few large orders bias the mean.
         spread = pm.Normal(rows.name("log_spread"), -0.5, 1)
         sd = pm.LogNormal(rows.name("amount_sd"), typical_log + spread, 1, dims="arm")
@@ -105,6 +116,7 @@ def counts(
     prior_sd: float = 1,
     effect_scale: float = 1,
     arm_scale: float = 0.2,
+    periods: Periods = None,
 ) -> pm.Model:
     """Counts that vary more than Poisson counts do, such as pages per visit.
 
@@ -113,7 +125,7 @@ def counts(
 
     Parameters
     ----------
-    arms, formula, context
+    arms, formula, context, periods
         As in ``hierarchical``, for the logarithm of the mean.
     mean, prior_sd
         A guess of the mean count, and how far off it may be, as an sd of its logarithm.
@@ -126,18 +138,26 @@ def counts(
     >>> agent = pmb.ThompsonSampling(counts(["old", "new"]), seed=1)
     >>> agent.update(["old", "new", "new"], [2, 0, 41])
     """
-    table, design, pooling = pooled_design(arms, formula, context, effect_scale, arm_scale)
+    labels = period_labels(periods)
+    table, design, pooling = pooled_design(arms, formula, context, effect_scale, arm_scale, labels)
     prior_sd = checks.number("prior_sd", prior_sd, above=0)
-    return counts_rows(table, design, pooling, _log_guess("mean", mean, prior_sd, _ANY_LOG_COUNT))
+    size = _log_guess("mean", mean, prior_sd, _ANY_LOG_COUNT)
+    return counts_rows(table, design, pooling, size, labels)
 
 
 def counts_rows(
-    table: pd.DataFrame, design: Mapping[str, Any], pooling: Mapping[str, Any], size: Normal
+    table: pd.DataFrame,
+    design: Mapping[str, Any],
+    pooling: Mapping[str, Any],
+    size: Normal,
+    periods: Labels = None,
 ) -> pm.Model:
     """``counts``, from checked arguments. ``size`` is the prior of the intercept."""
     rows, effects = RowDesign(**design), Pooling(**pooling)
-    with new_model("counts_rows", table, design=design, pooling=pooling, size=size) as model:
-        mean = pm.math.exp(effects.predictor(model, rows, pm.Normal(rows.name("intercept"), *size)))
+    arguments = {"design": design, "pooling": pooling, "size": size, "periods": periods}
+    with new_model("counts_rows", table, **arguments) as model:
+        eta = effects.predictor(model, rows, pm.Normal(rows.name("intercept"), *size))
+        mean = in_periods(model, rows, periods, eta, pm.math.exp, _LOGIT_UNIT)
         typical = pm.Normal(rows.name("log_dispersion"), -1, 2)
         dispersion = pm.LogNormal(rows.name("dispersion"), typical, 1, dims="arm")
         own = dispersion[model["arm_idx"]]

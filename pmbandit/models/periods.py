@@ -1,6 +1,5 @@
 """What ``periods=`` adds to a ready-made model: a random walk, and a noise by arm and period."""
 
-import math
 import re
 from collections.abc import Callable, Iterable
 from numbers import Integral
@@ -68,13 +67,15 @@ def without_period(arms: pd.DataFrame, formula: str | None, context: Any) -> Any
 def period_terms(
     model: pm.Model,
     labels: "pd.Index[Any]",
-    unit: Any = 1.0,
-    name: Callable[[str], str] = str,
+    name: Callable[[str], str],
+    probit: float = 1.0,
+    sigma: Any = 1.0,
 ) -> PeriodTerms:
     """Adds the input ``period`` and the variables to the current model, which has ``arm_idx``.
 
-    ``unit`` is what one probit is on the predictor's scale, and ``name`` renames the variables. The
-    walk starts before the first period, so later periods change nothing of the earlier ones' prior.
+    ``name`` renames the variables. One probit counts as ``probit`` on the predictor's scale, times
+    the ``sigma`` of Normal rewards. The walk starts before the first period, so later periods
+    change nothing of the earlier ones' prior.
     """
     arm_idx = model["arm_idx"]
     if "period_idx" not in model.named_vars:
@@ -82,7 +83,7 @@ def period_terms(
         first = np.zeros(len(arm_idx.get_value()), np.int64)
         pm.Data("period_idx", first, dims=model.named_vars_to_dims["arm_idx"])
     step_sd, cell_sd = (
-        unit * pm.LogNormal(name(key), np.float64(math.log(median)), np.float64(spread))
+        sigma * pm.LogNormal(name(key), np.log(probit * median), np.float64(spread))
         for key, (median, spread) in {"drift_scale": STEP_SD, "cell_scale": CELL_SD}.items()
     )
     steps = pm.Normal(name("drift_z"), dims="period")

@@ -123,7 +123,12 @@ class Coefficients:
 
 
 def pooled_design(
-    arms: ArmsLike, formula: str | None, context: Any, effect_scale: float, arm_scale: float
+    arms: ArmsLike,
+    formula: str | None,
+    context: Any,
+    effect_scale: float,
+    arm_scale: float,
+    periods: Periods = None,
 ) -> tuple[pd.DataFrame, dict[str, Any], dict[str, Any]]:
     """The arms, and the fields of a ``RowDesign`` and a ``Pooling`` with ``hierarchical``'s terms.
 
@@ -131,7 +136,7 @@ def pooled_design(
     """
     effect_scale = checks.number("effect_scale", effect_scale, above=0)
     arm_scale = checks.number("arm_scale", arm_scale, above=0)
-    rows = Coefficients(arms, formula, context, pooled=True)
+    rows = Coefficients(arms, formula, context, pooled=True, periods=periods)
     pooling = rows.pooled(effect_scale, arm_scale)
     return rows.table, rows.design._asdict(), pooling | {"is_learned": len(pooling["pools"]) > 1}
 

@@ -88,7 +88,7 @@ def hierarchical_rows(
     with new_model("hierarchical_rows", table, design=design, periods=periods, **prior) as model:
         intercept = pm.Normal(rows.name("intercept"), mu, sigma)
         eta = Pooling(pools, pool_of, scales).predictor(model, rows, intercept)
-        rate = in_periods(model, rows, periods, eta, pm.math.invprobit, 1.0)
+        rate = in_periods(model, rows, periods, eta, pm.math.invprobit)
         pm.Bernoulli("reward", p=rate, dims=rows.name("pull"))
     return model
 
@@ -122,7 +122,8 @@ def linear_rows(
         order = np.full(len(flat), flat.sum() + proper.sum())
         order[flat], order[proper] = np.arange(flat.sum()), flat.sum() + np.arange(proper.sum())
         theta = _theta(model, rows, pt.concatenate([*parts, np.zeros(1)])[order])
-        mean = in_periods(model, rows, periods, rows.predictor(model, theta), lambda x: x, noise)
+        eta = rows.predictor(model, theta)
+        mean = in_periods(model, rows, periods, eta, lambda x: x, sigma=noise)
         pm.Normal("reward", mean, noise, dims=rows.name("pull"))
     return model
 
@@ -133,12 +134,13 @@ def in_periods(
     periods: Labels,
     eta: Graph,
     inverse_link: Callable[[Graph], Graph],
-    unit: Any,
+    probit: float = 1.0,
+    sigma: Any = 1.0,
 ) -> Graph:
     """Each row's mean. Periods add their terms, and a ``mean_reward`` that omits their noise."""
     if periods is None:
         return inverse_link(eta)
-    common, noise = period_terms(model, periods, unit, rows.name)
+    common, noise = period_terms(model, periods, rows.name, probit, sigma)
     pm.Deterministic("mean_reward", inverse_link(eta + common), dims=rows.name("pull"))
     return inverse_link(eta + common + noise)
 

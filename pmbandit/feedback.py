@@ -1,5 +1,6 @@
 """Checks the rewards that users pass, and pairs them with the arms' positions."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from pmbandit.families import SALES, Family
 from pmbandit.history import Observations
 from pmbandit.inputs import Context, Inputs
 from pmbandit.numerics import tally
-from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.numerics.jit import Floats, Ints, Mask
 
 _MOST_TRIALS = 2.0**53
 _OF_SALES = "buyers", "squares"
@@ -41,22 +42,52 @@ def checked_batch(
     buyers: Any = None,
 ) -> Batch:
     """The arguments of ``Agent.update``, for these arms, data and inputs."""
-    values = _floats("rewards", rewards)
-    if is_one_label(labels):
-        played = arms.positions([np.asarray(labels, object)[()]]).repeat(len(values))
-    elif len(played := arms.positions(labels)) != len(values):
-        raise ValueError(f"got {len(played)} arms but {len(values)} rewards: give one of each")
+    values = floats("rewards", rewards)
     series = {"rewards": rewards, "trials": trials, "squares": squares, "buyers": buyers}
+    played, encoded = paired(arms, data, inputs, labels, len(values), context, series)
+    return checked_values(arms, data, inputs, Batch(played, values, encoded), series)
+
+
+def paired(
+    arms: Arms,
+    data: Observations,
+    inputs: Inputs,
+    labels: Any,
+    size: int,
+    context: Context,
+    series: Mapping[str, Any],
+) -> tuple[Ints, Floats | None]:
+    """The arm and the encoded inputs of each of so many rewards, which came in these ``series``."""
+    if is_one_label(labels):
+        played = arms.positions([np.asarray(labels, object)[()]]).repeat(size)
+    elif len(played := arms.positions(labels)) != size:
+        raise ValueError(f"got {len(played)} arms but {size} rewards: give one of each")
     for name, given in series.items():
         _check_order(arms, name, given, played)
     if isinstance(context, pd.DataFrame):
-        _check_pairing(context, len(values), arms=labels, **series)
-    encoded = None
-    if data.rows is not None:
-        is_empty = context is None and not len(values)
-        encoded = np.empty((0, inputs.width)) if is_empty else inputs.encode(context)
-        encoded = encoded if len(encoded) == len(values) else encoded.repeat(len(values), axis=0)
-    family = data.family
+        _check_pairing(context, size, arms=labels, **series)
+    if data.rows is None:
+        return played, None
+    encoded = (
+        np.empty((0, inputs.width)) if context is None and not size else inputs.encode(context)
+    )
+    return played, encoded if len(encoded) == size else encoded.repeat(size, axis=0)
+
+
+def checked_values(
+    arms: Arms,
+    data: Observations,
+    inputs: Inputs,
+    given: Batch,
+    series: Mapping[str, Any],
+    seen: Mask | None = None,
+) -> Batch:
+    """A batch from a vector of rewards, or of totals that ``series`` describe by keyword.
+
+    Rewards that were not ``seen`` are not checked. Such totals must have no trials.
+    """
+    (played, values, encoded, _), family = given, data.family
+    trials, squares, buyers = (series.get(name) for name in ("trials", "squares", "buyers"))
     is_revenue = family.name == SALES.name
     if buyers is not None and not is_revenue:
         raise ValueError(
@@ -66,14 +97,14 @@ def checked_batch(
         if squares is not None or buyers is not None:
             name = "buyers" if squares is None else "squares"
             raise ValueError(f"{name}= describes totals, so it needs trials= too")
-        check_rewards(arms, inputs, family, played, values, encoded)
+        check_rewards(arms, inputs, family, played, values, encoded, seen)
         return Batch(played, values[None], encoded)
-    counts = _beside(values, "trials", trials)
+    counts = beside(values, "trials", trials)
     is_kept, stand_ins = data.keeps_rewards or family.needs == "rewards", None
     if is_revenue and (buyers is not None or (counts > 1).any()):
         _check_totals(family, False, values, counts, None)
-        beside = (None if series[x] is None else _beside(values, x, series[x]) for x in _OF_SALES)
-        spreads, stand_ins = sales_of(values, counts, *beside)
+        sales = (None if series.get(x) is None else beside(values, x, series[x]) for x in _OF_SALES)
+        spreads, stand_ins = sales_of(values, counts, *sales)
     else:
         spreads = _check_totals(family, is_kept, values, counts, squares)
     if family.first_impossible is not None:  # One reward of each total stands for the others.
@@ -113,15 +144,22 @@ def _check_order(arms: Arms, name: str, given: Any, played: Ints) -> None:
 
 
 def check_rewards(
-    arms: Arms, inputs: Inputs, family: Family, played: Ints, values: Floats, encoded: Floats | None
+    arms: Arms,
+    inputs: Inputs,
+    family: Family,
+    played: Ints,
+    values: Floats,
+    encoded: Floats | None,
+    seen: Mask | None = None,
 ) -> None:
     """Refuse a reward outside the family's support, or one that the model rules out."""
-    if (at := tally.first_outside(values, family.low, family.high, family.whole)) >= 0:
+    among = np.arange(len(values)) if seen is None else np.flatnonzero(seen)
+    rewards = values if seen is None else values[among]
+    if (at := tally.first_outside(rewards, family.low, family.high, family.whole)) >= 0:
+        at = int(among[at])
         raise _impossible(arms, played, values, at, _possible(family, played, encoded, at))
     if family.first_impossible is not None:
-        _check_by_model(
-            arms, inputs, family, Batch(played, values, encoded), np.arange(len(values))
-        )
+        _check_by_model(arms, inputs, family, Batch(played, values, encoded), among)
 
 
 def _check_by_model(arms: Arms, inputs: Inputs, family: Family, batch: Batch, among: Ints) -> None:
@@ -168,7 +206,7 @@ def _check_totals(
     binary = (totals == np.floor(totals)) & (family.high == 1) & (squares is None or family.whole)
     spreads = np.where(binary, totals * (1 - totals / np.maximum(trials, 1)), np.nan)
     if squares is not None:
-        given = _beside(totals, "squares", squares)
+        given = beside(totals, "squares", squares)
         if (at := tally.first_outside(given, 0.0, np.finfo(float).max, False)) >= 0:
             raise ValueError(f"squares {given[at]:g} at position {at} must be at least 0")
         spreads = np.where(binary, spreads, given)
@@ -187,7 +225,7 @@ def _check_totals(
     return np.where(several, spreads, 0.0)
 
 
-def _floats(name: str, values: Any) -> Floats:
+def floats(name: str, values: Any) -> Floats:
     array = np.asarray(values)
     if array.ndim > 1:
         raise ValueError(f"{name} must be one-dimensional, not of shape {array.shape}")
@@ -199,8 +237,8 @@ def _floats(name: str, values: Any) -> Floats:
     return np.require(array.ravel(), np.float64, ["C", "W"])
 
 
-def _beside(rewards: Floats, name: str, values: Any) -> Floats:
-    array = _floats(name, values)
+def beside(rewards: Floats, name: str, values: Any) -> Floats:
+    array = floats(name, values)
     if np.ndim(values) == 0:
         return array.repeat(len(rewards))
     if len(array) != len(rewards):

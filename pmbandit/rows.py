@@ -30,6 +30,8 @@ class DataRows(NamedTuple):
     """The factor by which their weights have been multiplied since."""
     stand_ins: bool = False
     """Whether the rewards and their weights only have the likelihood of those that were seen."""
+    visits: tuple[Ints, Floats, Floats] | None = None
+    """With several outcomes, the arms, inputs and counts of the pulls themselves."""
 
 
 def group_equal(columns: Iterable[NDArray[Any]], rows: int) -> tuple[Ints, Ints]:

@@ -23,7 +23,8 @@ def visitors_seen(
     """
     assert model.inputs is not None
     if statistics.rows is not None and statistics.pulls.any():
-        inputs, weights = statistics.rows.inputs, statistics.pulls
+        rows = statistics.rows
+        _, inputs, weights = rows.visits or (rows.arms, rows.inputs, statistics.pulls)
     elif not len(inputs := model.typical_inputs):
         raise ValueError("there are no visitors yet to average over: pass context=")
     else:

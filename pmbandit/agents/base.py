@@ -1,23 +1,28 @@
 """The interface that every agent shares: learning from rewards, summaries and copies."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from pmbandit import checks, families
+from pmbandit import checks
 from pmbandit.agents.core import reading
 from pmbandit.agents.deciding import Deciding
-from pmbandit.agents.moving import moved
+from pmbandit.agents.moving import moved_outcomes
 from pmbandit.agents.saving import Saving
 from pmbandit.agents.visitors import filters
 from pmbandit.arms import Arms, ArmsLike
 from pmbandit.display import table_html
 from pmbandit.feedback import checked_batch
 from pmbandit.history import Observations
-from pmbandit.inputs import PLAIN_NUMBERS, Context, Inputs
+from pmbandit.inputs import PLAIN_NUMBERS, Context
+from pmbandit.named_feedback import NamedFeedback
+from pmbandit.outcomes import JointObservations, Outcome, pull_inputs, with_outcomes
+
+type Named = Mapping[str, Any] | pd.DataFrame
 
 
 class Agent(Deciding, Saving):
@@ -59,10 +64,10 @@ class Agent(Deciding, Saving):
     def update(
         self,
         arms: Any,
-        rewards: ArrayLike,
+        rewards: ArrayLike | Named,
         *,
-        trials: ArrayLike | None = None,
-        squares: ArrayLike | None = None,
+        trials: ArrayLike | Named | None = None,
+        squares: ArrayLike | Named | None = None,
         buyers: ArrayLike | None = None,
         elapsed: float | None = None,
         context: Context = None,
@@ -73,10 +78,13 @@ class Agent(Deciding, Saving):
         ----------
         arms, rewards
             One label and its reward or rewards, or two sequences that are paired by position.
+            Rewards may be a mapping or a DataFrame by the names in ``outcomes``, and with several
+            outcomes they must. One that is NaN, None or left out was then not observed.
         trials
-            With this, each reward is the total of so many pulls.
+            With this, each reward is the total of so many pulls. It may be a mapping by outcome.
         squares
-            With ``trials``, each total's sum of squared deviations from its own mean.
+            With ``trials``, each total's sum of squared deviations from its own mean. With
+            several outcomes, a mapping.
         buyers
             With ``trials``, for ``models.revenue``: how many of each total's rewards were above 0.
         elapsed
@@ -103,14 +111,19 @@ class Agent(Deciding, Saving):
                     if new is not None:
                         self._observations = new
                         return
-            played, batch, inputs, stand_ins = checked_batch(
-                self._arms, data, self._inputs, arms, rewards, trials, squares, context, buyers
-            )
             if context is not None and not isinstance(context, pd.DataFrame):
                 filters(self._arms, self._inputs, self._inputs.named(context))
             if elapsed is None and data.discount < 1:
                 raise ValueError("with a discount, pass elapsed=: the time since the last update")
             elapsed = 0.0 if elapsed is None else checks.number("elapsed", elapsed, least=0)
+            if type(data) is JointObservations or isinstance(rewards, Mapping | pd.DataFrame):
+                named = NamedFeedback(self._arms, self._outcomes(), data)
+                totals = {"trials": trials, "squares": squares, "buyers": buyers}
+                self._observations = named.added(arms, rewards, totals, context, elapsed)
+                return
+            played, batch, inputs, stand_ins = checked_batch(
+                self._arms, data, self._inputs, arms, rewards, trials, squares, context, buyers
+            )
             if len(played) == 1 and self._pool is None:
                 self._pool = data.direct_pool()
             if stand_ins is None:
@@ -121,7 +134,13 @@ class Agent(Deciding, Saving):
     def summary(self) -> pd.DataFrame:
         """Each arm's pulls, total and mean reward, which is NaN without data."""
         with self._lock:
-            pulls, total = self._observations.by_arm()[:2]
+            data = self._observations
+            pulls, total = data.by_arm()[:2]
+        if isinstance(data, JointObservations):
+            columns = {"pulls": pulls}
+            for name, part in data.parts.items():
+                columns[f"{name}_pulls"], columns[f"{name}_total"] = part.by_arm()[:2]
+            return pd.DataFrame(columns, self.arms)
         mean = np.divide(total, pulls, out=np.full(len(pulls), np.nan), where=pulls > 0)
         return pd.DataFrame({"pulls": pulls, "total": total, "mean": mean}, self.arms)
 
@@ -138,24 +157,19 @@ class Agent(Deciding, Saving):
         data = other._observations
         settings = data.family, data.discount, data.step_size, data.keeps_rewards
         rows = other._new_rows(data.keeps_rewards)[1]
-        other._observations = Observations.empty(len(self._arms), *settings, rows)
+        blank = Observations.empty(len(self._arms), *settings, rows)
+        other._observations = with_outcomes(blank, self._outcomes())
         other._restart(seed)
         return other
 
-    def _moved(
-        self, arms: ArmsLike, family: families.Family, inputs: Inputs | None, drop: bool
-    ) -> Self:
+    def _moved(self, arms: ArmsLike, outcomes: Mapping[str, Outcome], drop: bool) -> Self:
         """A copy with its history carried over to other arms. It is yet to be restarted."""
         other: Self = copy.deepcopy(self)
-        other._arms, other._inputs = Arms(arms), inputs or Inputs()
-        before = self._observations, self._arms, self._inputs
-        other._observations = moved(*before, other._arms, inputs, family, drop)
+        other._arms, other._inputs = Arms(arms), pull_inputs(outcomes)
+        before = self._observations, self._arms, self._outcomes()
+        other._observations = moved_outcomes(*before, other._arms, outcomes, drop)
         other._floor = self._floor.on(other._arms)
         return other
-
-    def _same_data_on(self, arms: ArmsLike, drop: bool) -> Self:
-        data = self._observations
-        return self._moved(arms, data.family, None if data.rows is None else self._inputs, drop)
 
     @reading
     def with_arms(self, arms: ArmsLike, *, drop: bool = False, seed: checks.Seed = None) -> Self:
@@ -163,7 +177,7 @@ class Agent(Deciding, Saving):
 
         An arm that has data may be left out only with ``drop=True``.
         """
-        other: Self = self._same_data_on(arms, drop)
+        other: Self = self._moved(arms, self._outcomes(), drop)
         other._restart(self._random.seed_of_successor(seed))
         return other
 

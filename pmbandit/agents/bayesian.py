@@ -24,13 +24,14 @@ from pmbandit.backends.base import Backend
 from pmbandit.backends.choice import resolve
 from pmbandit.backends.smc import SMC
 from pmbandit.errors import UnsupportedModel
-from pmbandit.feedback import check_rewards
 from pmbandit.inputs import Context, Inputs
 from pmbandit.models.reader import ReadModel
 from pmbandit.models.recipe import Recipe, recipe_of
+from pmbandit.named_feedback import NamedFeedback
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Mask
 from pmbandit.numerics.threads import one_blas_thread
+from pmbandit.outcomes import Outcome, parts_of, with_outcomes
 from pmbandit.rows import RowTable
 
 
@@ -105,10 +106,13 @@ class BayesianAgent(Agent):
         self._posterior = _unstarted(read, backend)
         self.min_admissible = min_admissible
         super().__init__(_table(read, self._recipe, arms), read.family, **options)
+        self._observations = with_outcomes(self._observations, outcomes := self._outcomes())
         if read.history is not None:
-            played, inputs, rewards = read.history
-            check_rewards(self._arms, self._inputs, read.family, played, rewards, inputs)
-            self._observations = self._observations.added(played, rewards[None], 0.0, inputs)
+            feedback = NamedFeedback(self._arms, outcomes, self._observations)
+            self._observations = feedback.added_rows(*read.history)
+
+    def _outcomes(self) -> dict[str, Outcome]:
+        return _outcomes_of(self._posterior.model)
 
     def _new_rows(self, keep_rewards: bool) -> tuple[Inputs, RowTable | None]:
         if (inputs := self._posterior.model.inputs) is None:
@@ -305,10 +309,7 @@ class BayesianAgent(Agent):
             drawn.backend or backend,
             drawn,
             rng,
-            sums=self._observations.by_arm(),
-            kept=self._observations.rewards(),
-            log_base=self._observations.table[tally.LOG_BASE].copy(),
-            discount=self.discount,
+            data=parts_of(self._observations, self.outcomes),
             predictive=predictive,
             log_densities=log_densities,
             prior=prior,
@@ -328,12 +329,14 @@ class BayesianAgent(Agent):
         if self.discount < 1:
             raise ValueError("a discounted agent has no evidence: its counts are not rewards")
         statistics, backend = self.row_statistics, self._posterior.backend
-        if model.family.code == tally.GAUSSIAN and np.isnan(statistics.squares).any():
+        parts = parts_of(self._observations, self.outcomes).values()
+        gaussian = (x.statistics() for x in parts if x.family.code == tally.GAUSSIAN)
+        if any(np.isnan(x.squares).any() for x in gaussian):
             raise ValueError("the evidence of Gaussian totals needs update(..., squares=)")
         value = backend.log_evidence(model, statistics, lambda: self._fitted().state, self.rng)
         if value is None:
             value = float(SMC(20_000).fit(model, statistics, self.rng)["log_evidence"].sum())
-        return value + float(self._observations.table[tally.LOG_BASE].sum())
+        return value + sum(float(x.table[tally.LOG_BASE].sum()) for x in parts)
 
     @reading
     def summary(
@@ -354,6 +357,7 @@ class BayesianAgent(Agent):
         DataFrame of visitors gives such a table for each, under its row's label. The data are
         always those of all visitors.
 
+        With several outcomes, ``total`` gives way to ``NAME_pulls`` and ``NAME_total`` for each.
         A constraint adds ``prob_admissible``. An arm that it rules out has a ``prob_best`` of 0 and
         no ``expected_loss``.
 
@@ -424,7 +428,7 @@ class BayesianAgent(Agent):
     ) -> Self:
         """A new agent that believes another model, on the same history, matched by label.
 
-        The model may add arms and levels. It may lack an arm that has data only with
+        The model may add arms and levels. It may lack an arm or an outcome that has data only with
         ``drop=True``, and its inputs must be among those of the history. What it has
         ``observed=`` is not added. Without ``backend``, it takes what this agent was given.
         A model that adds a constraint needs ``min_admissible``, and one that gives it up None.
@@ -433,7 +437,7 @@ class BayesianAgent(Agent):
         read.warn_of_unused_variables()
         if arms is None and recipe is None and set(read.labels) <= set(self._arms.labels):
             arms = self._arms.table.reindex(read.labels)
-        other: Self = self._moved(_table(read, recipe, arms), read.family, read.inputs, drop)
+        other: Self = self._moved(_table(read, recipe, arms), _outcomes_of(read), drop)
         other._recipe = recipe
         other._posterior = _unstarted(read, self._posterior.backend if backend is None else backend)
         other.min_admissible = self.min_admissible if min_admissible == "same" else min_admissible
@@ -443,7 +447,7 @@ class BayesianAgent(Agent):
     @reading
     def with_backend(self, backend: str | Backend, *, seed: checks.Seed = None) -> Self:
         """A new agent with the same model and history, and another backend."""
-        other: Self = self._same_data_on(self._arms.table, False)
+        other: Self = self._moved(self._arms.table, self._outcomes(), False)
         other._posterior = _unstarted(self.read_model, backend)
         other._restart(self._random.seed_of_successor(seed))
         return other
@@ -451,6 +455,10 @@ class BayesianAgent(Agent):
     def with_arms(self, arms: ArmsLike, *, drop: bool = False, seed: checks.Seed = None) -> Self:
         """Not for Bayesian agents, whose arms are their model's: use ``with_model``."""
         raise TypeError("a Bayesian agent's arms come from its model: use with_model(model)")
+
+
+def _outcomes_of(model: ReadModel) -> dict[str, Outcome]:
+    return {name: Outcome(part.family, part.inputs) for name, part in model.by_outcome.items()}
 
 
 def _unstarted(model: ReadModel, backend: str | Backend) -> Posterior:

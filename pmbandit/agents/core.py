@@ -22,6 +22,7 @@ from pmbandit.history import Observations, Pool, Statistics
 from pmbandit.inputs import Inputs
 from pmbandit.numerics.indices import CompiledRule
 from pmbandit.numerics.jit import Floats, Mask
+from pmbandit.outcomes import Outcome
 from pmbandit.rows import RowStore
 
 type Goal = Literal["max", "min"]
@@ -129,6 +130,10 @@ class Core:
     def _new_rows(self, keep_rewards: bool) -> tuple[Inputs, RowStore | None]:
         return Inputs(), None
 
+    def _outcomes(self) -> dict[str, Outcome]:
+        data = self._observations
+        return {"reward": Outcome(data.family, None if data.rows is None else self._inputs)}
+
     def _restart(self, seed: checks.Seed) -> None:
         self._random = Randomness.start(seed, has_backend=False)
 
@@ -229,7 +234,7 @@ class Core:
     @property
     def outcomes(self) -> list[str]:
         """The names of what is measured of a pull, under which ``update`` takes a mapping."""
-        return ["reward"]
+        return list(self._outcomes())
 
     @property
     def floor(self) -> Any:

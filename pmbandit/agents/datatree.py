@@ -1,5 +1,6 @@
 """Draws as the ``xarray.DataTree`` that ``pm.sample`` returns."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -9,13 +10,14 @@ from numpy.random import Generator
 
 from pmbandit import __version__
 from pmbandit.agents.averaging import mean_over_visitors
-from pmbandit.agents.observed import of_arms, of_rows
+from pmbandit.agents.observed import Observed, of_arms, of_rows
 from pmbandit.backends.auto import Auto
 from pmbandit.backends.base import Backend, Chains
-from pmbandit.history import Statistics
+from pmbandit.history import Observations, Statistics
 from pmbandit.models.copying import double_precision
 from pmbandit.models.reader import ReadModel
 from pmbandit.models.watching import warn
+from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats
 
 
@@ -23,6 +25,14 @@ def _named(name: str, dims: Any, ndim: int) -> list[str]:
     """A variable's dimensions, with ArviZ's names for those that have none."""
     known = (dims,) if isinstance(dims, str) else dims if len(dims) == ndim else (None,) * ndim
     return [dim or f"{name}_dim_{i}" for i, dim in enumerate(known)]
+
+
+def _observed(model: ReadModel, data: Observations, draws: int, wants_pulls: bool) -> Observed:
+    statistics, discount = data.statistics(), data.discount
+    log_base = data.table[tally.LOG_BASE].copy() if discount == 1 else np.zeros(model.arms)
+    if model.inputs is None:
+        return of_arms(model, statistics, data.rewards(), log_base, discount, draws, wants_pulls)
+    return of_rows(model, statistics, data.by_arm(), log_base, discount, draws)
 
 
 @double_precision()
@@ -33,25 +43,24 @@ def to_datatree(
     chains: Chains,
     rng: Generator,
     *,
-    sums: Statistics,
-    kept: Floats,
-    log_base: Floats,
-    discount: float,
+    data: Mapping[str, Observations],
     predictive: bool,
     log_densities: bool,
     prior: bool,
 ) -> xr.DataTree:
-    """The groups that ``BayesianAgent.posterior`` describes; see ``of_arms`` for the data."""
+    """The groups that ``BayesianAgent.posterior`` describes, with ``data`` by outcome."""
     shape, points = chains.points.shape[:2], chains.points.reshape(-1, model.size)
     draws = len(points) if predictive or log_densities else 0
-    log_base = log_base if discount == 1 else np.zeros(model.arms)
-    if model.inputs is None:
-        data = of_arms(model, statistics, kept, log_base, discount, draws, log_densities)
-    else:
-        data = of_rows(model, statistics, sums, log_base, discount, draws)
-
-    outcome = model.likelihood.name
-    dims = {**model.prior.model.named_vars_to_dims, "mean_reward": ("arm",), outcome: (data.dim,)}
+    seen = {
+        name: _observed(part, data[name], draws, log_densities)
+        for name, part in model.by_outcome.items()
+    }
+    dims = {**model.prior.model.named_vars_to_dims, "mean_reward": ("arm",)}
+    dims |= {name: (x.dim,) for name, x in seen.items()}
+    constants = {}
+    for name, x in seen.items():
+        suffix = f"_of_{name}" * (len(seen) > 1)
+        constants |= {k + suffix * (k == "pulls"): v for k, v in x.constants.items()}
     coords = {name: list(values) for name, values in model.prior.model.coords.items() if values}
     coords["arm"] = model.labels
     attributes = {
@@ -88,30 +97,30 @@ def to_datatree(
     groups = {
         "posterior": parameters(chains),
         "sample_stats": stats.assign_coords(chain=range(shape[0]), draw=range(shape[1])),
-        "observed_data": dataset({outcome: (data.dim, data.rewards)}),
+        "observed_data": dataset({name: (x.dim, x.rewards) for name, x in seen.items()}),
         "constant_data": dataset(
-            {name: (_named(name, d, x.ndim), x) for name, (d, x) in data.constants.items()}
+            {name: (_named(name, d, x.ndim), x) for name, (d, x) in constants.items()}
         ),
     }
-    if data.pulled is not None:
-        labels = (
-            groups["constant_data"]["arm"].values
-            if "arm" in groups["constant_data"].dims
-            else np.array(model.labels)
-        )
-        groups["constant_data"]["pulled_arm"] = data.dim, labels[data.pulled]
+    for name, x in seen.items():
+        if x.pulled is not None:
+            labels = groups["constant_data"]["arm"].values
+            suffix = f"_of_{name}" * (len(seen) > 1)
+            groups["constant_data"][f"pulled_arm{suffix}"] = x.dim, labels[x.pulled]
     if predictive:
-        groups["posterior_predictive"] = by_draw({outcome: data.predictive(points, rng)})
+        drawn = {name: x.predictive(points, rng) for name, x in seen.items()}
+        groups["posterior_predictive"] = by_draw(drawn)
     if log_densities:
         values = model.value_rows(points)
-        groups["log_likelihood"] = by_draw({outcome: data.log_likelihood(values)})
+        groups["log_likelihood"] = by_draw({k: x.log_likelihood(values) for k, x in seen.items()})
         factors = model.prior.log_factors()
         of_prior = model.prior.layout.function(list(factors.values()))(values)
         groups["log_prior"] = by_draw(dict(zip(factors, of_prior, strict=True)))
-        if data.why_by_arm:
+        if summed := [name for name, x in seen.items() if x.why_by_arm]:
+            which = f" for {', '.join(map(repr, summed))}" * (len(seen) > 1)
             note = (
-                "log_likelihood is summed by arm, which serves az.psense_summary but not az.loo "
-                f"or az.compare: {data.why_by_arm}"
+                f"log_likelihood is summed by arm{which}, which serves az.psense_summary but not "
+                f"az.loo or az.compare: {seen[summed[0]].why_by_arm}"
             )
             groups["log_likelihood"].attrs["warning"] = note
             warn(note)

@@ -79,6 +79,8 @@ def _fields(model: ReadModel) -> list[str] | None:
 
 def fingerprint(model: ReadModel) -> dict[str, Any]:
     """Values of the parameters by name, and what the model makes of them."""
+    if len(model.by_outcome) > 1:
+        return {"outcomes": [{"name": k, **fingerprint(x)} for k, x in model.by_outcome.items()]}
     prior = model.prior
     spots = np.random.default_rng(0).normal(size=(len(_SPREADS), prior.free.size))
     spots *= _SPREADS[:, None]
@@ -112,6 +114,13 @@ def compare(
     """How a model differs from a fingerprint, or None; and whether a point means the same."""
     if difference := _labels_differ(model.labels, labels):
         return difference, False
+    parts = {x["name"]: x for x in saved.get("outcomes", ())}
+    if (parts or len(model.by_outcome) > 1) and list(parts) != list(model.by_outcome):
+        return f"it has the outcomes {list(model.by_outcome)}, not {list(parts) or 'one'}", False
+    if parts:
+        found = {name: compare(x, labels, parts[name]) for name, x in model.by_outcome.items()}
+        differences = [f"at the outcome {name!r}, {x}" for name, (x, _) in found.items() if x]
+        return next(iter(differences), None), all(same for _, same in found.values())
     shapes = dict(zip(model.names, model.prior.layout.shapes, strict=True))
     saved_shapes = {name: values.shape[1:] for name, values in saved["values"].items()}
     if shapes != saved_shapes:

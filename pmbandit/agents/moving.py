@@ -1,14 +1,59 @@
-"""Carries an agent's history over to other arms, inputs or rewards."""
+"""Carries an agent's history over to other arms, inputs or outcomes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from pmbandit.arms import Arms
-from pmbandit.families import Family
+from pmbandit.families import ANY, Family
 from pmbandit.feedback import check_rewards
 from pmbandit.history import Observations
 from pmbandit.inputs import Inputs
 from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.outcomes import JointObservations, Outcome, no_data, parts_of, pull_inputs
 from pmbandit.rows import RowStore, RowTable
+
+
+def moved_outcomes(
+    data: Observations,
+    old_arms: Arms,
+    old: Mapping[str, Outcome],
+    arms: Arms,
+    new: Mapping[str, Outcome],
+    drop: bool,
+) -> Observations:
+    """``moved`` for each outcome. Where either side has several, they are matched by name."""
+    if len(old) == len(new) == 1:
+        ((family, inputs),) = new.values()
+        return moved(data, old_arms, pull_inputs(old), arms, inputs, family, drop)
+    parts = parts_of(data, list(old))
+    lost = [name for name, part in parts.items() if name not in new and part.pulls.any()]
+    if lost and not drop:
+        raise ValueError(
+            f"the outcome {lost[0]!r} has data but is not among the new outcomes {list(new)}; "
+            "give it that name in the new model, or pass drop=True to discard its history"
+        )
+    pulls = data.of_pulls if isinstance(data, JointObservations) else _as_pulls(data)
+    pulls = moved(pulls, old_arms, pull_inputs(old), arms, pull_inputs(new), ANY, drop)
+    found = {}
+    for name, outcome in new.items():
+        if name in parts:
+            before = parts[name], old_arms, old[name].inputs or Inputs()
+            found[name] = moved(*before, arms, outcome.inputs, outcome.family, drop)
+        else:
+            found[name] = no_data(outcome, pulls)
+    return JointObservations.of(pulls, found) if len(new) > 1 else found[next(iter(new))]
+
+
+def _as_pulls(data: Observations) -> Observations:
+    """The pulls behind one outcome's data, with rewards of 0 so that equal ones are pooled."""
+    table = data.rows if isinstance(data.rows, RowTable) else _arms_as_rows(data)
+    counts, _, _, rows = table.snapshot()
+    columns = np.vstack([counts, np.zeros((3, len(counts)))])
+    table = RowTable.of(rows.arms, rows.inputs, columns, data.keeps_rewards).pooled()
+    blank = Observations.empty(len(data.pulls), ANY, data.discount, 0.0, False, table)
+    return replace(blank, table=data.table.copy(), batches=data.batches, earlier=data.earlier)
 
 
 def moved(

@@ -107,7 +107,8 @@ def check_calibration(
     Each simulation draws a truth from the prior and rewards from the truth, and ranks the truth
     among draws of ``agent.posterior()``. A right posterior makes the ranks uniform. Ranked are each
     parameter and ``(misfit)``, the squared distance of the mean rewards from the rewards: a
-    backend that ignored the data would pass on the parameters alone.
+    backend that ignored the data would pass on the parameters alone. With several outcomes, the
+    misfit is their negative log likelihood.
 
     Parameters
     ----------
@@ -160,14 +161,13 @@ def check_calibration(
         progress_bar("Calibrating", simulations, progress) as advance,
         sampling_warnings() as doubts,
     ):
-        for i, (inputs, rewards) in enumerate(data):
+        for i, (inputs, outcomes) in enumerate(data):
             agent = blank.with_backend(backend, seed=rng)
             shown = agent.inputs.frame(inputs) if agent.inputs else None
-            agent.update(agent.arms[arms], rewards, context=shown)
+            agent.update(agent.arms[arms], outcomes, context=shown)
             tree = agent.posterior(draws=draws * thin, chains=1)
             scalars = np.vstack([true_scalars[i], scalar_draws(tree, read.names)[:, 0, ::thin].T])
-            means = read.means(read.row_scores(read.from_value_rows(scalars), arms, inputs))
-            values = np.vstack([scalars.T, np.sum((means - rewards[:, None]) ** 2, axis=0)])
+            values = np.vstack([scalars.T, _misfit(read, scalars, arms, inputs, outcomes)])
             # Spreading a rank over its ties and its cell makes it exactly uniform.
             below, level_with = (values < values[:, :1]).sum(1), (values == values[:, :1]).sum(1)
             ranks[i] = (below + level_with * rng.random(len(values))) / values.shape[1]
@@ -188,14 +188,30 @@ def check_calibration(
     return Calibration(pd.DataFrame(ranks, columns=labels), table, blank.backend.name, level)
 
 
+def _misfit(
+    read: ReadModel, values: Floats, arms: Ints, inputs: Floats, outcomes: dict[str, Floats]
+) -> Floats:
+    """How far each row of parameters is from explaining the data."""
+    if len(outcomes) == 1:
+        means = read.means(read.row_scores(read.from_value_rows(values), arms, inputs))
+        return np.asarray(np.sum((means - next(iter(outcomes.values()))[:, None]) ** 2, axis=0))
+    misfit = np.zeros(len(values))
+    for name, part in read.by_outcome.items():
+        assert part.row_functions is not None
+        rows = arms, part.with_parents(inputs, outcomes), outcomes[name]
+        misfit -= part.row_functions.log_density(values, *rows).sum(axis=0)
+    return misfit
+
+
 def _data(
     read: ReadModel, truths: Floats, arms: Ints, visitors: VisitorSource, rng: Generator
-) -> Iterator[tuple[Floats, Floats]]:
-    """For each truth, the encoded inputs and the rewards of these pulls."""
+) -> Iterator[tuple[Floats, dict[str, Floats]]]:
+    """For each truth, the encoded inputs and the outcomes of these pulls."""
     if read.inputs is None:
         rewards = read.draw_rewards(truths.repeat(len(arms) // read.arms, axis=0), rng)
-        yield from ((np.empty((len(arms), 0)), row) for row in rewards.reshape(len(truths), -1))
+        for row in rewards.reshape(len(truths), -1):
+            yield np.empty((len(arms), 0)), {"reward": row}
         return
     for truth in truths:
         inputs = read.inputs.encode(draw_visitors(visitors, len(arms), rng))
-        yield inputs, read.draw_rewards_at(truth[None], arms, inputs, rng)[0]
+        yield inputs, read.draw_outcomes(truth, arms, inputs, rng)

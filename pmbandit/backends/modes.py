@@ -29,12 +29,13 @@ def can_hide_modes(model: ReadModel) -> bool:
 
 def _has_one_peak(model: ReadModel) -> bool:
     prior, layout = model.prior, model.prior.layout
-    natural = natural_parameters(prior, model.likelihood)
-    if prior.model.potentials or prior.model.observed_RVs or not natural:
+    by_outcome = [natural_parameters(prior, x.likelihood) for x in model.by_outcome.values()]
+    if prior.model.potentials or prior.model.observed_RVs or not all(by_outcome):
         return False
     if not all(isinstance(rv.owner.op, _UNIMODAL) for rv in prior.variables):
         return False
     inputs = (x for rv in prior.variables for x in rv.owner.inputs)
+    natural = [x for parameters in by_outcome for x in parameters]
     learned = [x for x in inputs if depends_on(x, prior.variables)]
     if model.inputs is not None:  # probes could not visit every row that may come
         bounded = [rv for rv in prior.variables if prior.model.rvs_to_transforms[rv] is not None]

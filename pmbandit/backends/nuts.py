@@ -147,8 +147,9 @@ def scores_r_hat(model: ReadModel, points: Floats) -> float:
     """The worst R-hat of the arms' mean rewards, by ranks, which heavy tails do not upset."""
     draws = np.vstack(list(points))
     scores = model.defined_scores(draws)
-    if isinstance(model.likelihood, RowLikelihood):  # One visitor may not show a slope.
-        others = (model.scores(draws, row) for row in model.likelihood.probe_rows(2)[1])
+    first = next(iter(model.by_outcome.values())).likelihood
+    if isinstance(first, RowLikelihood):  # One visitor may not show a slope.
+        others = (model.scores(draws, row) for row in first.probe_rows(2)[1])
         scores = np.vstack([scores, *(x for x in others if not np.isnan(x).any())])
     ranks = rankdata(scores, axis=1)
     return _r_hat(ranks.T.reshape(*points.shape[:2], -1))

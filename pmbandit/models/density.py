@@ -95,7 +95,7 @@ class Compiled:
 
     def _call(self, function: Callable[..., Any], points: Floats, statistics: Statistics) -> Floats:
         data = list(self._likelihood.data(statistics).values())
-        step = max(1, 2**16 // max(len(data[0]), points.shape[1]))  # keeps temporaries in cache
+        step = max(1, 2**16 // max(*map(len, data), points.shape[1]))  # keeps temporaries in cache
         pieces = (np.ascontiguousarray(points[i : i + step]) for i in range(0, len(points), step))
         return np.concatenate([function(piece, *data) for piece in pieces])
 

@@ -4,6 +4,8 @@ import numpy as np
 from scipy import linalg
 
 from pmbandit.history import Statistics
+from pmbandit.models.graphs import depends_on
+from pmbandit.models.joint_likelihood import JointLikelihood
 from pmbandit.models.reader import ReadModel
 from pmbandit.models.row_likelihood import RowLikelihood
 from pmbandit.numerics import tally
@@ -21,6 +23,12 @@ def improper_arms(model: ReadModel, seen: Statistics, was_proper: bool = False) 
         return exact.improper(seen, was_proper)
     if model.conjugate is not None:
         found = model.conjugate.improper(seen)
+    elif isinstance(model.likelihood, JointLikelihood):
+        found = np.zeros(model.arms, bool)
+        flat = [model.prior.model[name] for name in model.prior.flat]
+        for part, own in zip(model.by_outcome.values(), model.likelihood.split(seen), strict=True):
+            if depends_on(part.likelihood.reward, flat):
+                found |= _uninformed_rows(part, own)
     else:
         found = _uninformed(model, seen) if seen.rows is None else _uninformed_rows(model, seen)
     return found if found.any() else None

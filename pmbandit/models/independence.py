@@ -141,6 +141,6 @@ def _refuse_fixed_lengths(
         named = [repr(y.name) for y in sources if y.name] or ["an array"]
         raise UnsupportedModel(
             f"{named[-1]} of the fixed length {length} stands where one value per pull belongs: "
-            f'make it an input, with pm.Data("x", values, dims="{likelihood.dim}"), or index it '
-            "by one"
+            f'make it an input, with pm.Data("x", values, dims="{likelihood.pull_dim}"), or index '
+            "it by one"
         )

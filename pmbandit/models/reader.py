@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import cloudpickle
 import numpy as np
@@ -28,6 +28,7 @@ from pmbandit.models.density import Density
 from pmbandit.models.drift import DriftPredictor
 from pmbandit.models.graphs import Graph, substitute
 from pmbandit.models.independence import check_independence
+from pmbandit.models.joint_likelihood import JointLikelihood, row_likelihood
 from pmbandit.models.likelihood import Likelihood, Linked, portable_term
 from pmbandit.models.linear_gaussian import LinearGaussian
 from pmbandit.models.own_rows import History, own_rows
@@ -65,7 +66,7 @@ class ReadModel:
     constraint
         The model's ``admissible``, or None.
     history
-        The arms, encoded inputs and rewards of the outcome's ``observed=``, or None.
+        The arms, encoded inputs and outcomes of ``observed=``, or None.
     typical_inputs
         The encoded rows of the model's own data; at least one.
     """
@@ -84,16 +85,52 @@ class ReadModel:
         self.declared = [*model.named_vars, "mean_reward"]
         """The variables' names in the user's order, which a copy of a model does not keep."""
         self.has_own_mean = "mean_reward" in source.named_vars
-        self.inputs = likelihood.inputs
         self.history: History | None = None
         self.typical_inputs: Floats = np.empty((1, 0))
-        self.row_functions: RowFunctions | None = None
-        if form is not None and isinstance(likelihood, RowLikelihood):
+        if form is not None and likelihood.inputs is not None:
             self.typical_inputs, self.history = own_rows(source, form, likelihood.inputs)
+        self._unused = [] if form else contract.unused_variables(model)
+        self._once: dict[str, Any] = {}
+        self._lock = threading.RLock()
+        self._whole: ReadModel | None = None
+        self._parts: dict[str, ReadModel] = {}
+        self._set_unrecognised("it has several outcomes")
+        if isinstance(likelihood, JointLikelihood):
+            self._parts = {part.name: self._restricted(part) for part in likelihood.parts}
+            # The mean reward and the constraint are the same in each, and the first has no parents.
+            first = self._parts[likelihood.parts[0].name]
+            self.row_functions, self.constraint = first.row_functions, first.constraint
+            self.family, self.inputs = likelihood.family, likelihood.inputs
+            self.typical_inputs = first.typical_inputs
+        else:
+            self._read_outcome(likelihood)
+            self._recognise()
+
+    def _restricted(self, likelihood: RowLikelihood) -> "ReadModel":
+        """The same parameters with only one of the outcomes."""
+        part: Self = object.__new__(type(self))
+        vars(part).update(vars(self), _whole=self, _once={}, likelihood=likelihood)
+        parents = likelihood.inputs.filler[self.typical_inputs.shape[1] :]
+        part.typical_inputs = np.c_[
+            self.typical_inputs, np.tile(parents, (len(self.typical_inputs), 1))
+        ]
+        part._read_outcome(likelihood)
+        return part
+
+    @property
+    def by_outcome(self) -> dict[str, "ReadModel"]:
+        """The model of each outcome alone. Its inputs end with the outcomes that it depends on."""
+        return self._parts or {self.likelihood.name: self}
+
+    def _read_outcome(self, likelihood: Likelihood) -> None:
+        prior, named = self.prior, self.prior.model.named_vars
+        self.inputs = likelihood.inputs
+        self.row_functions: RowFunctions | None = None
+        if isinstance(likelihood, RowLikelihood):
             check_independence(prior, likelihood, self.typical_inputs)
             self.row_functions = RowFunctions(prior, likelihood)
         else:
-            score = stripped["mean_reward"] if self.has_own_mean else likelihood.score()
+            score = named["mean_reward"] if self.has_own_mean else likelihood.score()
             self._score = prior.layout.function(
                 [likelihood.by_entry(score), *likelihood.parameters]
             )
@@ -109,27 +146,31 @@ class ReadModel:
             likelihood.filler = self.support.possible_row(self.typical_inputs, self.history)
             self.typical_inputs = self.support.defined_rows(self.typical_inputs)
         limit = likelihood.admissible if isinstance(likelihood, RowLikelihood) else None
-        limit = stripped.named_vars.get("admissible") if limit is None else limit
+        limit = named.get("admissible") if limit is None else limit
         self.constraint = None if limit is None else Constraint(prior, likelihood, limit)
-        self._unused = [] if form else contract.unused_variables(model)
-        self._once: dict[str, Any] = {}
-        self._lock = threading.RLock()
-
-        self._recognise()
 
     def warn_of_unused_variables(self) -> None:
         """Warn of what may have been meant as a second outcome."""
         if self._unused:
             warn(contract.no_outcomes(self._unused))
 
-    def _recognise(self) -> None:
-        """Look for the structures that have faster samplers, and note why the others are absent."""
-        prior, likelihood = self.prior, self.likelihood
+    def _set_unrecognised(self, reason: str) -> None:
         self.conjugate: ConjugateArms | None = None
         self.latent: LinearPredictor | None = None
         self.row_predictor: RowPredictor | None = None
         self.linear_gaussian: LinearGaussian | None = None
         self.summed: SummedArms | None = None
+        self.why_not_conjugate = self.why_not_probit = reason
+        self.drift: DriftPredictor | None = None
+        self._predictor: RowPredictor | DriftPredictor | None = None
+        """The linear predictor of a row model, if it gives the scores."""
+        self._link: int | None = None
+        self._coordinates: LinearPredictor | DriftPredictor | None = None
+        """What turns points into the parameters' values, unless they are those."""
+
+    def _recognise(self) -> None:
+        """Look for the structures that have faster samplers, and note why the others are absent."""
+        prior, likelihood = self.prior, self.likelihood
         self.why_not_conjugate = self.why_not_probit = ""
         self.drift = self._drift()
         try:
@@ -156,11 +197,9 @@ class ReadModel:
             except NotRecognised as reason:
                 self.why_not_conjugate = str(reason)
         self._predictor = self.drift or (None if self.has_own_mean else self.row_predictor)
-        """The linear predictor of a row model, if it gives the scores."""
         self._link = None if self.has_own_mean else (self.latent or likelihood).link
         self._link = self._link if self.drift is None else self.drift.link
         self._coordinates = self.latent or self.drift
-        """What turns points into the parameters' values, unless they are those."""
 
     def _drift(self) -> DriftPredictor | None:
         if (form := self._form) is None or not isinstance(self.likelihood, RowLikelihood):
@@ -187,7 +226,7 @@ class ReadModel:
             model, reward = split(self.source)
             return model, partial(Likelihood, reward)
         model = without_rows(self.source, form.dim, form.on_rows)
-        return model, lambda _: RowLikelihood(self.source, form, model)
+        return model, lambda _: row_likelihood(self.source, form, model)
 
     def _check_probes(self) -> None:
         """Refuse an arm whose mean is not finite at any of the prior's probes."""
@@ -206,6 +245,8 @@ class ReadModel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A ``pm.Model`` needs cloudpickle, and compiled code is built again."""
+        if self._whole is not None:
+            return _part_of, (self._whole, self.likelihood.name)
         return _read_again, (cloudpickle.dumps(self.source),), {"declared": self.declared}
 
     def once[T](self, key: str, build: Callable[[], T]) -> T:
@@ -329,8 +370,10 @@ class ReadModel:
         model, likelihood_of = self._split()
         with model:
             likelihood = likelihood_of(model.free_RVs)
-            if isinstance(likelihood, RowLikelihood) and isinstance(self.likelihood, RowLikelihood):
-                likelihood.filler = self.likelihood.filler
+            parts = likelihood.parts if isinstance(likelihood, JointLikelihood) else [likelihood]
+            for new, own in zip(parts, self.by_outcome.values(), strict=True):
+                if isinstance(new, RowLikelihood) and isinstance(own.likelihood, RowLikelihood):
+                    new.filler = own.likelihood.filler
             likelihood.observe(statistics, linked)
             seen, completed = (likelihood.data(x) for x in (statistics, self.completed(statistics)))
             if any(not np.array_equal(seen[name], completed[name]) for name in seen):
@@ -355,7 +398,30 @@ class ReadModel:
     def draw_rewards_at(self, points: Floats, arms: Ints, inputs: Floats, rng: Generator) -> Floats:
         """At each point one reward for each row of a row model, of shape (points, rows)."""
         assert self.row_functions is not None
+        assert not self._parts
         return self.row_functions.draw_rewards(self.value_rows(points), arms, inputs, rng)
+
+    def with_parents(self, inputs: Floats, outcomes: Mapping[str, Floats]) -> Floats:
+        """The pulls' encoded inputs, as this one of ``by_outcome`` takes them."""
+        parents = self._form.outcomes[self.likelihood.name] if self._form else ()
+        return np.column_stack([inputs, *(outcomes[name] for name in parents)])
+
+    def draw_outcomes(
+        self, point: Floats, arms: Ints, inputs: Floats, rng: Generator
+    ) -> dict[str, Floats]:
+        """Every outcome of some pulls at one point, also in the short form."""
+        if self.inputs is None:
+            return {"reward": self.draw_rewards(point[None], rng, self.likelihood.pulls(arms))[0]}
+        drawn: dict[str, Floats] = {}
+        for name, part in self.by_outcome.items():
+            (drawn[name],) = part.draw_rewards_at(
+                point[None], arms, part.with_parents(inputs, drawn), rng
+            )
+        return drawn
+
+
+def _part_of(whole: ReadModel, name: str) -> ReadModel:
+    return whole.by_outcome[name]
 
 
 def _read_again(packed: bytes) -> ReadModel:

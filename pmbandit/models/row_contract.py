@@ -1,6 +1,6 @@
-"""Finds the pulls, the inputs and the outcome of a model with a row per pull."""
+"""Finds the pulls, the inputs and the outcomes of a model with a row per pull."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from pmbandit.errors import UnsupportedModel
 from pmbandit.inputs import Input
-from pmbandit.models.graphs import Graph, constant, depends_on, substitute, uses_values
+from pmbandit.models.graphs import Graph, constant, depends_on, substitute, uncast, uses_values
 
 ROW_FORM = """\
     with pm.Model(coords={"arm": labels}) as model:
@@ -36,7 +36,8 @@ class RowForm(NamedTuple):
 
     dim: str
     """The dimension of pulls."""
-    outcome: str
+    outcomes: dict[str, tuple[str, ...]]
+    """Each outcome, with the earlier ones on whose values its distribution depends."""
     data: dict[str, Input]
     """Each input, by the name of its ``pm.Data``."""
     on_rows: frozenset[str]
@@ -48,7 +49,8 @@ def latent_per_pull(name: str) -> str:
     return (
         f"{name!r} is a latent variable per pull, so the model would grow with its data: "
         "integrate it out, as pm.NegativeBinomial does for a Poisson's rate, pm.StudentT "
-        "for a normal's scale and pm.Mixture for a class"
+        "for a normal's scale and pm.Mixture for a class. If it is measured, make it an outcome "
+        "with observed=, which may be empty like the other data of the pulls"
     )
 
 
@@ -104,39 +106,76 @@ def read_form(model: pm.Model) -> RowForm:
         for name, x in model.named_vars.items()
         if dim in _dims(model, name) or _follows(x, rows)
     }
-    outcome = _find_outcome(model, dim, on_rows)
-    parts = outcome_parts(model, outcome)
-    observed = model.rvs_to_values[parts[0]]
-    history = [x for x in model.data_vars if depends_on(observed, [x])]
+    outcomes = {name: outcome_parts(model, name) for name in _find_outcomes(model, dim, on_rows)}
+    parts = [x for own in outcomes.values() for x in own]
+    observed = [model.rvs_to_values[own[0]] for own in outcomes.values()]
+    history = [x for x in model.data_vars if any(depends_on(y, [x]) for y in observed)]
     on_rows |= {x.name for x in history if _is_only_observed(model, x, parts)}
     on_rows |= {name for name, x in model.named_vars.items() if depends_on(x, parts)}
     means = [model[name] for name in BY_DECISION if name in model.named_vars]
-    for x in means:
-        if depends_on(x, parts):
+    for name, own in outcomes.items():
+        if using := [x.name for x in means if depends_on(x, own)]:
             raise UnsupportedModel(
-                f"{x.name!r} depends on {outcome!r}: write it in terms of the parameters"
+                f"{using[0]!r} depends on {name!r}: write it in terms of the parameters"
             )
+    held = {name: holders(model, name) for name in outcomes}
     for x in history:
-        if x.name in on_rows and any(uses_values(y, [x]) for y in (parts[0], *means)):
+        users = [own[0] for name, own in outcomes.items() if not _held_by_other(x, name, held)]
+        if x.name in on_rows and any(_uses_directly(y, x, parts) for y in (*users, *means)):
             raise UnsupportedModel(
                 f"{x.name!r} holds the observed rewards, but the model also computes with it: "
                 "pass what it needs, such as a censoring time, as an input of its own"
             )
-    _check_plain_data(model, dim, on_rows, [parts[0], *means])
+    _check_plain_data(model, dim, on_rows, [*(own[0] for own in outcomes.values()), *means])
     inputs = {x.name: _input(model, x) for x in data if x not in (arm_idx, *history)}
     # A copy of a model lists its data in another order, and a row must mean the same in each.
     inputs = dict(sorted(inputs.items()))
-    names = [field.name for field in inputs.values()]
+    names = [*(field.name for field in inputs.values()), *(outcomes if len(outcomes) > 1 else ())]
     if twice := [name for name in names if names.count(name) > 1]:
         raise UnsupportedModel(f"two inputs are both given as {twice[0]!r}: rename one pm.Data")
-    return RowForm(dim, outcome, inputs, frozenset(on_rows))
+    return RowForm(dim, _in_order(outcomes, held), inputs, frozenset(on_rows))
+
+
+def holders(model: pm.Model, name: str) -> list[Graph]:
+    """What stands for an outcome's values in the model: its variable, and its observed data."""
+    observed = uncast(model.rvs_to_values.get(model[name], model[name]))
+    return [model[name], *(x for x in model.data_vars if x is observed)]
+
+
+def _held_by_other(data: Graph, name: str, held: Mapping[str, list[Graph]]) -> bool:
+    return any(data in own for other, own in held.items() if other != name)
+
+
+def _uses_directly(graph: Graph, variable: Graph, parts: list[Graph]) -> bool:
+    """Whether a graph uses a variable's values otherwise than through an outcome."""
+    hidden = {x: x.type() for x in parts if x is not graph and x is not variable}
+    return uses_values(substitute(graph, hidden), [variable])
+
+
+def _in_order(
+    outcomes: Mapping[str, list[Graph]], held: Mapping[str, list[Graph]]
+) -> dict[str, tuple[str, ...]]:
+    """Parents first, and else by name, since a copy of a model lists them in another order."""
+    left = {
+        name: tuple(x for x in sorted(held) if x != name and uses_values(own[0], held[x]))
+        for name, own in sorted(outcomes.items())
+    }
+    done: dict[str, tuple[str, ...]] = {}
+    while ready := [name for name, parents in left.items() if done.keys() >= set(parents)]:
+        done |= {name: left.pop(name) for name in ready}
+    if left:
+        raise UnsupportedModel(
+            f"the outcomes {list(left)} depend on each other in a circle, which gives no joint "
+            "distribution: let only the later ones depend on the earlier"
+        )
+    return done
 
 
 def _is_only_observed(model: pm.Model, data: Graph, parts: list[Graph]) -> bool:
     return not any(depends_on(rv, [data]) for rv in model.basic_RVs if rv not in parts)
 
 
-def _find_outcome(model: pm.Model, dim: str, on_rows: set[str]) -> str:
+def _find_outcomes(model: pm.Model, dim: str, on_rows: set[str]) -> list[str]:
     if potentials := [x.name for x in model.potentials if x.name in on_rows]:
         raise UnsupportedModel(
             f"the Potential {potentials[0]!r} depends on the pulls: write a likelihood as the "
@@ -146,7 +185,8 @@ def _find_outcome(model: pm.Model, dim: str, on_rows: set[str]) -> str:
     for rv in (rv for rv in model.basic_RVs if rv.name in on_rows or _whole(model, rv) in on_rows):
         name = _whole(model, rv)
         others = [x for x in model.basic_RVs if _whole(model, x) != name]
-        if rv in model.observed_RVs or not any(depends_on(x, [rv]) for x in others):
+        is_observed = outcome_parts(model, name)[0] in model.observed_RVs
+        if is_observed or not any(depends_on(x, [rv]) for x in others):
             found[name] = rv
         elif dim in _dims(model, name) or not uses_values(
             rv, [x for x in model.data_vars if x.name in on_rows]
@@ -162,18 +202,19 @@ def _find_outcome(model: pm.Model, dim: str, on_rows: set[str]) -> str:
             f"the model has no outcome, a random variable along {dim!r}: add one, as in "
             f'pm.Bernoulli("reward", logit_p=a[arm_idx], dims={dim!r})'
         )
-    if len(found) > 1:
+    for name, rv in found.items():
+        if rv.ndim != 1 or getattr(rv.owner.op, "ndim_supp", 0):
+            raise UnsupportedModel(
+                f"the outcome {name!r} must be one number per pull, with dims={dim!r}, independent "
+                "of the others: put correlations into the prior"
+            )
+    if len(found) > 1 and "mean_reward" not in model.named_vars:
         raise UnsupportedModel(
-            f"the model has several outcomes, {', '.join(map(repr, sorted(found)))}, which is not "
-            "served yet: keep the one that is the reward"
+            f"the model has several outcomes, {', '.join(map(repr, sorted(found)))}: say what to "
+            'maximise in terms of the parameters, as in pm.Deterministic("mean_reward", '
+            f'p - 0.5 * q, dims="arm"), or with dims={dim!r} if it depends on the inputs'
         )
-    ((name, rv),) = found.items()
-    if rv.ndim != 1 or getattr(rv.owner.op, "ndim_supp", 0):
-        raise UnsupportedModel(
-            f"the outcome {name!r} must be one number per pull, with dims={dim!r}, independent "
-            "of the others: put correlations into the prior"
-        )
-    return name
+    return list(found)
 
 
 def _whole(model: pm.Model, rv: Graph) -> str:

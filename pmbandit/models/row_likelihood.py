@@ -27,7 +27,7 @@ from pmbandit.models.graphs import (
     with_known_lengths,
 )
 from pmbandit.models.likelihood import Likelihood, Linked, portable_term, weighted
-from pmbandit.models.row_contract import BY_DECISION, RowForm, labels_of, outcome_parts
+from pmbandit.models.row_contract import BY_DECISION, RowForm, holders, labels_of, outcome_parts
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.links import PROBIT
@@ -38,16 +38,25 @@ _MOST_REPEATS = 10**6
 class RowLikelihood(Likelihood):
     """The outcome's distribution, with its parameters by row as graphs of ``row_data``.
 
-    ``prior`` is the source without its rows, and the graphs stand on its variables.
+    ``prior`` is the source without its rows, and the graphs stand on its variables. The outcomes
+    on which this one depends are its last inputs. As one of several, it has rows of its own, whose
+    dimension and data are named after it.
     """
 
     inputs: Inputs
 
-    def __init__(self, source: pm.Model, form: RowForm, prior: pm.Model) -> None:
-        self.name, self.dim = form.outcome, form.dim
-        fields = {"arm_idx": Input("arm_idx", whole=True), **form.data}
+    def __init__(self, source: pm.Model, form: RowForm, prior: pm.Model, name: str) -> None:
+        self._suffix = suffix = f"_of_{name}" if len(form.outcomes) > 1 else ""
+        self.name, self.dim, self.pull_dim = name, form.dim + suffix, form.dim
+        parents = {
+            x: Input(x, whole=not source[x].dtype.startswith("float")) for x in form.outcomes[name]
+        }
+        inputs = form.data | parents
+        fields = {"arm_idx": Input("arm_idx", whole=True), **inputs}
         self._data_names = {field.name: name for name, field in fields.items()}
+        self._taken = {*source.named_vars}
         self.dims = {name: source.named_vars_to_dims.get(name) for name in form.on_rows}
+        self.dims |= {x + suffix: (self.dim, *(self.dims[x] or ())[1:]) for x in fields}
         self.row_data = {
             f.name: pt.tensor(
                 f.name, shape=(None, *f.shape), dtype="int64" if f.whole else "float64"
@@ -55,10 +64,11 @@ class RowLikelihood(Likelihood):
             for f in fields.values()
         }
         self._length = self.row_data["arm_idx"].shape[0]
-        parts = outcome_parts(source, form.outcome)
+        parts = outcome_parts(source, name)
+        drawn = [x for other in form.outcomes for x in outcome_parts(source, other)]
         names = [x.name for x in source.deterministics if x.name in form.on_rows]
         history = [x for x in source.data_vars if x.name in form.on_rows - {*fields}]
-        names = [x for x in names if not uses_values(source[x], [*parts, *history])]
+        names = [x for x in names if not uses_values(source[x], [*drawn, *history])]
         graphs = [
             _before_imputation(parts[0]) if parts[1:] else parts[0],
             *(source[x] for x in names),
@@ -79,12 +89,12 @@ class RowLikelihood(Likelihood):
             _with_range(field, self.row_data[field.name], [reward, *deciding])._replace(
                 decides=any(uses_values(x, [self.row_data[field.name]]) for x in deciding)
             )
-            for field in form.data.values()
+            for field in inputs.values()
         )
         indices = _indices([reward, *deciding])
         self.indexing = {
-            field.name: source[name].get_value()
-            for name, field in zip(form.data, self.inputs, strict=True)
+            field.name: np.arange(2) if name in parents else source[name].get_value()
+            for name, field in zip(inputs, self.inputs, strict=True)
             if field.levels is None
             and any(uses_values(x, [self.row_data[field.name]]) for x in indices)
         }
@@ -101,7 +111,7 @@ class RowLikelihood(Likelihood):
         if graph is not None and graph.ndim != 1:
             raise UnsupportedModel(
                 f'"{name}" needs one value per pull or per arm: '
-                f'pm.Deterministic("{name}", {BY_DECISION[name]}, dims="{self.dim}")'
+                f'pm.Deterministic("{name}", {BY_DECISION[name]}, dims="{self.pull_dim}")'
             )
         return graph
 
@@ -109,13 +119,16 @@ class RowLikelihood(Likelihood):
         """What replaces the source's data rows and their number."""
         new = {source.dim_lengths[form.dim]: self._length}
         for x in source.data_vars:
-            if x.name in form.on_rows:  # Of the observed rewards only the length is used.
-                new[x] = pt.zeros((self._length,), dtype=x.dtype)
+            if x.name in form.on_rows:  # Of the observed rewards only the shape is used.
+                new[x] = pt.zeros((self._length, *x.get_value().shape[1:]), dtype=x.dtype)
+        for x in (source[name] for name in form.outcomes if name != self.name):
+            new[x] = pt.zeros((self._length,), dtype=x.dtype)
         keeps_types = hides_graphs(list(source.named_vars.values()))
         for key, name in self._data_names.items():
-            symbol, dtype = self.row_data[key], source[name].dtype
-            is_wider = np.dtype(symbol.dtype).kind == np.dtype(dtype).kind
-            new[source[name]] = symbol if is_wider and not keeps_types else symbol.astype(dtype)
+            symbol = self.row_data[key]
+            for x in holders(source, name) if name in form.outcomes else [source[name]]:
+                is_wider = np.dtype(symbol.dtype).kind == np.dtype(x.dtype).kind
+                new[x] = symbol if is_wider and not keeps_types else symbol.astype(x.dtype)
         return new
 
     def no_data(self) -> Statistics:
@@ -173,9 +186,9 @@ class RowLikelihood(Likelihood):
 
     def data_name(self, key: str) -> str:
         if key.startswith("row "):
-            return self._data_names[key.removeprefix("row ")]
+            return self._data_names[key.removeprefix("row ")] + self._suffix
         name = super().data_name(key)
-        return f"{name}_" if name in self.dims else name
+        return f"{name}_" if name in self._taken else name
 
     def on_data(self, graph: Graph, data: Mapping[str, Graph]) -> Graph:
         return substitute(graph, {x: data[f"row {key}"] for key, x in self.row_data.items()})
@@ -213,12 +226,9 @@ class RowLikelihood(Likelihood):
         model, data = pm.modelcontext(None), {}
         for key, array in arrays.items():
             if singles is None or key.startswith("row "):
-                # pm.Data would narrow whole numbers to 32 bits.
-                data[key] = pytensor.shared(array, name := self.data_name(key))
-                if self.dim not in model.coords:
-                    model.add_coord(self.dim, length=data[key].shape[0])
-                model.register_data_var(data[key], dims=self.dims.get(name) or (self.dim,))
-        if linked is portable_term:
+                name = self.data_name(key)
+                data[key] = add_data(name, array, self.dims.get(name) or (self.dim,))
+        if linked is portable_term and not self._suffix:
             for name, graph in self.deterministics.items():
                 pm.Deterministic(name, self.on_data(graph, data), dims=self.dims[name])
         if singles is None:
@@ -226,6 +236,15 @@ class RowLikelihood(Likelihood):
         else:
             outcome = self.on_data(self.reward, data)
             model.register_rv(outcome, self.name, observed=singles.total, dims=(self.dim,))
+
+
+def add_data(name: str, array: Any, dims: Any) -> Graph:
+    """Data along the pulls in the enclosing model. ``pm.Data`` would narrow integers to 32 bits."""
+    model, data = pm.modelcontext(None), pytensor.shared(array, name)
+    if dims[0] not in model.coords:
+        model.add_coord(dims[0], length=data.shape[0])
+    model.register_data_var(data, dims=dims)
+    return data
 
 
 def single_pulls(statistics: Statistics, binary: bool, most: float) -> Statistics | None:

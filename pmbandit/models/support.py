@@ -157,7 +157,8 @@ class Support:
             [self._likelihood.inputs.filler, own[:4], self._likelihood.probe_rows(4)[1]]
         )
         rewards = [1.0, 0.0, *([] if self._likelihood.family.whole else [0.5])]
-        rewards += [] if history is None else history[2][:1].tolist()
+        if history and (seen := history[2].get(self._likelihood.name)) is not None:
+            rewards += seen[~np.isnan(seen)][:1].tolist()
         inputs, seen = tried.repeat(len(rewards), 0), np.tile(rewards, len(tried))
         at = self.possible(np.zeros(len(seen), np.int64), seen, inputs).argmax()
         return DataRows(np.zeros(1, np.int64), inputs[[at]], seen[[at]])

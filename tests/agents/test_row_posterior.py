@@ -83,7 +83,8 @@ def test_the_compiled_density_is_pymcs_own_on_a_row_per_observation(name):
     table = case.log(20, rng)
     times = rng.integers(1, 4, 20)
     plain, read = case.model(table.loc[table.index.repeat(times)]), ReadModel(case.model())
-    arms, inputs, rewards = ReadModel(case.model(table)).history
+    arms, inputs, outcomes = ReadModel(case.model(table)).history
+    (rewards,) = outcomes.values()
     pooled = Statistics(
         1.0 * times, times * rewards, 0.0 * times, rows=DataRows(arms, inputs, rewards)
     )

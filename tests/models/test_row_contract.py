@@ -132,7 +132,8 @@ def test_any_likelihood_on_one_placeholder_row_is_pymcs_own_on_all_rows(name):
     rewards, outcome = OUTCOMES[name]
     full = regression(lambda mu, m: outcome(mu, m, observed=rewards))
     read = ReadModel(regression(lambda mu, m: outcome(mu, m, observed=rewards[:1]), rows=1))
-    arms, inputs, seen = ReadModel(full).history
+    arms, inputs, outcomes = ReadModel(full).history
+    (seen,) = outcomes.values()
     assert np.array_equal(seen, rewards)
     values = read.prior.probes[:1]
     ours = read.row_functions.log_density(values, arms, inputs, seen)[:, 0]
@@ -248,7 +249,8 @@ def test_inputs_of_every_kind_and_a_copy_that_reads_them_alike():
         Input("x"),
     )
     again = pickle.loads(pickle.dumps(read))
-    points, (arms, inputs, rewards) = read.from_value_rows(read.prior.probes), again.history
+    points, (arms, inputs, outcomes) = read.from_value_rows(read.prior.probes), again.history
+    (rewards,) = outcomes.values()
     assert np.array_equal(
         read.row_scores(points, arms, inputs), again.row_scores(points, arms, inputs)
     )

@@ -57,7 +57,9 @@ class FewRows:
     def __call__(self, particles: Floats, rows: Statistics) -> Floats:
         """Each particle's log likelihood. The graph is not rewritten, so it may overflow."""
         (terms,) = self._finish(*self._shared(particles), *self._likelihood.data(rows).values())
-        if terms.shape != (shape := (particles.shape[1], len(rows.pulls))):
+        # Only a predictor can be the same for all rows, and several outcomes come as one term.
+        count = terms.shape[-1] if self._likelihood.link is None else len(rows.pulls)
+        if terms.shape != (shape := (particles.shape[1], count)):
             terms = np.broadcast_to(terms, shape)
         if (link := self._likelihood.link) is not None:
             eta = np.array(terms.T, order="C")

@@ -141,7 +141,8 @@ def _regression_blocks(latent: RowPredictor) -> Blocks:
 
 def _general_blocks(model: ReadModel) -> Blocks:
     whole, size = GeneralTarget(model), model.prior.free.size
-    if (owner := arms_of_values(model.prior, model.likelihood)) is None:
+    owners = [arms_of_values(model.prior, x.likelihood) for x in model.by_outcome.values()]
+    if (owner := owners[0]) is None or any(x is None for x in owners):
         of_arm, owner = np.zeros(model.arms, np.int64), np.zeros(size, np.int64)
         return Blocks([GeneralBlock(whole, np.arange(size))], of_arm, owner, whole.points)
     rest = np.median(whole.prior(101, np.random.default_rng(0)), axis=1)

@@ -51,27 +51,27 @@ class Monitor:
     """Applies the rules to a live agent after each round of one run."""
 
     def __init__(self, stop: StoppingRule, agent: Agent) -> None:
-        self._parts, self._agent, self._seen = stop.parts, agent, rewards_seen(agent)
+        self._parts, self.agent, self._seen = stop.parts, agent, rewards_seen(agent)
         self._position = agent.current_parts().arms.position
         self._rule = self._chosen = -1
         self._records, self._count = np.empty((8, 2)), 0
 
     def is_over(self) -> bool:
         """Whether a rule fires now."""
-        before, self._seen = self._seen, rewards_seen(self._agent)
+        before, self._seen = self._seen, rewards_seen(self.agent)
         for at, part in enumerate(self._parts):
             if not part.is_due(before, self._seen):
                 continue
             if isinstance(part, Recorded):
                 self._record(part.rule)
-            elif stop := part.look(self._agent, None, None):
+            elif stop := part.look(self.agent, None, None):
                 self._rule = at
                 self._chosen = -1 if stop.chosen is None else self._position[stop.chosen]
                 return True
         return False
 
     def _record(self, rule: Threshold) -> None:
-        value, chosen = rule.measure(self._agent)
+        value, chosen = rule.measure(self.agent)
         if self._count == len(self._records):
             self._records = np.vstack([self._records] * 2)
         arm = -1 if chosen is None else self._position[chosen]
@@ -79,7 +79,7 @@ class Monitor:
 
     def ending(self) -> Ending:
         """How the run ended."""
-        agent: Any = self._agent
+        agent: Any = self.agent
         table = agent.summary(INTERVAL) if is_bayesian(agent) else agent.summary()
         estimates = table.reindex(columns=["mean", "lower", "upper"]).to_numpy(float).T
         return Ending(self._rule, self._chosen, estimates, self._records[: self._count])

@@ -16,6 +16,7 @@ from pmbandit.numerics import tally
 from pmbandit.numerics.divergence import divergence
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.simulation.population import LabelledTable, Population, VisitorSource
+from pmbandit.simulation.timing import Delay, Drift, checked_drift, shifts
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -62,6 +63,14 @@ class Environment:
         What a client of each arm costs, for ``Profitable`` agents. By default their own.
     cap
         Rewards above this are cut to it, for policies that need a bound. Regret ignores the cut.
+    drift
+        What is added to the means in each round: a sequence, or a function of the round, counted
+        from 0. Each value is one number, or one per arm. A function of ``(round, rng)`` may be
+        random. Regret is against each round's best arm.
+    delay
+        How many rounds late a reward is: the mean of a geometric law, or a function of
+        ``(n, rng)`` that gives n delays. A late reward is booked on the round of its pull. Until
+        then a maximised conversion or count stands as 0, and any other reward is left out.
 
     Examples
     --------
@@ -78,6 +87,8 @@ class Environment:
         clients: Clients = None,
         thresholds: PerArm | None = None,
         cap: float | None = None,
+        drift: Drift = None,
+        delay: Delay = None,
     ) -> None:
         self.population = population = means if isinstance(means, Population) else None
         if population is not None and clients is not None:
@@ -87,6 +98,13 @@ class Environment:
         self.sigma, self.thresholds = sigma, thresholds
         self.clients = 1 if clients is None else clients
         self.cap = math.inf if cap is None else checks.number("cap", cap, above=0)
+        self.drift = checked_drift(drift)
+        self.delay = (
+            delay if delay is None or callable(delay) else checks.number("delay", delay, least=0)
+        )
+        self.is_timed = self.drift is not None or bool(self.delay)
+        if self.is_timed and (population is not None or hasattr(means, "draw_runs")):
+            raise TypeError("drift and delay act on plain means: use Environment(means, drift=...)")
         if not isinstance(self.means, Population) and not callable(self.means):
             self._check_means(checks.finite("means", self.means))
         if not callable(self.clients):
@@ -203,6 +221,17 @@ class Environment:
         means, sigmas = (np.broadcast_to(x, (runs, len(arms))) for x in (means, sigmas))
         return Truth(means, sigmas, means)
 
+    def drifted(self, means: Floats, arms: "pd.Index[Any]", horizon: int, rng: Generator) -> Floats:
+        """One run's means in each round, of shape (rounds, arms)."""
+        means, family = means + shifts(self.drift, arms, horizon, rng), self.family
+        if (at := tally.first_outside(means.ravel(), family.low, family.high, False)) >= 0:
+            raise ValueError(
+                f"drift takes the mean of the arm {arms.tolist()[at % len(arms)]!r} to "
+                f"{means.flat[at]:g} in round {at // len(arms)}, which is impossible for "
+                f"{family.name} rewards; it is added to the means"
+            )
+        return means
+
     def draw_clients(self, arms: "pd.Index[Any]", rounds: int, seed: int) -> Ints:
         """The clients of each arm: a row per round, or one row if they never change."""
         clients = self.clients
@@ -219,6 +248,8 @@ class Environment:
                 "the bounds are for arms with one mean each, not for rewards that are drawn "
                 "visitor by visitor"
             )
+        if self.drift is not None:
+            raise ValueError("the bounds are for means that stay the same, not for a drift")
         rng, means = checks.generator(seed), self.means
         first = means(rng) if callable(means) else means
         if not callable(means):

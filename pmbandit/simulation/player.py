@@ -24,6 +24,7 @@ from pmbandit.simulation.endings import Ending, Monitor
 from pmbandit.simulation.environment import Environment, Truth
 from pmbandit.simulation.population import Population, Visits
 from pmbandit.simulation.rounds import Round, costs, plain_rounds, teach, unwrapped, visitor_rounds
+from pmbandit.simulation.timed_run import TimedRun
 from pmbandit.simulation.trials import TOTALS_FROM, compiled_trial
 from pmbandit.stopping import StoppingRule
 
@@ -106,18 +107,19 @@ class Player:
             raise ValueError(f"the environment has thresholds: wrap {name!r} in pmb.Profitable")
         if environment.population is not None:
             self._check_visitors(name, environment.population)
-        elif inner.inputs:
+        elif len(inner.inputs) > (inner.inputs.period is not None):
             raise ValueError(
                 f"{name!r} takes the inputs {inner.inputs.names}, but the environment has no "
                 "visitors: make it with Environment.from_table or from_model(..., context=)"
             )
         clients = math.ceil(environment.draw_clients(arms, 1, 0).mean())
         self.learner = self.trial = None
+        self.is_timed = environment.is_timed or inner.inputs.period is not None
         if stop is not None:
             stop.check(inner)
             if self._is_plain():
                 self.trial = compiled_trial(inner, stop, int(recorded[-1]), batch, clients)
-        elif environment.population is None:
+        elif environment.population is None and not self.is_timed:
             self.learner = self._learner()
 
     @property
@@ -130,7 +132,9 @@ class Player:
 
     def _is_plain(self) -> bool:
         """Whether the agent picks one arm per pull, and learns at once of unchanging arms."""
-        return self.environment.population is None and self.agent is self.inner
+        return (
+            self.environment.population is None and self.agent is self.inner and not self.is_timed
+        )
 
     def _check_visitors(self, name: str, population: Population) -> None:
         match_arms(population.labels, self.arms, "the environment", "the agents")
@@ -193,7 +197,9 @@ class Player:
             rewards = environment.family.code, environment.cap, means[i], sigmas[i]
             regrets = costs(values[i], self.thresholds, self.inner.goal)
             world = World(*rewards, *regrets, clients, streams[i])
-            if self.trial is not None:
+            if self.is_timed:
+                self._play_timed(world, truth.means[i], keys[i], out, i)
+            elif self.trial is not None:
                 run = world, decisions[i], self.batch, self.recorded, regret, pulls
                 out.endings.append(self.trial.play(*run))
             elif self.learner is None:
@@ -202,6 +208,22 @@ class Player:
             else:
                 learner = self._with_own_data(self.learner, clients)
                 episodes.run(learner, world, decisions[i], self.batch, self.recorded, regret, pulls)
+
+    def _play_timed(
+        self, world: World, means: Floats, keys: Stream, out: Outcome, run: int
+    ) -> None:
+        environment, agent = self.environment, self._reseeded(keys)
+        for_drift, for_delay = np.random.default_rng(int(keys[_CLIENTS])).spawn(2)
+        means = environment.drifted(means, self.arms, int(self.recorded[-1]), for_drift)
+        world = world._replace(means=np.ascontiguousarray(means[:, self.order]))
+        if environment.drift is not None:
+            out.means[run] = world.means.mean(axis=0)
+        monitor = None if self.stop is None else Monitor(self.stop, unwrapped(agent))
+        timed = TimedRun(agent, world, environment.delay, for_delay)
+        regret = timed.play(self.batch, self.thresholds, out.pulls[run], monitor)
+        out.regret[run] = regret[self.recorded - 1]
+        if monitor is not None:
+            out.endings.append(monitor.ending())
 
     def _play_visitors(self, points: Floats, keys: Stream, out: Outcome) -> None:
         for i, point in enumerate(points):

@@ -23,10 +23,10 @@ from pmbandit.reporting.wording import text_of
 
 _DRAWS_IN_ALL, _LEAST_DRAWS = 20_000_000, 4000  # times arms and rows, for the segments of inputs
 _POOLED = {
-    **dict.fromkeys(["pulls", "events"], "sum"),
+    **dict.fromkeys(["pulls", "events", "failures"], "sum"),
     **dict.fromkeys(["spread", "prob_admissible"], "min"),
     **dict.fromkeys(["allowed", "available"], "all"),
-    "untried": "any",
+    **dict.fromkeys(["untried", "unmeasured"], "any"),
 }
 """How an option's data follow from those of its arms."""
 
@@ -80,7 +80,6 @@ def findings_of(
     interval = checks.number("interval", interval, above=0, below=1)
     parts, (names, inputs, columns) = agent.current_parts(), _sorted_out(agent, by)
     options, mask = Options.of(parts.arms, columns, control), parts.arms.mask(available, None)
-    reading = Reading(parts.sign, _is_rate(agent), interval, options.control)
     rows = visitors.rows_of(agent)
     data = _data(agent, options, mask, agent.statistics, rows)
     draws, diagnostics = None, {}
@@ -93,6 +92,8 @@ def findings_of(
         if summary["lower"].notna().any():
             means, weights = agent.sample(READING_DRAWS)
             draws, diagnostics = Draws(np.ascontiguousarray(means.T), weights), agent.diagnostics()
+    is_binary = parts.observations.family.code == tally.BERNOULLI and len(agent.outcomes) == 1
+    reading = Reading(parts.sign, _is_rate(agent, draws), is_binary, interval, options.control)
 
     segments = []
     everybody = [_View({}, rows, data, draws)] if columns else []
@@ -125,9 +126,11 @@ def _sorted_out(agent: Agent, by: Any) -> tuple[list[Any], list[Any], list[Any]]
     return names, [x for x in names if x in inputs], [x for x in names if x in columns]
 
 
-def _is_rate(agent: Agent) -> bool:
-    is_binary = agent.current_parts().observations.family.code == tally.BERNOULLI
-    return is_binary and not (isinstance(agent, BayesianAgent) and agent.read_model.has_own_mean)
+def _is_rate(agent: Agent, draws: Draws | None) -> bool:
+    """Whether the mean reward is a chance. A model's own may be one, or may be a profit."""
+    if all(x.family.code != tally.BERNOULLI for x in visitors.outcomes_of(agent).values()):
+        return False
+    return draws is None or not ((draws.means < 0) | (draws.means > 1)).any()
 
 
 def _data(
@@ -136,12 +139,18 @@ def _data(
     """A row for each arm, under the number of its option."""
     pulls, family = sums.pulls, agent.current_parts().observations.family
     events = pulls if rows is None else visitors.nonzero(rows, len(pulls))
+    if family.whole and family.low == 0:
+        events = np.fmin(events, sums.total)
+    least = np.min([x.pulls for x in visitors.outcomes_of(agent).values()], axis=0)
+    failures = pulls - sums.total if family.code == tally.BERNOULLI else pulls
     columns = {
         "pulls": pulls,
         "total": sums.total,
-        "events": np.fmin(events, sums.total) if family.whole and family.low == 0 else events,
+        "events": np.fmin(events, least),
+        "failures": np.fmin(failures, least),
         "spread": np.sqrt(np.maximum(sums.squares, 0) / np.where(pulls > 1, pulls, np.nan)),
         "untried": pulls == 0,
+        "unmeasured": least == 0,
         "available": available,
         "allowed": available,
         "prob_admissible": np.nan,
@@ -160,7 +169,7 @@ def _views(
     """Each segment of inputs, with the mean rewards over the visitors seen in it."""
     if rows is None or not isinstance(agent, BayesianAgent):
         return
-    model, are_totals_kept = agent.read_model, visitors.keeps_totals(agent, rows)
+    model = agent.read_model
     size = min(max(_DRAWS_IN_ALL // (model.arms * len(rows.pulls)), _LEAST_DRAWS), READING_DRAWS)
 
     def points_of(_: Rule, now: Situation) -> tuple[Floats, Floats] | None:
@@ -173,8 +182,6 @@ def _views(
     values = model.value_rows(sample[0]) if sample and model.constraint else None
     for levels, own in visitors.parts_by(agent, rows, names):
         data = _data(agent, options, available, visitors.by_arm(own, model.arms), own)
-        if not are_totals_kept:
-            data["total"] = np.nan
         if sample and values is not None:
             data = _constrained(agent, data, least_admissible(model, own, values, sample[1], None))
         draws = sample and Draws(mean_over_visitors(model, own, sample[0]), sample[1])

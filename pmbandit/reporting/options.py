@@ -51,7 +51,9 @@ class Options(NamedTuple):
 
 
 def _groups(table: pd.DataFrame) -> Ints:
-    return group_equal((column.to_numpy() for _, column in table.items()), len(table))[0]
+    """A number that equal rows share. A cell may hold anything, such as a list."""
+    columns = (np.array([*map(repr, column.tolist())], object) for _, column in table.items())
+    return group_equal(columns, len(table))[0]
 
 
 def _position(control: Any, labels: list[Any], arms: Arms, options: Ints) -> int:

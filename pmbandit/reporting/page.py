@@ -18,7 +18,7 @@ from pmbandit.history import Statistics
 from pmbandit.numerics.jit import Floats, Mask
 from pmbandit.reporting import ranking, verdict, visitors, wording
 from pmbandit.reporting.findings import Findings, check_agent, findings_of
-from pmbandit.reporting.tables import table_of
+from pmbandit.reporting.tables import outcome_columns, table_of
 from pmbandit.reporting.timeline import timeline_of
 from pmbandit.reporting.wording import text_of
 from pmbandit.stopping import StopLike
@@ -145,12 +145,14 @@ def _contents(agent: Agent, found: Findings) -> dict[str, Any]:
         "table": table,
         "segments": [segments[x] for x in sorted(largest[:_MOST_SEGMENTS])],
         "small_segments": [segments[x] for x in sorted(largest[_MOST_SEGMENTS:])],
+        "outcomes": outcome_columns(agent, options),
         "by": found.by,
         "timeline": timeline_of(agent, found, order),
         "options": len(options.names),
         "pulls": float(pulls.sum()),
         "control": None if options.control is None else options.names[options.control],
         "what": found.reading.what,
+        "observed": "rate" if found.reading.is_binary else "average",
         "is_higher_better": found.reading.sign > 0,
         "interval": f"{100 * found.reading.interval:.10g}%",
         "personal": personal,

@@ -30,6 +30,8 @@ class Reading(NamedTuple):
 
     sign: float
     is_rate: bool
+    is_binary: bool
+    """Whether rewards are 0 or 1. A model's own mean reward need not be a rate for that."""
     interval: float
     control: int | None
     """The number of the option that the others are compared with."""

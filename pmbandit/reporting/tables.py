@@ -5,11 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from pmbandit.agents.base import Agent
+from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats
 from pmbandit.reporting.charts import Axis
 from pmbandit.reporting.findings import Findings
+from pmbandit.reporting.options import Options
 from pmbandit.reporting.ranking import Ranking
-from pmbandit.reporting.wording import UNKNOWN, Digits, chance, share
+from pmbandit.reporting.visitors import outcomes_of
+from pmbandit.reporting.wording import UNKNOWN, Digits, chance, share, text_of
 
 
 class Estimate(NamedTuple):
@@ -33,6 +37,7 @@ class Bar(NamedTuple):
 class Row(NamedTuple):
     """One option."""
 
+    option: int
     name: str
     full_name: str
     tags: list[str]
@@ -60,6 +65,7 @@ class Table(NamedTuple):
     means: Axis
     lifts: Axis
     is_relative: bool
+    has_observed: bool
     has_estimates: bool
     has_lifts: bool
     has_chances: bool
@@ -79,8 +85,8 @@ def table_of(found: Findings, ranking: Ranking, allocation: Floats, most: int) -
     means = _Column(top, ["lower", "mean", "upper"], reading.is_rate, False)
     lifts = _Column(top, ["lift_lower", "lift", "lift_upper"], ranking.is_relative, True)
     observed = means.digits
-    if top["lower"].isna().all():
-        observed = Digits.of([top["observed"].abs().max() / 10], reading.is_rate)
+    if top["lower"].isna().all() or reading.is_binary != reading.is_rate:
+        observed = _digits_of(top["observed"].to_numpy(), reading.is_binary)
 
     def row_of(option: int, row: dict[Any, Any]) -> Row:
         ends = reading.sign * row["lift_lower"], reading.sign * row["lift_upper"]
@@ -93,6 +99,7 @@ def table_of(found: Findings, ranking: Ranking, allocation: Floats, most: int) -
             "ruled out": row["available"] and not row["allowed"],
         }
         return Row(
+            option,
             name,
             name if name.startswith(full_name) else full_name,
             [tag for tag, holds in tags.items() if holds],
@@ -116,9 +123,29 @@ def table_of(found: Findings, ranking: Ranking, allocation: Floats, most: int) -
         means.axis,
         lifts.axis,
         ranking.is_relative,
-        *table[["lower", "lift", "prob_best", "next", "prob_admissible"]].notna().any().tolist(),
+        *table[["observed", "lower", "lift", "prob_best", "next", "prob_admissible"]]
+        .notna()
+        .any()
+        .tolist(),
         f"{table['pulls'].sum():,.0f}",
     )  # type: ignore[call-arg, arg-type]
+
+
+def outcome_columns(agent: Agent, options: Options) -> dict[str, list[Estimate]]:
+    """Where there are several outcomes: each option's observed mean, and its number of results."""
+    columns = {}
+    for name, data in outcomes_of(agent).items() if len(agent.outcomes) > 1 else ():
+        pulls, total = (np.bincount(options.of_arm, x) for x in data.by_arm()[:2])
+        means = total / np.where(pulls > 0, pulls, np.nan)
+        digits = _digits_of(means, data.family.code == tally.BERNOULLI)
+        cells = zip(means, pulls, strict=True)
+        columns[text_of(name)] = [Estimate(digits(x), f"of {n:,.0f}") for x, n in cells]
+    return columns
+
+
+def _digits_of(observed: Floats, percent: bool) -> Digits:
+    """For plain averages, which have no interval: about three digits of the largest."""
+    return Digits.of([np.abs(np.nan_to_num(observed)).max() / 30], percent)
 
 
 class _Column:

@@ -33,7 +33,7 @@ class Timeline(NamedTuple):
 
     series: list[Series]
     results: Axis | None
-    """None if the rows do not tell what was observed."""
+    """None where there are several outcomes."""
     traffic: Axis
     marks: list[str]
     """The first period, the middle one if there is one, and the last."""
@@ -66,8 +66,7 @@ def timeline_of(agent: Agent, found: Findings, order: list[int]) -> Timeline | N
     )
     least = _LEAST_PULLS if np.median(pulls[:-1].max(axis=0)) >= 2 * _LEAST_PULLS else 0
     means = total / np.where((pulls > 0) & (pulls >= least), pulls, np.nan)
-    has_results = visitors.keeps_totals(agent, data) and np.isfinite(means).any()
-    results = Axis.around(means, found.reading.is_rate)
+    results = Axis.around(means, found.reading.is_binary)
     tops = pulls.cumsum(axis=0)
     traffic = Axis.around([0, max(tops.max(), 4)])
     names = [(found.options.names[x], f"s{at}") for at, x in enumerate(named)]
@@ -80,7 +79,7 @@ def timeline_of(agent: Agent, found: Findings, order: list[int]) -> Timeline | N
     marks = [first, (first + last) // 2, last] if (last - first) % 2 == 0 else [first, last]
     is_thinned = ((pulls > 0) & (pulls < least)).any()
     texts = [text_of(levels[x]) for x in marks]
-    shown = results if has_results else None
+    shown = results if np.isfinite(means).any() else None
     return Timeline(series, shown, traffic, texts, step, least if is_thinned else 0)
 
 

@@ -185,15 +185,15 @@ def _lack(table: pd.DataFrame, names: list[str], found: Findings) -> str | None:
         return f"{those(pulls == 0)} not been tried yet."
     if table["untried"].any():
         return f"{those(table['untried'])} not been tried in every segment yet."
+    if table["unmeasured"].any():
+        return f"{those(table['unmeasured'])} no results yet for some of the outcomes."
     if (pulls < LEAST_PULLS).any():
         return f"{those(pulls < LEAST_PULLS)} fewer than {LEAST_PULLS} observations."
     if table["prob_best"].isna().any():
         return "The results vary too little so far to say how sure they are."
     if pulls.iloc[0] < LEAST_PULLS_OF_WINNER:
         return f"{leader} is ahead, but on only {counted(pulls.iloc[0], 'observation')}."
-    events = table["events"]
-    others = pulls - events if found.reading.is_rate else pulls
-    good, bad = (events, others) if found.reading.sign > 0 else (others, events)
+    good, bad = (table[x] for x in ["events", "failures"][:: int(found.reading.sign)])
     if len(table) > 1 and min(good.iloc[0], bad.iloc[1:].sum()) < LEAST_EVENTS:
         return f"The lead of {leader} rests on fewer than {LEAST_EVENTS} events."
     return None
@@ -211,13 +211,13 @@ def _evidence(found: Findings, ranking: Ranking, option: int) -> tuple[str, ...]
     digits = Digits.of(pair["upper"] - pair["lower"], found.reading.is_rate)
     own, base = (digits(x) for x in pair["mean"].tolist())
     signed = Digits.of([high - low], ranking.is_relative, signed=True)
-    size, way = (
-        signed._replace(signed=False)(abs(row["lift"])),
-        "lower" if row["lift"] < 0 else "higher",
-    )
+    size = signed._replace(signed=False)(abs(row["lift"]))
+    change = f"{size} {'lower' if row['lift'] < 0 else 'higher'}"
+    if signed(row["lift"]) == signed(0):
+        change = "about the same"
     return best, (
         f"Its {found.reading.what} is about {own}, against {base} for {quoted(names[control])}: "
-        f"{size} {way} (likely range {signed(low)} to {signed(high)})."
+        f"{change} (likely range {signed(low)} to {signed(high)})."
     )
 
 

@@ -1,5 +1,6 @@
 """The visitors whom an agent has seen: their segments, and what the agent thinks of them."""
 
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -8,9 +9,10 @@ import pandas as pd
 
 from pmbandit.agents.base import Agent
 from pmbandit.agents.bayesian import BayesianAgent
-from pmbandit.history import Statistics
+from pmbandit.history import Observations, Statistics
 from pmbandit.inputs import Input
 from pmbandit.numerics.jit import Floats, Ints, Mask
+from pmbandit.outcomes import JointObservations, parts_of
 from pmbandit.reporting.wording import text_of
 from pmbandit.rows import equal_rows, group_equal
 
@@ -26,10 +28,21 @@ class Part(NamedTuple):
     rows: Statistics
 
 
+def outcomes_of(agent: Agent) -> Mapping[str, Observations]:
+    """The data of each of the agent's outcomes."""
+    return parts_of(agent.current_parts().observations, agent.outcomes)
+
+
 def rows_of(agent: Agent) -> Statistics | None:
-    """The agent's rows of data, if it keeps any."""
-    statistics = agent.row_statistics
-    return statistics if statistics.rows is not None and statistics.pulls.any() else None
+    """The agent's rows of pulls, if it keeps any. With several outcomes, they have no rewards."""
+    data = agent.current_parts().observations
+    found = (data.of_pulls if isinstance(data, JointObservations) else data).statistics()
+    if found.rows is None or not found.pulls.any():
+        return None
+    if isinstance(data, JointObservations):
+        unknown = np.full(len(found.pulls), np.nan)
+        return Statistics(found.pulls, unknown, unknown, rows=found.rows._replace(rewards=unknown))
+    return found
 
 
 def values_of(agent: Agent, statistics: Statistics, name: Any) -> Floats:
@@ -84,12 +97,6 @@ def nonzero(statistics: Statistics, arms: int) -> Floats:
     return np.bincount(
         statistics.rows.arms, statistics.pulls * (statistics.rows.rewards != 0), arms
     )
-
-
-def keeps_totals(agent: Agent, statistics: Statistics) -> bool:
-    """Whether the rows add up to the rewards. Those of a log-normal model keep only their logs'."""
-    total = agent.statistics.total
-    return np.allclose(by_arm(statistics, len(total)).total, total, 1e-6, 1e-9 * abs(total).max())
 
 
 def allocation(agent: Agent, arms: Mask, rows: Statistics | None) -> Floats:

@@ -16,7 +16,9 @@ UNKNOWN = "–"
 
 def text_of(label: Any) -> str:
     """A label or a level as text. A day is written without its midnight."""
-    if isinstance(label, datetime.datetime | np.datetime64) and not pd.isna(label):
+    if pd.api.types.is_scalar(label) and pd.isna(label):
+        return "(missing)"
+    if isinstance(label, datetime.datetime | np.datetime64):
         moment = pd.Timestamp(label)
         label = moment.date() if moment == moment.normalize() else moment
     text = printable(str(label)).encode(errors="backslashreplace").decode()

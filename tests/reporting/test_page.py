@@ -4,6 +4,7 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from scipy import stats
 
@@ -91,6 +92,11 @@ def test_levels_are_shown_without_the_escapes_of_their_labels(rates, page):
     assert [row[0] for row in found.rows["all"][1:]] == ["c\\ / NA", "a|b / NA"]
 
 
+def test_the_arms_table_may_hold_anything(rates, page):
+    arms = pd.DataFrame({"shop": ["x", None] * 2, "tags": [[1], [2], [3], [4]]}, list("abcd"))
+    assert "(missing) 400 observations" in page(rates([1, 2, 3, 4], 200, arms), by="shop").text
+
+
 def test_names_that_would_look_alike_are_numbered():
     long = ["x" * 100 + middle + "x" * 100 for middle in "ab"]
     assert len(set(short_names([*long, "1", "1", "a b", "a  b"]))) == 6
@@ -149,6 +155,35 @@ def test_a_number_is_cut_at_its_quartiles(page):
     assert "may depend on age" in page(agent).text
 
 
+def test_several_outcomes_and_a_constraint_that_differs_by_segment(page):
+    with pm.Model(coords={"arm": ["low", "high"], "age": ["young", "old"]}) as model:
+        arm, age = (pm.Data(f"{x}_idx", [0], dims="pull") for x in ("arm", "age"))
+        helps, harms = (pm.Beta(x, 1, 1, dims=("arm", "age"))[arm, age] for x in ("helps", "harms"))
+        pm.Bernoulli("response", helps, dims="pull")
+        pm.Bernoulli("toxicity", harms, dims="pull")
+        pm.Deterministic("mean_reward", helps, dims="pull")
+        pm.Deterministic("admissible", harms < 0.3, dims="pull")
+    agent = pmb.ThompsonSampling(model, min_admissible=0.1, seed=1)
+    arms, ages = ["low", "high"] * 2, pd.DataFrame({"age": ["young"] * 2 + ["old"] * 2})
+    agent.update(arms, {"response": [40, 100, 40, 100]}, trials=200, context=ages)
+    assert "no results yet for some of the outcomes" in page(agent).text
+    agent.update(arms, {"toxicity": [10, 20, 10, 120]}, trials=200, context=ages)
+    found = page(agent, by="age", control="low")
+    assert 'For "young": "high" is the best option. For "old": "low" is' in found.text
+    assert found.rows["outcomes"][1:] == [
+        ["low control", "20.0% of 400", "5.0% of 400"],
+        ["high ruled out", "50.0% of 400", "35.0% of 400"],
+    ]
+
+
+def test_a_profit_is_no_rate(page):
+    with pmb.models.bernoulli(["a", "b"]) as model:
+        pm.Deterministic("mean_reward", model["rate"] * np.array([100, 50]), dims="arm")
+    agent = pmb.ThompsonSampling(model, seed=1)
+    agent.update(["a", "b"], [1000, 1500], trials=10_000)
+    assert page(agent).rows["all"][1][:4] == ["a", "10,000", "10.0%", "10.0 9.4 to 10.6"]
+
+
 def test_improper_arms_and_no_data(page):
     agent = pmb.ThompsonSampling(pmb.models.normal(["a", "b"]), seed=1)
     assert [row[-1] for row in page(agent, control="a").rows["allocation"][1:]] == ["50%", "50%"]
@@ -165,7 +200,7 @@ def test_an_agent_without_a_model_gets_its_data(agent, page):
     agent.update(["a", "b", "b"], [0, 1, 0], context={"x": 1} if agent.inputs else None)
     found = page(agent, control="a")
     assert "No verdict" in found.text
-    assert found.rows["all"][1][:3] == ["b", "2", "0.50"]
+    assert found.rows["all"][1][:3] == ["b", "2", "0.500"]
 
 
 def test_a_report_changes_no_decision(rates, page):

@@ -16,8 +16,13 @@ class SampleCollapsed(RuntimeError):
 class NoAdmissibleArm(RuntimeError):
     """No available arm meets the model's constraint with the probability ``min_admissible``."""
 
-    row: int | None = None
-    """For a DataFrame of visitors, the position of the first one who is left without an arm."""
+    rows: tuple[int, ...] = ()
+    """For a DataFrame of visitors, the positions of those who are left without an arm."""
+
+    @property
+    def row(self) -> int | None:
+        """The first of ``rows``, which the message names."""
+        return self.rows[0] if self.rows else None
 
 
 class SamplingWarning(UserWarning):

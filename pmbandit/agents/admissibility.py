@@ -52,18 +52,19 @@ def admitted(visitors: Visitors, now: Situation, least: float, need: int) -> Vis
         chances = now.at(inputs).prob_admissible()
         mask = available & (chances >= least)
         if mask.sum() < need <= available.sum():
-            short.append((int(rows[0]), np.where(available, chances, -1), int(mask.sum())))
+            short.append((rows, np.where(available, chances, -1), int(mask.sum())))
         alike.setdefault(mask.tobytes(), (mask, []))[1].append(rows)
     if short:
-        row, chances, left = min(short, key=lambda x: x[0])
-        raise _refusal(visitors, row, posterior.model.labels, chances, least, left, need)
+        _, chances, left = min(short, key=lambda x: x[0][0])
+        without = sorted(np.concatenate([x[0] for x in short]).tolist())
+        raise _refusal(visitors, without, posterior.model.labels, chances, least, left, need)
     segments = [(np.sort(np.concatenate(rows)), mask) for mask, rows in alike.values()]
     return visitors._replace(segments=segments)
 
 
 def _refusal(
     visitors: Visitors,
-    row: int,
+    rows: list[int],
     labels: list[Any],
     chances: Floats,
     least: float,
@@ -78,8 +79,9 @@ def _refusal(
     )
     if visitors.labels is None:
         return NoAdmissibleArm(f"{problem} admissible: {reason}")
+    row = rows[0]
     (label,) = visitors.labels[row : row + 1].tolist()
     place = f"row {row}" if label == row else f"row {row} (index {label!r})"
     error = NoAdmissibleArm(f"in {place} of the context, {problem} admissible: {reason}")
-    error.row = row
+    error.rows = tuple(rows)
     return error

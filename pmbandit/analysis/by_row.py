@@ -66,6 +66,9 @@ def agent_shares(agent: Agent, log: Log, slots: int) -> ByRow:
             f"{_MOST_ROW_CELLS:,} pairs for an agent with inputs: evaluate a part of the log"
         )
     table = Contexts(agent, log.visitors).table
+    if getattr(agent, "min_admissible", None) is not None:  # A refusal names the log's own row.
+        visitors = agent.visitors(None, table)
+        agent.read_with(lambda x: x.decide_with(lambda _, now: x.admitted(visitors, now, slots)))
     which, first = group_equal([log.groups, *log.encoded.T], len(log))
     if len(first) > _MOST_VISITORS:
         shares = agent.read_with(lambda reader: _decided_shares(reader, table, slots))

@@ -196,6 +196,8 @@ def evaluate(
         The level of the intervals, which rest on empirical likelihood.
     replay, batch, seed
         Also let a copy of the agent learn along the log, from ``batch`` decisions at a time.
+        Several outcomes come from the columns of their names. It ends, with a warning, where the
+        copy has no admissible arm left.
 
     Returns
     -------

@@ -1,14 +1,17 @@
 """Runs a learning agent along a log (Li and others, 2011)."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pmbandit.agents.base import Agent
 from pmbandit.analysis.logs import Log
 from pmbandit.arms import Arms
+from pmbandit.errors import NoAdmissibleArm
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.simulation.contexts import Contexts
 
@@ -45,14 +48,17 @@ def replayed_rewards(
         contexts, batches = None, _agreements_by_context(learner, log, rows, arms, slots, size)
     kept: list[int] = []
     given: dict[str, Any] = {"elapsed": batch if agent.discount < 1 else None}
-    for found in batches:
+    several = _outcomes(agent, log) if len(agent.outcomes) > 1 else None
+    for found in _while_admissible(batches):
         kept += found
         if len(found) < size:
             break
         if contexts is not None:
             given["context"] = contexts.one(found[0]) if size == 1 else contexts.several(found)
         try:
-            if size == 1:
+            if several is not None:
+                learner.update(known.array[arms[found]], several.iloc[found], **given)
+            elif size == 1:
                 learner.update(labels[arms[found[0]]], log.rewards[found[0]], **given)
             else:
                 learner.update(known.array[arms[found]], log.rewards[found], **given)
@@ -64,6 +70,23 @@ def replayed_rewards(
             f"{log.propensities.min():.3g}: it needs a longer or a more uniform log"
         )
     return log.rewards[kept]
+
+
+def _outcomes(agent: Agent, log: Log) -> pd.DataFrame:
+    if lacking := [name for name in agent.outcomes if name not in log.frame]:
+        raise ValueError(
+            f"replay teaches the agent all its outcomes, but the log has no column {lacking[0]!r}"
+        )
+    return log.frame[agent.outcomes]
+
+
+def _while_admissible(batches: Iterator[list[int]]) -> Iterator[list[int]]:
+    try:
+        yield from batches
+    except NoAdmissibleArm as error:
+        warnings.warn(
+            f"replay ends early, at a decision that the agent refuses: {error}", stacklevel=4
+        )
 
 
 def _agreements_by_context(

@@ -51,8 +51,8 @@ class Constraint:
         count = self._likelihood.arms
         rows = np.tile(np.arange(count), len(inputs)), inputs.repeat(count, axis=0)
         (found,) = self._function(values, *self._likelihood.row_values(*rows))
-        every = np.broadcast_to(found, (len(values), len(inputs) * count))
-        return np.asarray(every.T, bool).reshape(len(inputs), count, len(values))
+        by_arm = np.reshape(found, (len(found), -1, count)).transpose(1, 2, 0)
+        return np.broadcast_to(by_arm, (len(inputs), count, len(values)))
 
     def margins(self, values: Floats, arms: Ints, inputs: Floats) -> Floats:
         """For each point, a number that changes with the distance to any of the limits.

@@ -17,6 +17,8 @@ from pmbandit.stopping import BeatsControl, Stop, StoppingRule, Threshold
 from pmbandit.stopping.base import Single, is_bayesian, rewards_seen
 
 INTERVAL = 0.95
+NO_ARM = -2
+"""In place of a rule, for a run that ended because no arm was admissible."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Ending(NamedTuple):
     """The end of one run. Arms are in the agent's own order."""
 
     rule: int
-    """The position of the rule that fired, or −1."""
+    """The position of the rule that fired, −1 for none, or ``NO_ARM``."""
     chosen: int
     """The position of the winner, or −1."""
     estimates: Floats
@@ -101,9 +103,9 @@ def ending_variables(
         [*(to_beat(part, arms, means, sign) for part in stop.parts), means[:, 0] * np.nan]
     )
     found = {
-        "stopped": fired >= 0,
+        "stopped": fired != -1,
         "chosen": labels[place[[x.chosen for x in endings]]],
-        "to_beat": bars[fired, np.arange(len(fired))],
+        "to_beat": bars[fired.clip(-1), np.arange(len(fired))],
     } | dict(zip(("estimate", "lower", "upper"), estimates.swapaxes(0, 1), strict=True))
     if any(isinstance(part, Recorded) for part in stop.parts):
         pairs = ((x.records[:, 0], place[x.records[:, 1].astype(int)]) for x in endings)

@@ -146,9 +146,14 @@ class Environment:
         model: "pm.Model",
         truth: Any = None,
         context: VisitorSource | None = None,
+        *,
+        observe: Callable[[pd.DataFrame], pd.DataFrame] | None = None,
         **options: Any,
     ) -> "Environment":
-        """Draw the rewards from a PyMC model, under any likelihood.
+        """Draw the rewards from a PyMC model, under any likelihood and for any number of outcomes.
+
+        Of several outcomes, each agent is told those that it has, by name. Under the constraint
+        ``admissible``, regret is the shortfall from the best arm that truly meets it.
 
         Parameters
         ----------
@@ -161,6 +166,10 @@ class Environment:
         context
             The visitors: a DataFrame whose rows are drawn with replacement, or a function of
             ``(n, rng)`` that returns the n rows of a run. By default the model's own data.
+        observe
+            A function from a DataFrame of drawn outcomes to the one that agents see. It may hide
+            values, as in ``lambda y: y.assign(amount=y.amount.where(y.sale == 1))``, or add a
+            column ``reward`` for agents with one outcome.
         **options
             ``clients``, ``thresholds`` and ``cap``, as in ``Environment``.
 
@@ -183,7 +192,7 @@ class Environment:
 
         if "sigma" in options:
             raise TypeError("sigma comes from the model: it cannot be given as well")
-        means = truth_of(model, truth, context)
+        means = truth_of(model, truth, context, observe)
         return cls(means, means.family.name, **options)
 
     @property

@@ -1,6 +1,6 @@
 """Truths and visitors that come from a PyMC model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -16,11 +16,13 @@ from pmbandit.backends.smc import SMC
 from pmbandit.errors import UnsupportedModel
 from pmbandit.inputs import Inputs
 from pmbandit.models.reader import ReadModel
-from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.links import inverse_link
 from pmbandit.numerics.particles import systematic
 from pmbandit.numerics.random import new_streams
 from pmbandit.simulation.population import Population, VisitorSource, Visits, draw_visitors
+
+type Observe = Callable[[pd.DataFrame], pd.DataFrame]
 
 
 def prior_points(read: ReadModel, n: int, particles: int, rng: Generator) -> Floats:
@@ -133,7 +135,11 @@ class ModelMeans:
 class ModelPopulation(Population):
     """Visitors whose rewards a model draws, under any likelihood."""
 
-    def __init__(self, read: ReadModel, truth: Any, context: VisitorSource | None) -> None:
+    def __init__(
+        self, read: ReadModel, truth: Any, context: VisitorSource | None, observe: Observe | None
+    ) -> None:
+        self._observe, self.has_constraint = observe, read.constraint is not None
+        self.is_by_name = observe is not None or len(read.by_outcome) > 1
         self._read, self._parameters = read, Parameters(read, truth)
         self._visitors, self._inputs = model_visitors(read, context), read.inputs or Inputs()
         self.labels, self.family = (
@@ -162,24 +168,36 @@ class ModelPopulation(Population):
                     f"the true mean reward of the arm {read.labels[arm]!r} is {means[at, arm]} "
                     f"for the visitor {table.iloc[at].to_dict()}"
                 )
-            rewards = row_rewards(read, point[None], arms, inputs, rng)
-            yield Visits(table, means, rewards.reshape(means.shape))
+            drawn = self._observed(read.draw_outcomes(point, arms, inputs, rng))
+            rewards = {name: values.reshape(means.shape) for name, values in drawn.items()}
+            admissible = None
+            if read.constraint is not None:
+                values = read.value_rows(point[None])
+                admissible = read.constraint.holds(values, inputs[:: read.arms])[..., 0]
+            only = next(iter(rewards.values()))
+            yield Visits(table, means, rewards if self.is_by_name else only, admissible)
 
-
-def row_rewards(
-    read: ReadModel, points: Floats, arms: Ints, inputs: Floats, rng: Generator
-) -> Floats:
-    """A reward for each of some pulls, of shape (points, pulls), also in the short form."""
-    if read.inputs is None:
-        return read.draw_rewards(points, rng, read.likelihood.pulls(arms))
-    return read.draw_rewards_at(points, arms, inputs, rng)
+    def _observed(self, drawn: dict[str, Floats]) -> dict[str, Floats]:
+        if self._observe is None:
+            return drawn
+        given = pd.DataFrame(drawn)
+        seen = self._observe(given.copy())
+        if not (isinstance(seen, pd.DataFrame) and seen.index.equals(given.index) and seen.size):
+            raise ValueError(
+                "observe must return a DataFrame with the rows that it was given, and NaN for what "
+                "is not observed"
+            )
+        return {str(name): x.to_numpy(np.float64, na_value=np.nan) for name, x in seen.items()}
 
 
 def truth_of(
-    model: pm.Model, truth: Any, context: VisitorSource | None
+    model: pm.Model, truth: Any, context: VisitorSource | None, observe: Observe | None
 ) -> ModelMeans | ModelPopulation:
     """Means by arm where a kernel can draw the rewards from them, and else visitors."""
     read = ReadModel(model)
-    if read.inputs is None and context is None and read.family.needs != "rewards":
+    if observe is not None and not callable(observe):
+        raise TypeError(f"observe must be a function of a DataFrame, not {type(observe).__name__}")
+    is_plain = all(x is None for x in (read.inputs, read.constraint, context, observe))
+    if is_plain and read.family.needs != "rewards":
         return ModelMeans(read, truth)
-    return ModelPopulation(read, truth, context)
+    return ModelPopulation(read, truth, context, observe)

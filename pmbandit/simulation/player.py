@@ -5,6 +5,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
@@ -20,10 +21,18 @@ from pmbandit.numerics.episodes import Learner, World
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.random import Stream, new_streams
 from pmbandit.numerics.threads import one_blas_thread
-from pmbandit.simulation.endings import Ending, Monitor
+from pmbandit.simulation.endings import NO_ARM, Ending, Monitor
 from pmbandit.simulation.environment import Environment, Truth
 from pmbandit.simulation.population import Population, Visits
-from pmbandit.simulation.rounds import Round, costs, plain_rounds, teach, unwrapped, visitor_rounds
+from pmbandit.simulation.rounds import (
+    Round,
+    Safety,
+    costs,
+    plain_rounds,
+    teach,
+    unwrapped,
+    visitor_rounds,
+)
 from pmbandit.simulation.timed_run import TimedRun
 from pmbandit.simulation.trials import TOTALS_FROM, compiled_trial
 from pmbandit.stopping import StoppingRule
@@ -66,6 +75,8 @@ class Outcome(NamedTuple):
     means: Floats
     endings: list[Ending]
     """Empty without stopping rules."""
+    safety: list[Safety]
+    """Empty where neither the agent nor the environment has a constraint."""
     seconds: float = 0.0
 
 
@@ -87,8 +98,18 @@ class Player:
         self.inner = inner = unwrapped(agent)
         self.order = match_arms(arms, inner.arms, "the first agent", repr(name))
         family, rewards = inner.current_parts().observations.family, environment.rewards
+        self.name, population = name, environment.population
+        is_by_name = population is not None and population.is_by_name
+        if len(inner.outcomes) > 1 and not is_by_name:
+            raise ValueError(
+                f"{name!r} has the outcomes {inner.outcomes}, but the environment has one reward: "
+                "make it with Environment.from_model, from a model that has them"
+            )
+        self.is_limited = getattr(inner, "min_admissible", None) is not None or (
+            population is not None and population.has_constraint
+        )
         # Of other likelihoods the range is not known, and the agent checks each reward.
-        if rewards.needs != "rewards" and not family.covers(rewards):
+        if not is_by_name and rewards.needs != "rewards" and not family.covers(rewards):
             hint = "; Environment(cap=...) bounds them" if family.high < rewards.high else ""
             raise ValueError(
                 f"{name!r} takes as a reward {family.describe()}, but the environment's "
@@ -175,14 +196,15 @@ class Player:
         """Play the runs, and give their arms in the order of ``arms``."""
         started, shape = time.perf_counter(), (len(runs.keys), len(self.order))
         regret = np.empty((shape[0], len(self.recorded)))
-        out = Outcome(regret, np.zeros(shape, np.int64), np.zeros(shape), [])
+        out = Outcome(regret, np.zeros(shape, np.int64), np.zeros(shape), [], [])
         if isinstance(runs.truth, Truth):
             self._play_means(runs.truth, runs.keys, out)
         else:
             self._play_visitors(runs.truth, runs.keys, out)
         back = np.argsort(self.order)
         pulls, means = out.pulls[:, back], out.means[:, back]
-        return Outcome(regret, pulls, means, out.endings, time.perf_counter() - started)
+        safety = [replace(x, admissible=x.admissible[back]) for x in out.safety]
+        return Outcome(regret, pulls, means, out.endings, safety, time.perf_counter() - started)
 
     def _play_means(self, truth: Truth, keys: Stream, out: Outcome) -> None:
         environment, order, horizon = self.environment, self.order, int(self.recorded[-1])
@@ -204,7 +226,8 @@ class Player:
                 out.endings.append(self.trial.play(*run))
             elif self.learner is None:
                 agent = self._reseeded(keys[i])
-                self._teach(agent, plain_rounds(agent, world, horizon, self.batch), out, i)
+                rounds = plain_rounds(agent, world, horizon, self.batch)
+                self._teach(agent, rounds, out, i, Safety(np.ones(len(order), bool)))
             else:
                 learner = self._with_own_data(self.learner, clients)
                 episodes.run(learner, world, decisions[i], self.batch, self.recorded, regret, pulls)
@@ -227,29 +250,60 @@ class Player:
 
     def _play_visitors(self, points: Floats, keys: Stream, out: Outcome) -> None:
         for i, point in enumerate(points):
-            agent, parts = self._reseeded(keys[i]), self._visits(point, keys[i], out.means[i])
-            rounds = visitor_rounds(agent, parts, self.batch, self.thresholds)
-            self._teach(agent, rounds, out, i)
+            agent, safety = self._reseeded(keys[i]), Safety(np.ones(len(self.order), bool))
+            parts = self._visits(point, keys[i], out.means[i], safety)
+            rounds = visitor_rounds(agent, parts, self.batch, self.thresholds, safety)
+            self._teach(agent, rounds, out, i, safety)
             deque(parts, 0)  # The truth is the mean over all visitors, wherever a run stops.
 
     def _teach(
-        self, agent: Agent | Profitable, rounds: Iterator[Round], out: Outcome, run: int
+        self,
+        agent: Agent | Profitable,
+        rounds: Iterator[Round],
+        out: Outcome,
+        run: int,
+        safety: Safety,
     ) -> None:
         monitor = None if self.stop is None else Monitor(self.stop, unwrapped(agent))
         is_over = None if monitor is None else monitor.is_over
-        teach(agent, rounds, self.recorded, out.regret[run], out.pulls[run], is_over)
+        left = teach(agent, rounds, self.recorded, out.regret[run], out.pulls[run], is_over)
         if monitor is not None:
-            out.endings.append(monitor.ending())
+            out.endings.append(monitor.ending()._replace(rule=NO_ARM) if left else monitor.ending())
+        if self.is_limited:
+            safety.unserved += left * self.batch
+            out.safety.append(safety)
 
-    def _visits(self, point: Floats, keys: Stream, average: Floats) -> Iterator[Visits]:
+    def _visits(
+        self, point: Floats, keys: Stream, average: Floats, safety: Safety
+    ) -> Iterator[Visits]:
         """A run's visitors, the same for all agents. Their means are added up in ``average``."""
         population, n = cast(Population, self.environment.population), int(self.recorded[-1])
         order = population.labels.get_indexer(self.inner.arms)
         n, step = n * self.batch, max(1, _CELLS // (len(order) * self.batch)) * self.batch
         rng = np.random.default_rng(int(keys[_CLIENTS]))
-        for table, means, rewards in population.visits(point, n, step, rng):
+        for table, means, rewards, admissible in population.visits(point, n, step, rng):
             average += means.sum(axis=0)[order] / n
-            yield Visits(table, means[:, order], rewards[:, order].clip(max=self.environment.cap))
+            if admissible is not None:
+                admissible = admissible[:, order]
+                safety.admissible &= admissible.all(axis=0)
+            yield Visits(table, means[:, order], self._own_rewards(rewards, order), admissible)
+
+    def _own_rewards(
+        self, rewards: Floats | dict[str, Floats], order: Ints
+    ) -> Floats | dict[str, Floats]:
+        """Those of the agent's outcomes, with the arms in its order."""
+        cap, names = self.environment.cap, self.inner.outcomes
+        if not isinstance(rewards, dict):
+            return rewards[:, order].clip(max=cap)
+        if len(names) == len(rewards) == 1:
+            rewards = dict(zip(names, rewards.values(), strict=True))
+        if lacking := [name for name in names if name not in rewards]:
+            raise ValueError(
+                f"{self.name!r} has the outcome {lacking[0]!r}, but the environment has "
+                f"{list(rewards)}: add it with Environment.from_model(..., observe=lambda y: "
+                f"y.assign({lacking[0]}=y[{next(iter(rewards))!r}]))"
+            )
+        return {name: rewards[name][:, order].clip(max=cap) for name in names}
 
     def _reseeded(self, keys: Stream) -> Agent | Profitable:
         """A copy that decides from the run's own stream, as the compiled loop would."""

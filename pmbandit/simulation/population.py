@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.random import Generator
 
 from pmbandit import families
-from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.jit import Floats, Mask
 
 type VisitorSource = pd.DataFrame | Callable[[int, Generator], Any]
 """A table to draw from, or a function of a number and a generator that gives so many rows."""
@@ -20,7 +20,10 @@ class Visits(NamedTuple):
 
     table: pd.DataFrame
     means: Floats
-    rewards: Floats
+    rewards: Floats | dict[str, Floats]
+    """By name if there are several outcomes, with NaN for those that go unobserved."""
+    admissible: Mask | None = None
+    """Whether each arm truly meets the model's constraint, if there is one."""
 
 
 class Population(ABC):
@@ -28,6 +31,9 @@ class Population(ABC):
 
     labels: "pd.Index[Any]"
     family: families.Family
+    is_by_name = False
+    """Whether its rewards come by the names of outcomes."""
+    has_constraint = False
 
     @abstractmethod
     def example(self, n: int) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from pmbandit.numerics.threads import as_worker, one_blas_thread, parallel_each
 from pmbandit.simulation.endings import ending_variables
 from pmbandit.simulation.environment import Environment
 from pmbandit.simulation.player import Outcome, Player, Runs
+from pmbandit.simulation.rounds import Safety
 from pmbandit.stopping import StopLike, StoppingRule, as_rule
 
 type Task = tuple[int, slice]
@@ -71,6 +72,11 @@ def simulate(
         run, arm); ``means`` (run, arm), the truth; ``seconds`` (policy), summed over runs. Where
         visitors differ, regret is against each one's best arm, and ``means`` averages over them.
 
+        A constraint adds ``admissible`` (run, arm), true if the arm meets it for all of the run's
+        visitors, and by policy and run ``inadmissible_pulls`` and ``unserved``: the decisions for
+        which the agent had no admissible arm. Those pull nothing and add no regret. An agent that
+        has none left for anybody ends its run, which under ``stop`` is a stop without a choice.
+
         ``stop`` adds, by policy and run: ``stopped``; ``stopped_at``, the pulls made; ``chosen``,
         a label or None; ``to_beat``, the true mean that ``BeatsControl`` said the choice beats;
         and by arm the last ``estimate`` with its 95% interval, ``lower`` to ``upper``. Regret
@@ -105,6 +111,7 @@ def simulate(
     regret = np.empty((len(players), runs, len(recorded)))
     pulls, seconds = np.empty((len(players), runs, len(arms)), np.int64), np.zeros(len(players))
     means, endings = np.empty((runs, len(arms))), np.empty((len(players), runs), object)
+    safety = np.full((len(players), runs), Safety(np.ones(len(arms), bool)), object)
     with progress_bar("Simulating", len(players) * runs, progress) as advance:
         outcomes = _here(players, drawn) if executor is None else _remote(players, drawn, executor)
         for (policy, rows), outcome in outcomes:
@@ -112,6 +119,8 @@ def simulate(
             seconds[policy] += outcome.seconds
             if outcome.endings:
                 endings[policy, rows] = np.fromiter(outcome.endings, object)
+            if outcome.safety:
+                safety[policy, rows] = outcome.safety
             advance(len(outcome.regret))
     result = xr.Dataset(
         {
@@ -123,6 +132,10 @@ def simulate(
         {"policy": list(agents), "run": np.arange(runs), "round": recorded, "arm": arms.tolist()},
         {"batch": batch},
     )
+    if any(player.is_limited for player in players):
+        result["admissible"] = ("run", "arm"), np.array([x.admissible for x in safety[0]])
+        for count in ("inadmissible_pulls", "unserved"):
+            result[count] = ("policy", "run"), [[getattr(x, count) for x in own] for own in safety]
     return result if stop is None else _with_endings(result, players, endings)
 
 

@@ -2,9 +2,9 @@
 
 import sys
 
-from benchmarks import context, hurdle, targets
+from benchmarks import context, hurdle, planning, targets
 
-TARGETS = targets.TARGETS | context.TARGETS | hurdle.TARGETS
+TARGETS = targets.TARGETS | context.TARGETS | hurdle.TARGETS | planning.TARGETS
 
 names = [name.upper() for name in sys.argv[1:]] or list(TARGETS)
 if unknown := [name for name in names if name not in TARGETS]:

@@ -10,7 +10,8 @@ import xarray as xr
 
 from pmbandit import checks
 from pmbandit.agents.base import Agent
-from pmbandit.numerics.jit import Floats, Ints, Mask
+from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.simulation.choices import by_policy, chosen_positions, is_correct, right_choices
 from pmbandit.simulation.endings import Recorded, to_beat
 from pmbandit.simulation.environment import Environment
 from pmbandit.simulation.runner import simulate
@@ -18,24 +19,6 @@ from pmbandit.stopping import AnyOf, Futility, StopLike, StoppingRule, Threshold
 
 _QUANTILES = {"pulls_10": 0.1, "median_pulls": 0.5, "pulls_90": 0.9}
 _NOISE = 2e-6  # Figures this close, relative to their size, may be one number in exact arithmetic.
-
-
-def _right_choices(result: xr.Dataset, bar: Floats, tolerance: float) -> Mask:
-    """By run and arm, whether choosing it is correct. ``bar`` is each run's ``to_beat``."""
-    sign = 1.0 if result.attrs["goal"] == "max" else -1.0
-    values, bar = sign * result["means"].to_numpy(), sign * bar[:, None]
-    slack = tolerance + 1e-12 * np.abs(values).max(axis=1, keepdims=True)
-    allowed = result["admissible"].to_numpy() if "admissible" in result else np.True_
-    best = np.where(allowed, values, -np.inf).max(axis=1, keepdims=True)
-    is_best = allowed & (values >= best - slack)
-    is_winner = is_best & ~is_best.all(axis=1, keepdims=True)
-    return np.where(np.isnan(bar), is_winner, allowed & (values > bar + slack))
-
-
-def _positions(result: xr.Dataset) -> Ints:
-    """Each run's chosen arm, or −1, in the result of one policy."""
-    position = {label: at for at, label in enumerate(result.indexes["arm"].tolist())}
-    return np.array([position.get(label, -1) for label in result["chosen"].to_numpy()])
 
 
 def _mean(values: Any) -> tuple[float, float]:
@@ -55,9 +38,13 @@ def _quantile(values: Ints, level: float) -> tuple[float, float]:
 
 
 def _figures(one: xr.Dataset, tolerance: float) -> dict[str, tuple[float, float]]:
-    chosen, length, truth = _positions(one), one["stopped_at"].to_numpy(), one["means"].to_numpy()
+    chosen, length, truth = (
+        chosen_positions(one),
+        one["stopped_at"].to_numpy(),
+        one["means"].to_numpy(),
+    )
     concluded, winners = chosen >= 0, (np.arange(len(chosen)), chosen)
-    correct = concluded & _right_choices(one, one["to_beat"].to_numpy(), tolerance)[winners]
+    correct = is_correct(one, tolerance)
     estimate, lower, upper = (one[name].to_numpy() for name in ("estimate", "lower", "upper"))
     covered = np.where(np.isnan(lower), np.nan, (lower <= truth) & (truth <= upper))
     shares = one["pulls"].to_numpy() / np.where(length > 0, length, np.nan)[:, None]
@@ -113,20 +100,13 @@ def operating_characteristics(result: xr.Dataset, tolerance: float = 0.0) -> pd.
     >>> operating_characteristics(result).loc["even", ["correct", "wrong"]].round(1).tolist()
     [0.8, 0.0]
     """
-    if not isinstance(result, xr.Dataset) or "chosen" not in result:
-        raise ValueError("operating_characteristics takes the result of simulate(..., stop=rule)")
-    tolerance, rows = checks.number("tolerance", tolerance, least=0), []
-    result = (
-        result
-        if "policy" in result.dims
-        else result.expand_dims("policy").assign(
-            {name: result[name] for name in ("means", "admissible") if name in result}
-        )
-    )
-    for at in range(result.sizes["policy"]):
-        figures = _figures(result.isel(policy=at), tolerance).items()
-        rows.append({k: v for name, (x, se) in figures for k, v in [(name, x), (f"{name}_se", se)]})
-    return pd.DataFrame(rows, result.indexes["policy"])
+    tolerance, rows = checks.number("tolerance", tolerance, least=0), {}
+    for policy, one in by_policy(result).items():
+        figures = _figures(one, tolerance).items()
+        rows[policy] = {
+            k: v for name, (x, se) in figures for k, v in [(name, x), (f"{name}_se", se)]
+        }
+    return pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="policy"))
 
 
 @dataclass(frozen=True)
@@ -137,14 +117,15 @@ class CalibratedStop:
     ----------
     rule
         The given rule with the new threshold, ready for ``stop=``.
-    threshold
-        That threshold.
+    threshold, threshold_se
+        That threshold, and by how much it varies from seed to seed.
     wrong, wrong_se
         The share of the simulated runs in which the rule chose wrongly, and its standard error.
     """
 
     rule: StoppingRule
     threshold: float
+    threshold_se: float
     wrong: float
     wrong_se: float
 
@@ -156,10 +137,9 @@ def _steps(one: xr.Dataset, rule: Threshold, tolerance: float) -> tuple[int, Flo
     record, that record's choice takes the place of the next one's, or of the run's own ending.
     """
     sign, means = 1.0 if one.attrs["goal"] == "max" else -1.0, one["means"].to_numpy()
-    right = _right_choices(one, to_beat(rule, one.indexes["arm"], means, sign), tolerance)
-    chosen, runs = _positions(one), np.arange(len(means))
-    own = _right_choices(one, one["to_beat"].to_numpy(), tolerance)[runs, chosen]
-    at_end, records = (chosen >= 0) & ~own, one["records"].to_numpy()
+    right = right_choices(one, to_beat(rule, one.indexes["arm"], means, sign), tolerance)
+    chosen, runs = chosen_positions(one), np.arange(len(means))
+    at_end, records = (chosen >= 0) & ~is_correct(one, tolerance), one["records"].to_numpy()
     strengths, arms = (np.concatenate([pair[i] for pair in records]) for i in (0, 1))
     run = runs.repeat([len(pair[0]) for pair in records])
     is_wrong, is_last = (~right[run, arms]).astype(int), np.diff(run, append=-1) != 0
@@ -213,7 +193,7 @@ def calibrate_stop(
     Returns
     -------
     CalibratedStop
-        With ``rule``, ``threshold``, ``wrong`` and ``wrong_se``.
+        With ``rule``, ``threshold`` and ``wrong``, and the standard errors of those two.
 
     Examples
     --------
@@ -266,4 +246,7 @@ def calibrate_stop(
     parts[at] = replace(rule, threshold=threshold)  # type: ignore[type-var]
     rate = float(np.append(without, counts)[passed] / runs)
     calibrated = parts[0] if len(parts) == 1 else AnyOf(tuple(parts))
-    return CalibratedStop(calibrated, threshold, rate, math.sqrt(rate * (1 - rate) / runs))
+    rate_se, most = math.sqrt(rate * (1 - rate) / runs), np.maximum.accumulate(counts)
+    around = np.searchsorted(most, allowed + np.array([-2, 2]) * rate_se * runs, side="right")
+    strict, loose = strengths.take(around, mode="clip")
+    return CalibratedStop(calibrated, threshold, float(strict - loose) / 4, rate, rate_se)

@@ -9,6 +9,7 @@ import click
 from pmbandit import __version__
 from pmbandit.cli.compare import compare
 from pmbandit.cli.demo import demo
+from pmbandit.cli.plan import plan
 from pmbandit.cli.recommend import recommend
 from pmbandit.cli.reproduce import reproduce
 from pmbandit.display import printable
@@ -42,7 +43,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[compare, demo, recommend, reproduce],
+    commands=[compare, demo, plan, recommend, reproduce],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(__version__, prog_name="pmbandit")

@@ -17,7 +17,7 @@ from pmbandit.numerics import (
 )
 from pmbandit.numerics.episodes import World, serve
 from pmbandit.numerics.indices import CompiledRule
-from pmbandit.numerics.jit import Floats, Ints, Mask, kernel
+from pmbandit.numerics.jit import Floats, Ints, Mask, inline, kernel
 from pmbandit.numerics.looks import Criterion
 from pmbandit.numerics.random import Stream
 
@@ -54,13 +54,48 @@ class Rules(NamedTuple):
     every: Ints
 
 
-@kernel
-def _prob_best(policy: Policy, table: Floats, shapes: Floats, mask: Mask) -> tuple[Floats, float]:
-    """``beta_race.prob_best`` of the data. Their posterior is left in ``shapes``."""
-    for a in range(mask.size):
-        posterior = conjugate.posterior(tally.BERNOULLI, policy.prior, table, a, 0.0)
+@inline
+def _fill_shapes(prior: Floats, table: Floats, shapes: Floats) -> None:
+    for a in range(shapes.shape[1]):
+        posterior = conjugate.posterior(tally.BERNOULLI, prior, table, a, 0.0)
         shapes[0, a], shapes[1, a] = posterior[0], posterior[1]
-    return beta_race.prob_best(shapes, mask, policy.sign, beta_race.COARSE)
+
+
+@inline
+def _log_beta(a: float, b: float) -> float:
+    return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+
+
+@inline
+def _distance(shapes: Floats, anchor: Floats) -> float:
+    """The Bhattacharyya distance from an earlier posterior, rounded up.
+
+    ``anchor`` has rows for that one's shapes, for the latest shapes asked about, and for each
+    arm's distance between those two, so that only the arms with new data cost any time.
+    """
+    for arm in range(shapes.shape[1]):
+        a, b, p, q = shapes[0, arm], shapes[1, arm], anchor[0, arm], anchor[1, arm]
+        if a != anchor[2, arm] or b != anchor[3, arm]:
+            gap = (_log_beta(a, b) + _log_beta(p, q)) / 2 - _log_beta((a + p) / 2, (b + q) / 2)
+            anchor[2, arm], anchor[3, arm], anchor[4, arm] = a, b, gap + 1e-13 * (a + b + p + q)
+    return vectors.total(anchor[4])
+
+
+@inline
+def _set_anchor(kind: int, strength: float, bar: float, shapes: Floats, anchor: Floats) -> float:
+    """Note the posterior of a look. Returns the distance within which no look can pass ``bar``.
+
+    Between two distributions at the Bhattacharyya distance d, arcsin √P of any event differs by
+    at most arccos e⁻ᵈ. The margin covers the error of the integral.
+    """
+    if kind in (looks.EXPECTED_LOSS, looks.VALUE_REMAINING) or not strength < bar:
+        return -math.inf
+    for arm in range(shapes.shape[1]):
+        for row in range(4):
+            anchor[row, arm] = shapes[row % 2, arm]
+        anchor[4, arm] = 0.0
+    angle = abs(math.asin(math.sqrt(abs(strength))) - math.asin(math.sqrt(abs(bar)))) - 2e-3
+    return -math.log(math.cos(angle)) if angle > 0 else -math.inf
 
 
 @kernel
@@ -139,13 +174,12 @@ def _look(
     pulls: Floats,
     sign: float,
     best: tuple[Floats, float],
-    record: float,
+    bar: float,
 ) -> tuple[float, int]:
     """A rule's figure times its direction, or NaN if it may not fire, and the arm."""
     criterion = Criterion(rules.kind[i], rules.control[i], rules.lift[i], rules.quantile[i])
-    most = -record if math.isnan(rules.threshold[i]) else rules.threshold[i]
     everything = np.ones(pulls.size, np.bool_)
-    value, arm = beta_race.figure(criterion, shapes, everything, sign, best, most)
+    value, arm = beta_race.figure(criterion, shapes, everything, sign, best, -bar)
     if looks.rests_on_data(criterion, pulls, everything, best[0].argmax(), arm):
         return rules.direction[i] * value, arm
     return math.nan, arm
@@ -177,10 +211,12 @@ def run(
     kept = tally.Kept(arms[:0], rewards[:0], rewards[:0], arms[:0], arms[:0], np.zeros(1, np.int64))
     everything, best, knows_best = np.ones(size, np.bool_), (chances, 0.0), False
     total, slot, count, seen = 0.0, 0, np.int64(0), vectors.total(table[tally.SEEN])
+    anchors, radii = np.empty((rules.kind.size, 5, size)), np.full(rules.kind.size, -math.inf)
+    _fill_shapes(policy.prior, table, shapes)
     for round_ in range(recorded[-1]):
         if policy.kind in (MATCHING, TOP_TWO):
             if not knows_best:
-                best = _prob_best(policy, table, shapes, everything)
+                best = beta_race.prob_best(shapes, everything, sign, beta_race.COARSE)
             chances = best[0]
             if policy.kind == TOP_TWO:
                 chances = _top_two(policy, shapes, everything, chances)
@@ -202,17 +238,25 @@ def run(
                 tally.pool(table, arms[i], 1.0, rewards[i], 0.0, 0.0)
                 pulls[arms[i]] += 1
         before, seen, knows_best = seen, vectors.total(table[tally.SEEN]), False
+        _fill_shapes(policy.prior, table, shapes)
         for i in range(rules.kind.size):
-            if looks.is_due(rules.after[i], rules.every[i], before, seen):
-                if not knows_best:
-                    best, knows_best = _prob_best(policy, table, shapes, everything), True
-                record = records[count - 1, 0] if count else -math.inf
-                strength, arm = _look(rules, i, shapes, table[tally.COUNT], sign, best, record)
-                if math.isnan(rules.threshold[i]):
-                    count = np.int64(note_record(records, count, strength, arm))
-                elif strength > rules.direction[i] * rules.threshold[i]:
-                    regret[slot:] = total
-                    return i, arm, int(count)
+            if not looks.is_due(rules.after[i], rules.every[i], before, seen):
+                continue
+            if radii[i] > 0 and _distance(shapes, anchors[i]) < radii[i]:
+                continue
+            if not knows_best:
+                best = beta_race.prob_best(shapes, everything, sign, beta_race.COARSE)
+                knows_best = True
+            bar = rules.direction[i] * rules.threshold[i]
+            if math.isnan(bar):
+                bar = records[count - 1, 0] if count else -math.inf
+            strength, arm = _look(rules, i, shapes, table[tally.COUNT], sign, best, bar)
+            if math.isnan(rules.threshold[i]):
+                count = np.int64(note_record(records, count, strength, arm))
+            elif strength > bar:
+                regret[slot:] = total
+                return i, arm, int(count)
+            radii[i] = _set_anchor(rules.kind[i], strength, bar, shapes, anchors[i])
         if round_ + 1 == recorded[slot]:
             regret[slot], slot = total, slot + 1
     return -1, -1, int(count)

@@ -120,14 +120,15 @@ def _days(n: int) -> str:
 def remarks(test: PlannedTest, table: pd.DataFrame) -> list[str]:
     """How to read the table, and where each design wins."""
     said = [
-        f"A test lasts at most {test.days:,} day{'s' * (test.days > 1)}. The split is updated every "
-        f"{_days(test.step)}. Every {_days(test.every)}, it stops if an arm's probability of being "
-        f"best is above the threshold. Among equal arms, each design then names a false winner in "
-        f"{100 * test.wrong:g}% of tests (standard error {table['false_winner_se'].max():.1%}).",
-        f"With one arm at {100 * test.rate * (1 + test.lift):g}%, power is the chance of naming it. "
-        f"Lost counts the {'conversions forgone' if test.lift > 0 else 'extra failures'} on worse "
-        "arms until the test ends. Bias is by how much the winner's rate is overstated, as a share "
-        "of the true gain. ± is one standard error.",
+        f"A test lasts at most {test.days:,} day{'s' * (test.days > 1)}. The split is updated "
+        f"every {_days(test.step)}. Every {_days(test.every)}, the test stops if an arm's "
+        "probability of being best is above the threshold. Among equal arms, each design then "
+        f"names a false winner in {100 * test.wrong:g}% of tests (standard error "
+        f"{100 * table['false_winner_se'].max():.2g}%).",
+        f"With one arm at {100 * test.rate * (1 + test.lift):g}%, power is the chance of naming "
+        f"it. Lost counts the {'conversions forgone' if test.lift > 0 else 'extra failures'} on "
+        "worse arms until the test ends. Bias is by how much the winner's rate is overstated, as "
+        "a share of the true gain. ± is one standard error.",
     ]
     for bandit in BANDITS:
         pairs = (EVEN, bandit), (bandit, EVEN), (ONE_LOOK, bandit)

@@ -24,6 +24,7 @@ nav:
   - How to:
       - models.md
       - context.md
+      - constraints.md
       - backends.md
       - posterior.md
       - diagnostics.md

@@ -243,10 +243,9 @@ class Player:
             out.means[run] = world.means.mean(axis=0)
         monitor = None if self.stop is None else Monitor(self.stop, unwrapped(agent))
         timed = TimedRun(agent, world, environment.delay, for_delay)
-        regret = timed.play(self.batch, self.thresholds, out.pulls[run], monitor)
+        regret, left = timed.play(self.batch, self.thresholds, out.pulls[run], monitor)
         out.regret[run] = regret[self.recorded - 1]
-        if monitor is not None:
-            out.endings.append(monitor.ending())
+        self._end(out, monitor, Safety(np.ones(len(self.order), bool)), left)
 
     def _play_visitors(self, points: Floats, keys: Stream, out: Outcome) -> None:
         for i, point in enumerate(points):
@@ -267,6 +266,10 @@ class Player:
         monitor = None if self.stop is None else Monitor(self.stop, unwrapped(agent))
         is_over = None if monitor is None else monitor.is_over
         left = teach(agent, rounds, self.recorded, out.regret[run], out.pulls[run], is_over)
+        self._end(out, monitor, safety, left)
+
+    def _end(self, out: Outcome, monitor: Monitor | None, safety: Safety, left: int) -> None:
+        """Note how a run ended, which may have ``left`` rounds for want of an admissible arm."""
         if monitor is not None:
             out.endings.append(monitor.ending()._replace(rule=NO_ARM) if left else monitor.ending())
         if self.is_limited:

@@ -7,6 +7,7 @@ from numpy.random import Generator
 
 from pmbandit.agents.base import Agent
 from pmbandit.agents.profitable import Profitable
+from pmbandit.errors import NoAdmissibleArm
 from pmbandit.numerics import episodes, tally
 from pmbandit.numerics.episodes import World
 from pmbandit.numerics.jit import Floats, Ints
@@ -93,15 +94,20 @@ class TimedRun:
         if self._delay:
             self._open.append(served)
 
-    def play(self, batch: int, thresholds: Floats, pulls: Ints, monitor: Monitor | None) -> Floats:
-        """Count the ``pulls``, and return the regret up to each round."""
+    def play(
+        self, batch: int, thresholds: Floats, pulls: Ints, monitor: Monitor | None
+    ) -> tuple[Floats, int]:
+        """Count the ``pulls``, and return the regret up to each round, and what ``teach`` does."""
         regret = np.zeros(len(self._world.means))
         for round_ in range(len(regret)):
-            served, regret[round_] = self._serve(round_, batch, thresholds)
+            try:
+                served, regret[round_] = self._serve(round_, batch, thresholds)
+            except NoAdmissibleArm:
+                return regret.cumsum(), len(regret) - round_
             pulls += np.bincount(served.arms, minlength=len(pulls))
             self._book(served, round_)
             if monitor is not None:
                 monitor.agent = unwrapped(self._agent)
                 if monitor.is_over():
                     break
-        return regret.cumsum()
+        return regret.cumsum(), 0

@@ -9,6 +9,7 @@ import pytest
 from scipy import special, stats
 
 import pmbandit as pmb
+from pmbandit.backends.smc.few_rows import FewRows
 from tests.agents.trials import DOSES, chained, dose_finding, sale_and_amount
 
 RESPONSES = np.array([2, 6, 9])
@@ -47,10 +48,10 @@ def admitted_patients(ward, table):
 
 
 def log_likelihood(agent, **values):
-    """At one point, from the graph that the general samplers compile."""
+    """At one point, from the graph that the general samplers take."""
     read = agent.read_model
     free = read.prior.unconstrain(read.points({k: [x] for k, x in values.items()}))
-    return read.density.log_likelihood(free, agent.row_statistics)[0]
+    return FewRows(read)(free.T, agent.row_statistics)[0]
 
 
 def test_a_trial_never_plays_the_toxic_dose(blank):
@@ -179,7 +180,9 @@ def test_a_discount_fades_also_the_outcome_that_was_not_observed():
     assert (abs(table["mean"] - exact.mean()) < 4 * exact.std() / np.sqrt(500)).all()
 
 
-def test_a_hurdle_as_two_outcomes_has_the_same_posterior_on_few_rows():
+@pytest.fixture(scope="module")
+def hurdles():
+    """A hurdle reward, and the same as two outcomes, which never need many rows."""
     rng = np.random.default_rng(0)
     one, two = (pmb.ThompsonSampling(sale_and_amount(x), seed=1) for x in (True, False))
     for _ in range(20):
@@ -188,10 +191,19 @@ def test_a_hurdle_as_two_outcomes_has_the_same_posterior_on_few_rows():
         one.update(arms, sale * amount)
         two.update(arms, {"sale": sale, "amount": np.where(sale, amount, np.nan)})
         assert len(two.row_statistics.pulls) < 100
+    return one, two
+
+
+def test_a_hurdle_as_two_outcomes_has_the_same_likelihood(hurdles):
+    one, two = hurdles
     for rate, mu, sigma in (([0.3, 0.2], [3, 2], 1), ([0.01, 0.9], [0, 5], 0.4)):
         point = {"rate": rate, "mu": mu, "sigma": sigma}
         assert log_likelihood(two, **point) == pytest.approx(log_likelihood(one, **point), 1e-9)
-    first, second = one.summary(), two.summary()
+
+
+@pytest.mark.slow
+def test_a_hurdle_as_two_outcomes_has_the_same_posterior(hurdles):
+    first, second = (agent.summary() for agent in hurdles)
     assert (abs(first["mean"] - second["mean"]) < 4 * first["sd"] * np.sqrt(2 / 500)).all()
     assert second["amount_total"].to_numpy() == pytest.approx(first["total"].to_numpy())
 

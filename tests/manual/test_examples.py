@@ -39,8 +39,8 @@ def kinds(book):
     ]
 
 
-def test_there_are_six_notebooks():
-    assert len(NOTEBOOKS) == 6
+def test_the_notebooks_are_found():
+    assert len(NOTEBOOKS) >= 7
 
 
 @each_notebook

@@ -54,10 +54,11 @@ def test_agents_and_environments_must_share_their_outcomes(trial):
 
 
 @pytest.mark.parametrize("policy", [pmb.ThompsonSampling, pmb.TopTwo])
-@pytest.mark.parametrize("from_model", [False, True])
-def test_a_run_without_an_admissible_arm_ends(policy, from_model):
-    bed = pmb.Environment.from_model(capped(), {"rate": 1 - 1e-9})
-    bed = bed if from_model else pmb.Environment([1.0, 1.0, 1.0])
+@pytest.mark.parametrize("kind", ["plain", "drifting", "model"])
+def test_a_run_without_an_admissible_arm_ends(policy, kind):
+    bed = pmb.Environment([1.0, 1.0, 1.0], drift=np.zeros(50) if kind == "drifting" else None)
+    if kind == "model":
+        bed = pmb.Environment.from_model(capped(), {"rate": 1 - 1e-9})
     agents = {"agent": policy(capped(), min_admissible=0.1)}
     plain, stopped = run(agents, bed, 50), run(agents, bed, 50, stop=ProbBest(0.99, after=40))
     for result in (plain, stopped):

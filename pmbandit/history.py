@@ -234,7 +234,7 @@ class Observations:
         tally.record(table, kept, arms, batch, self.family.code, self.step_size)
         if pooled is not None:
             new = slice(self.kept.size[0], kept.size[0])
-            played, rewards, weights = (x[new] for x in kept[:3])
+            played, rewards, weights = kept.columns[new], kept.values[new], kept.weights[new]
             pooled = pooled.weighted(played, np.empty((len(played), 0)), rewards, weights, fade)
             kept.weights[new] /= unfaded
         if (rows := self.rows) is not None and inputs is not None:

@@ -167,9 +167,8 @@ class RowTable:
 
     def fitted(self) -> "RowTable":
         """The same rows, all of which a fit has now seen."""
-        arrays, n = (self.arms, self.inputs, self.columns), self.size
-        settings = self.by_reward, n, n, 1.0, self.pool_at, self.shared
-        return RowTable(*arrays, *settings, self.compress, self.stand_ins)
+        n, rest = self.size, (self.pool_at, self.shared, self.compress, self.stand_ins)
+        return RowTable(self.arms, self.inputs, self.columns, self.by_reward, n, n, 1.0, *rest)
 
     def added(self, arms: Ints, inputs: Floats, batch: Floats, fade: float) -> "RowTable":
         if len(batch) > 1:
@@ -211,8 +210,8 @@ class RowTable:
         shared.filled, self.arms[at], self.inputs[at] = at + 1, arm, inputs
         columns[0, at], columns[1, at], columns[2, at], columns[3, at] = 1.0, reward, 0.0, reward
         settings = self.by_reward, at + 1, self.known, self.faded, self.pool_at
-        arrays = self.arms, self.inputs, columns
-        return RowTable(*arrays, *settings, shared, self.compress, self.stand_ins)
+        rest = shared, self.compress, self.stand_ins
+        return RowTable(self.arms, self.inputs, columns, *settings, *rest)
 
     def pooled(self) -> "RowTable":
         """With equal rows merged. Those that a fit has seen stay apart from the others."""

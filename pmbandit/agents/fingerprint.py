@@ -125,7 +125,7 @@ def compare(
     saved_shapes = {name: values.shape[1:] for name, values in saved["values"].items()}
     if shapes != saved_shapes:
         return f"its variables and their shapes are {shapes}, not {saved_shapes}", False
-    if model.family.name != saved["family"]:
+    if model.family.name != saved["family"].lstrip("_"):  # The first release wrote "_Hurdle".
         return f"its reward is {model.family.name}, not {saved['family']}", False
     if (model.constraint is not None) != ("admissible" in saved):
         return f"it {'has' if model.constraint else 'lacks'} the constraint 'admissible'", False

@@ -80,7 +80,9 @@ class Profitable:
     @property
     def rounds(self) -> float:
         """The clock: the t at which the next ``select`` takes the indices."""
-        return float(self.agent.statistics.pulls.mean()) if self._clock is None else self._clock
+        if self._clock is not None:
+            return self._clock
+        return float(self.agent.current_parts().observations.pulls.mean())
 
     def _levels(self) -> Floats:
         return self._thresholds if self.agent.goal == "max" else -self._thresholds

@@ -98,6 +98,7 @@ class Likelihood:
             self.family = families.SALES
         else:
             name = str(op.name or type(op).__name__).removesuffix("_rv").removesuffix("RV")
+            name = name.lstrip("_")
             whole = not reward.dtype.startswith("float")
             self.family = replace(families.ANY, name=name, whole=whole, needs="rewards")
         self._unexpanded = [x.astype("float64") for x in given if self.family.needs != "rewards"]

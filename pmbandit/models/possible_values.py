@@ -30,7 +30,8 @@ def possible_values(likelihood: Likelihood, variables: list[Graph]) -> str:
     if isinstance(op, rvs.BinomialRV):
         return "a whole number from 0 to {n}"
     if isinstance(op, rvs.CategoricalRV):
-        return _listed(np.arange(constant(likelihood.at_probe(parameters_of(part)[0].shape[-1]))))
+        count = constant(likelihood.at_probe(parameters_of(part)[0].shape[-1]))
+        return _listed(np.arange(float(count)))
     if isinstance(op, RatingRV) and not uses_values(scores := parameters_of(part)[1], unknown):
         return _listed(np.unique(constant(scores)))
     words = next((words for words, kinds in _WORDS.items() if isinstance(op, kinds)), "")

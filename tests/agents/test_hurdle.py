@@ -123,7 +123,7 @@ def test_a_learned_sigma_agrees_with_pymc_on_a_row_per_visitor():
 
 @pytest.mark.slow
 def test_equal_arms_are_covered_and_seldom_told_apart():
-    """The bounds lie about two standard errors from 95% of 400 and from 2% of 200."""
+    """Each bound lies two standard errors or more from 95% of 400, and from 2% of 200."""
     blank, rng = (
         pmb.ThompsonSampling(hurdle([0], None), pmb.backends.SMC(1000)),
         np.random.default_rng(1),
@@ -135,6 +135,5 @@ def test_equal_arms_are_covered_and_seldom_told_apart():
         summary = agent.summary()
         covered += ((summary["lower"] < truth) & (truth < summary["upper"])).sum()
         winners += summary["prob_best"].max() > 0.99
-    print(covered, winners)
     assert covered >= 0.92 * 400
     assert winners <= 0.04 * 200

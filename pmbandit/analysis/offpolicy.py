@@ -1,161 +1,32 @@
 """What another policy would have earned, estimated from a log."""
 
-import math
-import warnings
-from collections.abc import Hashable, Mapping, Sequence
-from functools import partial
+from collections.abc import Hashable, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from pmbandit import checks
 from pmbandit.agents.base import Agent
-from pmbandit.agents.profitable import Profitable
-from pmbandit.analysis.by_row import (
-    ByRow,
-    agent_shares,
-    check_cells,
-    cross_fitted_means,
-    cross_fitted_regression,
+from pmbandit.analysis.estimators import (
+    as_table,
+    differences,
+    estimate,
+    estimates,
+    is_named,
+    policy_terms,
 )
-from pmbandit.analysis.intervals import likelihood_interval, reward_range
+from pmbandit.analysis.intervals import reward_range
 from pmbandit.analysis.logs import Log
 from pmbandit.analysis.replay import replayed_rewards
-from pmbandit.analysis.slots import DECISIVE, Offers, Slates, shortfall
-from pmbandit.arms import Arms, ArmsLike
-from pmbandit.numerics.jit import Floats
-
-_SLACK = 1e-4  # on a sum of probabilities, which may have been rounded
-
-
-def _given(name: str, given: Any, log: Log) -> tuple[list[Any], ByRow]:
-    """The labels and numbers of a mapping by arm, or of a table of rows by arms."""
-    if isinstance(given, pd.DataFrame):
-        if len(given) != len(log) or not given.index.equals(log.frame.index):
-            raise ValueError(f"a table as {name} must have the same index as the log")
-        labels, values, which = given.columns.tolist(), given.to_numpy(), np.arange(len(log))
-    elif isinstance(given, Mapping | pd.Series):
-        labels, which = list(given.keys()), np.zeros(len(log), np.int64)
-        values = np.array([[value for _, value in given.items()]])
-    else:
-        raise TypeError(
-            f"{name} must be a mapping by arm or a DataFrame, not {type(given).__name__}"
-        )
-    if len(set(labels)) < len(labels):
-        raise ValueError(f"{name} names an arm twice")
-    return labels, ByRow(checks.finite(name, values), which)
-
-
-def _target(policy: Any, log: Log, known: Arms | None, slots: int) -> tuple[list[Any], ByRow]:
-    """The policy's arms, and the share of the slots that it gives each of them in each row."""
-    if isinstance(policy, Profitable):
-        raise TypeError("evaluate is for policies that play one arm a row, unlike Profitable")
-    if known is not None:
-        check_cells(log, len(known))
-        if isinstance(policy, Agent):
-            return known.labels, agent_shares(policy, log, slots)
-        shared = [name for name in log.context_columns if name in known.table]
-        masks = np.array([known.mask(None, {k: c[k] for k in shared}) for c in log.contexts])
-        return known.labels, ByRow(masks / masks.sum(axis=1, keepdims=True), log.groups)
-    labels, target = _given("policy", policy, log)
-    sums = target.values.sum(axis=1)
-    if slots > 1 and (np.abs(sums / slots - 1) <= _SLACK).all():
-        target, sums = ByRow(target.values / slots, target.which), sums / slots
-    if (bad := (np.abs(sums - 1) > _SLACK) | (target.values < 0).any(axis=1)).any():
-        at = int(bad.argmax())
-        raise ValueError(
-            f"the policy's probabilities{f' in {log.row(at)}' * (len(sums) > 1)} must be at least "
-            f"0 and sum to 1, but the least is {target.values[at].min():g} and the sum "
-            f"{sums[at]:g}. A Series is read by arm; pass one probability per row as an array"
-        )
-    if isinstance(policy, pd.DataFrame):
-        return labels, target
-    named = set(labels)
-    others = [label for label in log.labels if label not in named]
-    return labels + others, ByRow(np.pad(target.values, ((0, 0), (0, len(others)))), target.which)
-
-
-def _logged_chances(policy: Any, log: Log) -> Floats:
-    """One probability per row, of the arm that the row played."""
-    is_column = isinstance(policy, str)
-    chances = log.numbers("policy", policy) if is_column else checks.finite("policy", policy)
-    if chances.shape != (len(log),):
-        raise ValueError(
-            f"an array as policy holds one probability for each of the {len(log):,} rows, not the "
-            f"shape {chances.shape}; pass probabilities by arm as a mapping or a DataFrame"
-        )
-    if (bad := (chances < 0) | (chances > 1)).any():
-        at = int(bad.argmax())
-        raise ValueError(
-            f"the policy's probability {chances[at]:g} in {log.row(at)} is not in [0, 1]"
-        )
-    return chances
-
-
-def _users_model(reward_model: Any, log: Log, labels: list[Any]) -> ByRow:
-    given = reward_model(log.frame) if callable(reward_model) else reward_model
-    named, model = _given("reward_model", given, log)
-    position = {label: at for at, label in enumerate(named)}
-    if missing := [label for label in labels if label not in position]:
-        raise ValueError(f"reward_model has no value for the arm {missing[0]!r}")
-    return ByRow(model.values[:, [position[label] for label in labels]], model.which)
-
-
-def _estimate(
-    rewards: Floats,
-    ends: tuple[float, float],
-    level: float,
-    slates: Slates,
-    weights: Floats | float = 1.0,
-    offsets: Floats | float = 0.0,
-) -> list[float]:
-    """The mean of offset + weight·reward, its standard error and its limits.
-
-    The rows of a slate share a visitor, so they count as one term.
-    """
-    terms = offsets + weights * rewards
-    by_slate = slates.means(terms)
-    least, most = (
-        float(pick(slates.means(np.asarray(offsets + weights * end))))
-        for pick, end in zip((np.min, np.max), ends, strict=True)
-    )
-    se = float(by_slate.std(ddof=1)) / math.sqrt(len(by_slate))
-    return [float(terms.mean()), se, *likelihood_interval(by_slate, least, most, level)]
-
-
-def _uncovered(weights: Floats, unlogged: float, offers: Offers) -> float:
-    """The share of the policy that the log says nothing of, after a check of the mean weight."""
-    mean, expected = float(weights.mean()), 1 - unlogged
-    # The last two terms allow for the heavy rows that a short log misses.
-    squares = len(weights) * weights.var() + weights.max() ** 2 + offers.variation * len(weights)
-    errors = float(shortfall(weights.sum(), squares, len(weights) * expected))
-    found = f"the weights (the policy's probability over the propensity) average {mean:.3g}, not 1"
-    if errors > DECISIVE and mean < 0.6 * expected and not offers.may_hide_rows:
-        raise ValueError(
-            f"{found}, so the log's decisions could not play much of what the policy does. If they "
-            "had a context, pass context=, and arms=table for 'uniform'; if they were slates, "
-            "slots=. Otherwise check the propensities, and keep the rows that offered every arm"
-        )
-    is_far = errors > 2 and mean < 0.4 * expected
-    if is_far or (abs(errors) > DECISIVE and abs(mean - expected) > 0.05):
-        warnings.warn(
-            f"{found}, so the estimates are biased: the propensities are wrong, context= or "
-            "slots= is missing, or some decisions could hardly play the policy's arms",
-            stacklevel=3,
-        )
-    elif unlogged >= 0.5:
-        warnings.warn(
-            f"{found}: {unlogged:.0%} of the policy is on arms that the log never plays",
-            stacklevel=3,
-        )
-    return max(1 - mean, unlogged) if is_far or errors > 3 else unlogged
+from pmbandit.analysis.slots import Offers, Slates
+from pmbandit.arms import ArmsLike
 
 
 def evaluate(
     policy: Any,
     log: pd.DataFrame,
     *,
+    baseline: Any = None,
     arm: Hashable = "arm",
     reward: Hashable = "reward",
     propensity: Hashable = "propensity",
@@ -173,12 +44,16 @@ def evaluate(
     Parameters
     ----------
     policy
-        An agent, as it is now; ``"uniform"``; a mapping or Series of probabilities by arm; a
-        DataFrame of them, with the log's rows and a column per arm; or each row's probability of
-        the arm that it played, as an array or the name of a column.
+        An agent, as it is now; ``"uniform"``; ``"logged"`` for the one that wrote the log; a
+        mapping or Series of probabilities by arm; a DataFrame of them, with the log's rows and a
+        column per arm; or each row's probability of the arm that it played, as an array or the
+        name of a column.
     log
         One row per decision, or per shown arm of a slate. An agent with inputs reads them from the
         columns of the same names.
+    baseline
+        A second policy. The table then has its rows for ``policy``, ``baseline`` and their
+        ``difference``, whose intervals allow for the noise that both estimates share.
     arm, reward, propensity
         The columns with the arm's label, its reward, and the chance with which it was chosen.
     context
@@ -215,74 +90,30 @@ def evaluate(
     [0.667, 3.0]
     """
     level = checks.number("interval", interval, above=0, below=1)
-    is_uniform = isinstance(policy, str) and policy == "uniform"
-    if arms is not None and not is_uniform:
+    if arms is not None and not (is_named(policy, "uniform") or is_named(baseline, "uniform")):
         raise ValueError("arms= is for the policy 'uniform'; any other names its own arms")
     if replay and not isinstance(policy, Agent):
         raise TypeError(f"replay needs an agent that plays one arm, not {type(policy).__name__}")
     rows = Log(log, arm, reward, propensity, context, policy if isinstance(policy, Agent) else None)
     offers = Offers(rows)
     slates = offers.slates(None if slots is None else checks.whole("slots", slots))
-    known = Arms(rows.labels if arms is None else arms) if is_uniform else None
-    if isinstance(policy, Agent):
-        known = policy.current_parts().arms
-    if known is not None and slots is None:
-        offers.check_context(known.table, slates)
-
-    if isinstance(policy, str | list | tuple | np.ndarray) and not is_uniform:
-        if reward_model is not None:
-            raise ValueError("a reward model needs the policy's probabilities of all arms")
-        chances, unlogged = _logged_chances(policy, rows), math.nan
-        # Without the other arms' probabilities, only a model that ignores the arm can be averaged.
-        nowhere = np.zeros(len(rows), np.int64)
-        direct = predicted = cross_fitted_means(rows, nowhere, 1).at(nowhere)
-    else:
-        labels, target = _target(policy, rows, known, slates.slots)
-        played = rows.positions(labels, "the policy")
-        if reward_model is None:
-            fit = cross_fitted_regression if rows.inputs else cross_fitted_means
-            model = fit(rows, played, len(labels))
-        else:
-            model = _users_model(reward_model, rows, labels)
-        chances, direct, predicted = target.at(played), target.dot(model), model.at(played)
-        never = np.bincount(played, minlength=len(labels)) == 0
-        unlogged = float((target.values @ never)[target.which].mean())
-
-    weights, rewards = chances / rows.propensities, rows.rewards
-    if not weights.any():
-        raise ValueError(
-            f"the policy would play none of the log's rows, whose arms include {rows.labels[:6]}"
-        )
-    # A row shows an arm with the chance propensity/slots. But probabilities by row may be those of
-    # a whole slate already, or follow a context that only made the log look like slates.
-    has_zeros = isinstance(policy, pd.DataFrame) and not policy.to_numpy().all()
-    is_by_row = math.isnan(unlogged) or (has_zeros and slots is None)
-    if not is_by_row or weights.mean() < slates.slots**-0.5:
-        weights *= slates.slots
-    elif slates.start is None and slots is None:
-        slates = Slates()
-    uncovered = _uncovered(weights, 0.0 if math.isnan(unlogged) else unlogged, offers)
-
-    ends, relative = reward_range(rewards), weights / weights.mean()
-    normalised = float(relative @ rewards) / len(rows)
-    support = len(rows) ** 2 / float(relative @ relative), unlogged
-    estimate = partial(_estimate, rewards, ends, level, slates)
-    found = {
-        "ips": estimate(weights),
-        "self_normalised": estimate(relative, normalised * (1 - relative)),
-        "doubly_robust": estimate(weights, direct - weights * predicted),
-    }
-    for name, row in found.items():
-        # The uncovered share may earn anything. IPS counted it as 0, and the others as the rest.
-        covered = 1 if name == "ips" else 1 - uncovered
-        row[2:] = *(covered * np.array(row[2:]) + uncovered * np.array(ends)), *support
-    if replay and known is not None:
+    own = policy_terms(policy, offers, slates, slots is None, arms, reward_model)
+    found, ends = estimates(own, rows.rewards, level), reward_range(rows.rewards)
+    if replay and own.arms is not None:
         rng, batch = checks.generator(seed), checks.whole("batch", batch)
-        kept = replayed_rewards(policy, known, rows, slates.slots, batch, rng)
-        found["replay"] = [*_estimate(kept, ends, level, Slates()), len(kept), 0.0]
-    columns = ["estimate", "se", "lower", "upper", "effective_size", "unlogged"]
-    table = pd.DataFrame(list(found.values()), pd.Index(list(found), name="estimator"), columns)
-    table["lower"] = np.minimum(table["lower"].clip(*ends), table["estimate"])
-    table["upper"] = np.maximum(table["upper"].clip(*ends), table["estimate"])
-    table.attrs.update(mean_weight=float(weights.mean()), slots=slates.slots)
+        kept = replayed_rewards(policy, own.arms, rows, own.slates.slots, batch, rng)
+        found["replay"] = [*estimate(kept, ends, level, Slates()), len(kept), 0.0]
+    table = as_table(found, ends)
+    if baseline is not None:
+        agent = baseline if isinstance(baseline, Agent) else None
+        offers = Offers(Log(log, arm, reward, propensity, context, agent))
+        base = policy_terms(baseline, offers, slates, slots is None, arms, reward_model)
+        span = ends[1] - ends[0]
+        tables = {
+            "policy": table,
+            "baseline": as_table(estimates(base, rows.rewards, level), ends),
+            "difference": as_table(differences(own, base, rows.rewards, level), (-span, span)),
+        }
+        table = pd.concat(tables, names=["of"])
+    table.attrs.update(mean_weight=float(own.by_estimator["ips"][0].mean()), slots=own.slates.slots)
     return table

@@ -9,6 +9,7 @@ import click
 from pmbandit import __version__
 from pmbandit.cli.compare import compare
 from pmbandit.cli.demo import demo
+from pmbandit.cli.evaluate import evaluate
 from pmbandit.cli.plan import plan
 from pmbandit.cli.recommend import recommend
 from pmbandit.cli.reproduce import reproduce
@@ -43,7 +44,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[compare, demo, plan, recommend, reproduce],
+    commands=[compare, demo, evaluate, plan, recommend, reproduce],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(__version__, prog_name="pmbandit")

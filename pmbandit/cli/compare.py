@@ -9,6 +9,7 @@ import click
 import pmbandit as pmb
 from pmbandit.analysis import COMPARED
 from pmbandit.cli import options
+from pmbandit.cli.request import Request
 
 _PYTHON_ADVICE = r"[;.] [^;.]*\bbackend=.*"
 
@@ -31,6 +32,7 @@ def _backends(ctx: click.Context, option: click.Parameter, text: str | None) -> 
 )
 @options.whole_option("--draws", 4, 1000, "Draws of each chain.")
 @options.whole_option("--chains", 1, 4, "Independent chains of each backend.")
+@options.file_options
 @options.format_option
 @options.plot_option("Save traces, autocorrelations, ranks and marginals.")
 def compare(
@@ -44,7 +46,7 @@ def compare(
     Example:
       pmbandit compare results.csv --rewards signups --trials visitors
     """
-    request = options.Request(**given)
+    request = Request(**given)
 
     from pmbandit.cli.reading import read_results
 
@@ -56,12 +58,14 @@ def compare(
     comparison = pmb.compare_backends(agent, backends, draws, chains, request.seed)
     reasons = comparison.table["note"].str.replace(_PYTHON_ADVICE, "", regex=True)
     comparison = replace(comparison, table=comparison.table.assign(note=reasons))
+    remarks = results.remarks + results.notes
     if form == "table":
         text, notes = comparison.formatted()
         output.print_table(text.reset_index(names="backend"), labels=1)
-        output.print_remarks(notes)
+        output.print_remarks([*notes, *remarks])
     else:
         output.print_data(comparison.table.reset_index(), form)
+        output.print_remarks(remarks, form)
     if plot is not None:
         with output.pyplot():
             saved = output.save_figure(comparison.plot()[0, 0].figure, plot)

@@ -1,49 +1,118 @@
-"""Columns that became factors only because --factors was left out, and hardly can be."""
+"""Columns that would be factors only because --factors was left out, and hardly can be."""
 
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
 
+from pmbandit.cli.cells import holds, is_numeral
 from pmbandit.cli.text import listed, name_key, quoted
 
 _FEWEST_IDS = 50
-_MONTH = r"(jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]{0,6}\.?"
-_DAY, _YEAR = r"[0-3]?\d", r"(19|20)\d\d"
-_DATE = re.compile(
-    rf"""([^\W\d]+\.?,?\ )?  # a weekday
-    ( {_YEAR}[-/.年]\ ?[01]?\d([-/.月]\ ?{_DAY})?[月日]? | {_YEAR}[01]\d[0-3]\d | {_YEAR}-?W\d\d?
-    | {_DAY}[-/.]\ ?{_DAY}[-/.]\ ?{_YEAR} | {_DAY}[-/]{_DAY}[-/]\d\d | [0-3]\d\.[01]\d\.(\d\d)?
-    | {_DAY}\.?[-\ ]?{_MONTH}([-\ ]?\d{{2,4}})? | {_MONTH}[-\ ]\d{{1,4}}(,?\ {_YEAR})?
-    | {_DAY}\.?\ [^\W\d]+\.?\ {_YEAR}
-    )((T|,?\ )\d\d?:\d\d.*)?""",
-    re.IGNORECASE | re.VERBOSE,
-)
-_TIME_NAMES = "date", "datum", "fecha", "day", "week", "month", "timestamp"
 _FIGURE = re.compile(r"(\d*)(?:[.,](\d+))?\s*(%?)")
+_UNITS = re.compile(r"[%$€£¥]")
+_MEASURE = re.compile(
+    r"\b(conver(sions?|ted)|click(s|ed)?|purchase[sd]?|orders|sales|revenue|spen[dt]|profit|visits"
+    r"|visitors|impressions|(page)?views|sessions|sign ?ups|opens|opened|bounce[sd]|leads|installs"
+    r"|buyers|bought|successes|failures|ctr|cvr|umsatz|klicks)$"
+)
+_ARM_SUFFIX = re.compile(r"(\b[a-z]|\d+)$")
+_ARM_NAMES = {"a", "b", "c", "d", "e", "f", "control", "treatment", "test", "variant"}
 
 
-def refuse_unlikely_factors(
-    levels: pd.DataFrame, totals: pd.DataFrame, visitors: int | None
-) -> None:
-    """``visitors`` is the number of rows, if each is one pull."""
-    for name, column in levels.items():
-        found = column.cat.categories
-        if visitors and len(found) >= max(_FEWEST_IDS, visitors / 2):
-            what = f"has {len(found):,} different values in {visitors:,} rows, like an ID or a time"
-        elif len(found) > 1 and _are_dates(str(name), found):
-            what = f"holds dates or periods ({listed(found, 2)}), which would each make new arms"
-        elif len(found) > 1 and levels.shape[1] > 1 and _is_result(column, totals):
-            what = f"follows from the rewards ({listed(found, 2)}), so it is a result"
-        else:
+def check_layout(name: str, rewards: "pd.Series[str]", others: "dict[str, pd.Series[str]]") -> None:
+    """Columns of 0 and 1 beside the rewards may be factors, or the rewards of other arms."""
+    flags = [
+        x
+        for x, column in others.items()
+        if holds(column, "", "0", "1", "0.0", "1.0", "true", "false").all()
+    ]
+    keys = [name_key(x) for x in (name, *flags)]
+    stems = {_ARM_SUFFIX.sub("", key) for key in keys}
+    if not flags or not holds(rewards, "", "0", "1", "0.0", "1.0", "true", "false").all():
+        return
+    advice = (
+        f"each arm has a column of its own, pass --arm-columns {quoted(','.join([name, *flags]))} "
+        "in place of --rewards; otherwise name the factors with --factors"
+    )
+    if _ARM_NAMES.issuperset(keys) or (len(stems) == 1 and stems != {""}):
+        raise ValueError(
+            f"{listed([name, *flags])} look like the rewards of several arms. If {advice}"
+        )
+    if len(flags) == len(others):
+        warnings.warn(f"all factors hold 0 or 1. If {advice}", stacklevel=2)
+
+
+def measures(
+    levels: pd.DataFrame, context: pd.DataFrame, totals: pd.DataFrame, has_trials: bool
+) -> list[str]:
+    """The columns that record what happened, and can be left out since no arms then merge.
+
+    Other such columns, and IDs, are refused.
+    """
+    found, rows = list[str](), totals["rows"].sum()
+    for name in sorted(levels.columns, key=lambda name: -levels[name].nunique()):
+        column, rest = levels[name], levels.drop(columns=[name, *found])
+        kinds = column.cat.categories
+        is_figure = (
+            len(kinds) > 1 and not rest.empty and all(is_numeral(_UNITS.sub("", x)) for x in kinds)
+        )
+        if not has_trials and len(kinds) >= max(_FEWEST_IDS, rows / 2):
+            what = f"has {len(kinds):,} different values in {rows:,.0f} rows, like an ID or a time"
+        elif not is_figure:
             continue
-        raise ValueError(f"{quoted(str(name))} {what}; name the factors with --factors")
+        elif _is_result(column, totals):
+            what = f"follows from the rewards ({listed(kinds, 2)}), so it is a result"
+        else:
+            is_named = _MEASURE.search(name_key(name))
+            is_spare = has_trials and not pd.concat([rest, context], axis=1).duplicated().any()
+            if is_spare and (is_named or _moves_with_the_data(column, rest, totals)):
+                found.append(name)
+                continue
+            if not (
+                is_named
+                or _needs_a_reward(column, totals)
+                or (has_trials and _is_scattered(column, totals))
+            ):
+                continue
+            what = f"looks like a measure ({listed(kinds, 3)}), which would make new arms"
+        raise ValueError(f"{quoted(name)} {what}; name the factors with --factors")
+    return found
 
 
-def _are_dates(name: str, levels: "pd.Index[str]") -> bool:
-    if name_key(name) in _TIME_NAMES and all(re.search(r"\d", level) for level in levels):
+def _is_scattered(column: "pd.Series[str]", totals: pd.DataFrame) -> bool:
+    """Whether it has many values, which recur unevenly and rise with the trials."""
+    sizes = column.value_counts()
+    is_uneven = len(sizes) >= 8 and sizes.min() == 1 < sizes.max()
+    return is_uneven and _rank_correlation(column, totals["trials"]) > 0.7
+
+
+def _rank_correlation(column: "pd.Series[str]", other: "pd.Series[float]") -> float:
+    return float(column.cat.codes.rank().corr(other.rank())) if other.nunique() > 1 else 0.0
+
+
+def _moves_with_the_data(
+    column: "pd.Series[str]", rest: pd.DataFrame, totals: pd.DataFrame
+) -> bool:
+    """Whether it has many values, and changes within arms or rises with their rewards or trials."""
+    if column.nunique() < 4:
+        return False
+    if len(rest.assign(**{" ": column}).drop_duplicates()) >= 2 * len(rest.drop_duplicates()):
         return True
-    return all(map(_DATE.fullmatch, levels))
+    return (
+        len(column) >= 8
+        and max(_rank_correlation(column, totals[x]) for x in ("trials", "total")) > 0.6
+    )
+
+
+def _needs_a_reward(column: "pd.Series[str]", totals: pd.DataFrame) -> bool:
+    """Whether it is 0 wherever the reward is, as an order's value is, in many rows."""
+    is_zero = column.astype(str).str.fullmatch(r"(?i)\D*[0.,]+\D*|no|false").to_numpy()
+    zeros, others = totals[is_zero].sum(), totals[~is_zero].sum()
+    return bool(
+        zeros["rows"] - zeros["buyers"] >= 30 and others["buyers"] == others["trials"] >= 10
+    )
 
 
 def _is_result(column: "pd.Series[str]", totals: pd.DataFrame) -> bool:

@@ -3,17 +3,16 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from pmbandit.cli.options import Request
+from pmbandit.cli.request import Request
+from pmbandit.cli.sources import Text
 from pmbandit.cli.text import listed, name_key, quoted, tidy
 
 _SEPARATORS = ",", ";", "\t", "|"
 _MOST_ROWS = 100
 _LONGEST_LINE = 200_000
-_BLANKS = re.compile(r'("[^"]*")|[ \t]+')  # The first part passes over quoted text.
 
 
 class Header(NamedTuple):
@@ -46,32 +45,36 @@ class Header(NamedTuple):
         return max(at for at, name in enumerate(self.names) if name) + 1
 
 
-def split(lines: Iterable[str], sep: str) -> Any:
-    """A ``csv.reader`` of the lines. A run of spaces is one separator.
-
-    The readers of pandas and PyArrow will not do: they pad or drop rows of another length.
-    """
-    csv.field_size_limit(2**31 - 1)
+def without_padding(text: str, sep: str) -> str:
+    """Text without the spaces that align its columns, or that stand before an opening quote."""
+    cell = '("(?:[^"]|"")*+"?)'  # What is quoted stays as it is.
+    if sep == " " and '"' not in text:
+        text = text.replace("\t", " ")
+        while "  " in text:
+            text = text.replace("   ", " ").replace("  ", " ")
+        return text.replace(" \n", "\n").replace("\n ", "\n").lstrip(" ")
     if sep == " ":
-        lines = (_BLANKS.sub(lambda x: x[1] or " ", line).rstrip() + "\n" for line in lines)
-    return csv.reader(lines, delimiter=sep, skipinitialspace=True)
+        return re.sub(rf"(?m)(?<![^ \n]){cell}|^ +| +$| +(?= )", r"\1", text.replace("\t", " "))
+    return re.sub(rf"(?<![^{re.escape(sep)}\n]) *{cell}", r"\1", text) if ' "' in text else text
 
 
 def _names(text: str, sep: str) -> list[str]:
     """A row's cells, and none if it ends inside a quote, which takes in the blank lines added."""
-    cells, *below = split(io.StringIO(text[:_LONGEST_LINE] + "\n\n"), sep)
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * _LONGEST_LINE))
+    padded = without_padding(text[:_LONGEST_LINE], sep) + "\n\n"
+    cells, *below = csv.reader(io.StringIO(padded), delimiter=sep)
     return [tidy(cell) for cell in cells] if below else []
 
 
-def find_header(lines: Iterator[str], request: Request) -> Header:
+def find_header(source: Text, request: Request) -> Header:
     """Read up to and including the header, past any titles above it."""
     seen: list[Header] = []
     unclosed = ""
-    for row, marked in enumerate(islice(lines, _MOST_ROWS), 1):
+    for row, marked in enumerate(islice(iter(source.take, ""), _MOST_ROWS), 1):
         line = marked.removeprefix("\ufeff")
         # A quoted name may hold a line break, and a title may hold a stray quote.
         for text in dict.fromkeys([unclosed + line, line]):
-            for sep in request.sep or _SEPARATORS:
+            for sep in source.sep or _SEPARATORS:
                 header = Header(_names(text, sep), row, sep)
                 if len(header.named) > 1 and not header.lacks(request.columns):
                     return header
@@ -87,6 +90,10 @@ def _why_not(seen: list[Header], request: Request) -> str:
     if not (missing := nearest.lacks(request.columns)):
         return f"row {nearest.row}: a column that tells the arms apart is needed beside the rewards"
     hint = "; if that is several columns, give --sep" if len(nearest.named) == 1 else ""
+    if missing[0] == request.rewards and not request.propensity and len(nearest.named) > 1:
+        hint = "; if each arm has a column of its own, name them with --arm-columns"
+    elif request.propensity and len(nearest.named) > 1:
+        hint = "; name them with --arm, --rewards and --propensity"
     return (
         f"no header has the column {quoted(missing[0])}; "
         f"row {nearest.row} holds {listed(nearest.named)}{hint}"

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from pmbandit.cli.cells import refuse_first
-from pmbandit.cli.options import MAX_ARMS
+from pmbandit.cli.request import MAX_ARMS
 from pmbandit.cli.text import quoted, tidy
 
 _NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|\.[0-9]+)")
@@ -49,11 +49,11 @@ class Factor:
         self._spellings: dict[Decimal | str, str] = {}
 
     def read(self, column: "pd.Series[str]") -> NDArray[np.int64]:
-        """The code of each cell of a categorical column."""
-        cells, local = column.cat.categories, column.cat.codes.to_numpy()
+        """The code of each cell of a column."""
+        local, cells = pd.factorize(column)
         codes = np.empty(len(cells), np.int64)
-        for at in pd.unique(local).tolist():
-            if (level := tidy(cells[at])) not in self.codes:
+        for at, cell in enumerate(cells):
+            if (level := tidy(cell)) not in self.codes:
                 if len(self.codes) == MAX_ARMS:
                     raise ValueError(
                         f"{quoted(self.name)} has more than {MAX_ARMS:,} different values, the "
@@ -67,7 +67,7 @@ class Factor:
 
     def _objection(self, level: str) -> str | None:
         if not level:
-            return "but each row needs a level; fill it in, or remove the row"
+            return "but each row needs a level; fill it in, or pass --skip-missing to leave it out"
         if self.exact:
             return None
         if _BROKEN_FORMULA.fullmatch(level):

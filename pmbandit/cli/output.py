@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,9 @@ from rich.cells import cell_len
 from pmbandit.cli.text import inert
 from pmbandit.display import as_text, printable
 
+# Data end up in terminals too. Tabs and line ends do no harm there, and a cell may hold them.
+_OBEYED = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
 
 def beside(labels: pd.DataFrame, figures: pd.DataFrame) -> pd.DataFrame:
     """Users' columns, then ours. One of ours gives way with an underscore if the names meet."""
@@ -27,6 +31,13 @@ def beside(labels: pd.DataFrame, figures: pd.DataFrame) -> pd.DataFrame:
             name += "_"
         table[name] = column
     return table
+
+
+def places(figures: pd.DataFrame) -> str:
+    """A format with enough decimals to tell the ends of the narrowest interval apart."""
+    narrowest = (figures["upper"] - figures["lower"]).min()
+    count = max(0, 2 - math.floor(math.log10(narrowest))) if 0 < narrowest < math.inf else 4
+    return f",.{count}f" if count <= 9 else ".3e"
 
 
 def formatted(figures: pd.DataFrame, formats: dict[str, str]) -> pd.DataFrame:
@@ -62,13 +73,14 @@ def print_data(table: pd.DataFrame, form: str) -> None:
     if form == "json":
         records = [dict(zip(table.columns, row, strict=True)) for row in rows]
         text = json.dumps(records, indent=2, ensure_ascii=False) + "\n"
+        text = _OBEYED.sub(lambda found: json.dumps(found[0])[1:-1], text)
     else:
         out = io.StringIO()
         csv.writer(out, lineterminator="\n").writerows(
             [inert(cell) if isinstance(cell, str) else cell for cell in row]
             for row in [list(table.columns), *rows]
         )
-        text = out.getvalue()
+        text = _OBEYED.sub(lambda found: printable(found[0]), out.getvalue())
     click.echo(text.encode(), nl=False)
 
 

@@ -1,6 +1,5 @@
 """``pmbandit recommend``."""
 
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,26 +7,41 @@ import click
 
 import pmbandit as pmb
 from pmbandit.cli import options
-from pmbandit.cli.text import listed
+from pmbandit.cli.request import BINARY_MODELS, MAX_ARMS, Request
+from pmbandit.cli.text import counted
 
 if TYPE_CHECKING:
     import pandas as pd
 
-
 _MOST_PLOTTED = 40
+
+
+def _floors(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
+    """By label, and under the empty one for all other arms."""
+    parts = [text.rpartition("=") for text in given]
+    return {label: options.number(ctx, option, share.strip()) for label, _, share in parts}
 
 
 @click.command(
     short_help="Rank the arms of a results file, and allocate the next period.",
-    epilog=f"At most {options.MAX_ARMS:,} arms are taken. The number of rows is not limited.",
+    epilog=f"At most {MAX_ARMS:,} arms are taken. The number of rows is not limited.",
 )
-@options.request_options(model="hierarchical")
+@options.request_options(model=None)
+@options.names_option("--by", "Columns of segments, each of which gets a ranking of its own.")
+@click.option("--control", metavar="ARM", help="Add each arm's lift over this one.")
+@click.option(
+    "--goal",
+    type=click.Choice(["max", "min"], case_sensitive=False),
+    default="max",
+    help="Whether higher or lower rewards are better.",
+)
 @click.option(
     "--floor",
-    metavar="P",
-    default="0",
-    callback=options.number,
-    help="Least share of the next period for each arm.",
+    "floors",
+    metavar="[ARM=]P",
+    multiple=True,
+    callback=_floors,
+    help="Least share of the next period, for each arm or for one. May be repeated.",
 )
 @click.option(
     "--threshold",
@@ -35,99 +49,102 @@ _MOST_PLOTTED = 40
     callback=options.number,
     help="Add prob_profitable, the chance that an arm's mean reaches X.",
 )
+@options.interval_option
 @click.option("--untried", is_flag=True, help="Add the combinations of levels that have no rows.")
 @options.format_option
 @options.plot_option("Save a picture of the arms and of P(best).")
+@options.output_option("--report", (".html", ".htm"), "Save a page for readers of any background.")
+@options.file_options
 def recommend(
-    floor: float, threshold: float | None, untried: bool, form: str, plot: Path | None, **given: Any
+    control: str | None,
+    goal: str,
+    floors: dict[str, float],
+    threshold: float | None,
+    interval: float,
+    untried: bool,
+    form: str,
+    plot: Path | None,
+    report: Path | None,
+    **given: Any,
 ) -> None:
-    """Each arm's mean reward, 95% interval, P(best) and share of the next period.
+    """Each arm's mean reward, its interval, P(best) and share of the next period.
 
-    FILES are CSV with one row per visitor, or with counts and --trials. Their rows are added up.
-    Without a file, or for -, standard input is read.
+    FILES are CSV, Excel or Parquet, with one row per visitor, or with counts and --trials. Without
+    a file, or for -, standard input is read. If a column holds dates, arms are compared within
+    each day, so that a drifting base rate misleads nobody.
 
     \b
     Example:
       pmbandit recommend results.csv --rewards signups --trials visitors
     """
-    request = options.Request(**given)
-    is_rate = request.model in options.BINARY_MODELS
-    if threshold is not None and is_rate and not 0 <= threshold <= 1:
-        raise click.UsageError(f"--threshold is a rate from 0 to 1 here, not {threshold:g}")
+    request = Request(**given)
 
     from pmbandit.cli.reading import read_results
 
     results = read_results(request)  # a bad file fails before the slow imports
+    if threshold is not None and results.model in BINARY_MODELS and not 0 <= threshold <= 1:
+        raise click.UsageError(f"--threshold is a rate from 0 to 1 here, not {threshold:g}")
 
-    from pmbandit.cli import fitting, output
+    from pmbandit.cli import fitting, output, ranking
 
     arms = fitting.list_arms(results, untried)
-    if not 0 <= floor <= 1 / len(arms):
-        raise click.UsageError(f"--floor must be from 0 to 1/{len(arms)} (the arms), not {floor:g}")
-
-    agent = fitting.informed_agent(request, results, arms, floor)
-
-    summary = (agent if threshold is None else pmb.Profitable(agent, threshold)).summary()
-    figures = summary.drop(columns="threshold", errors="ignore")
-    figures["allocation"] = agent.probabilities()
-    figures = figures.sort_values(["prob_best", "mean"], ascending=False)
-    is_known = figures["prob_best"].notna().all()
-    remaining = agent.value_remaining() if is_known else math.nan
-
+    control = None if control is None else fitting.find_label(control, arms.index, "--control")
+    settings = {"floor": _floor(floors, arms.index), "goal": goal}
+    agent = fitting.informed_agent(request, results, arms, **settings)
+    question = ranking.Question(interval, control, threshold)
+    overall = question.figures(agent)
+    pulls = counted(results.totals["trials"].sum(), "pull")
     remarks = [
-        f"{request.model} model, {_counted(len(arms), 'arm')}, "
-        f"{_counted(figures['pulls'].sum(), 'pull')}. lower to upper is a 95% interval.",
+        f"{results.model} model, {counted(len(arms), 'arm')}, {pulls}. "
+        f"lower to upper is a {100 * interval:g}% interval."
+        + " Lower is better."
+        * (goal == "min"),
         f"Factors: {', '.join(arms.columns)}."
-        + ("" if request.factors else " --factors chooses others."),
-        *_verdict(figures, remaining),
+        + ("" if request.factors or request.arm_columns else " --factors chooses others."),
+        *results.remarks,
+        *results.notes,
+        *ranking.about_periods(results),
     ]
     if missing := fitting.combinations(arms) - len(arms):
         remarks.append(f"Combinations of levels without rows: {missing:,}. --untried adds them.")
-    labels = arms.loc[figures.index]
+    if request.by:
+        labels, figures, said = ranking.by_segment(
+            request, results, arms, agent, question, settings
+        )
+        remarks += said
+    else:
+        figures = ranking.ranked(overall)
+        labels = arms.loc[figures.index]
+        remarks += ranking.leader(figures)
+    remarks.append(ranking.judge(request, results, arms, agent, question, report, results.notes))
+
     if form == "table":
-        text = output.formatted(figures.drop(columns="sd"), _formats(figures))
+        text = output.formatted(
+            figures.drop(columns=["sd", "value_remaining"]), ranking.formats(figures)
+        )
         output.print_table(output.beside(labels, text), labels.shape[1])
     else:
-        output.print_data(output.beside(labels, figures.assign(value_remaining=remaining)), form)
+        output.print_data(output.beside(labels, figures), form)
     output.print_remarks(remarks, form)
     if plot is not None:
-        click.echo(_plot(summary, plot), err=True)
+        click.echo(_plot(overall, plot), err=True)
+    if report is not None:
+        click.echo(f"Report saved to {report}", err=True)
 
 
-def _counted(count: float, what: str) -> str:
-    return f"{count:,.0f} {what}{'s' * (int(count) != 1)}"
+def _floor(floors: dict[str, float], labels: "pd.Index[str]") -> float | dict[str, float]:
+    from pmbandit.cli.fitting import find_label
 
-
-def _figure(value: float) -> str:
-    """At least three digits, and no exponent for a large amount."""
-    return format(value, ",.0f" if value >= 100 else ".3g")
-
-
-def _formats(figures: "pd.DataFrame") -> dict[str, str]:
-    """Enough decimals to tell the ends of the narrowest interval apart, in any unit."""
-    narrowest = (figures["upper"] - figures["lower"]).min()
-    places = max(0, 2 - math.floor(math.log10(narrowest))) if 0 < narrowest < math.inf else 4
-    reward = f",.{places}f" if places <= 9 else ".3e"
-    return {
-        **dict.fromkeys(["mean", "lower", "upper", "expected_loss"], reward),
-        **dict.fromkeys(["prob_best", "prob_profitable", "allocation"], ".3f"),
-        "pulls": ",.0f",
-        "total": reward if (figures["total"] % 1).any() else ",.0f",
-    }
-
-
-def _verdict(figures: "pd.DataFrame", remaining: float) -> list[str]:
-    if figures["prob_best"].isna().any():
-        waiting = figures.index[figures["allocation"] == figures["allocation"].max()]
-        return [f"No P(best) yet: {listed(waiting, 5)} must have more rewards, and so come first."]
-    best = figures.iloc[0]
-    if best["pulls"] == 0:
-        return [f"Do not stop: {best.name} is most likely best, but has not been tried yet."]
-    return [
-        f"Most likely best: {best.name}, with probability {best['prob_best']:.3f}.",
-        f"Expected loss if you stop and keep it: {_figure(best['expected_loss'])} per pull.",
-        f"Value remaining: {remaining:.1%} (the 95% quantile of what another arm could add).",
-    ]
+    common = floors.get("", 0.0)
+    if not 0 <= common <= 1 / len(labels):
+        raise click.UsageError(
+            f"--floor must be from 0 to 1/{len(labels)} (the arms), not {common:g}"
+        )
+    own = {find_label(text, labels, "--floor"): share for text, share in floors.items() if text}
+    shares = dict.fromkeys(labels, common) | own
+    if min(shares.values()) < 0 or sum(shares.values()) > 1 + 1e-12:
+        raise click.UsageError("the shares of --floor must be at least 0, and add up to at most 1")
+    return shares if own else common
 
 
 def _plot(summary: "pd.DataFrame", path: Path) -> str:

@@ -1,132 +1,130 @@
-"""A file's lines, and its rows below the header. One whose cells may have slipped is refused."""
+"""The rows below a header, piece by piece. One whose cells may have slipped is refused."""
 
-import codecs
-import io
+import re
+from collections import defaultdict
 from collections.abc import Iterator
-from itertools import chain
-from operator import length_hint
+from statistics import mode
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import csv
 
-from pmbandit.cli.cells import is_numeral, refusal
-from pmbandit.cli.header import Header, split
+from pmbandit.cli.cells import holds, is_numeral, refuse_first
+from pmbandit.cli.header import Header, without_padding
+from pmbandit.cli.sources import Text
 
-CELLS_PER_PIECE = 1_000_000
+CHARACTERS_PER_PIECE = 4_000_000
+_SPARE = 4  # A slip moves cells by a few places. What lies further right is a note in the margin.
 
 
-def text_lines(stream: io.TextIOWrapper) -> Iterator[str]:
-    """The lines, up to one that is not text in the stream's encoding."""
-    misread_mark = codecs.BOM_UTF8.decode(stream.encoding, "replace").strip("\ufeff")
-    row = 0
-    try:
-        for row, line in enumerate(stream, 1):
-            if row == 1 and misread_mark and line.startswith(misread_mark):
-                raise ValueError("row 1: its byte-order mark says UTF-8; leave out --encoding")
-            if "\0" in line:
-                break
-            yield line
-        else:
-            return
-    except UnicodeDecodeError as error:
-        row += 1 + error.object.count(b"\n", 0, error.start)
-    raise ValueError(
-        f"row {row}: this is not {stream.encoding} text; save it as CSV in UTF-8, "
-        "or give --encoding cp1252, --encoding utf-16 or the like"
+def pieces(
+    text: Text, header: Header, counts: list[int], used: list[int]
+) -> Iterator[pd.DataFrame]:
+    """Tables of text by row number and column position, without blank rows and repeated headers.
+
+    The columns ``counts`` hold numbers, and ``used`` are all that the caller needs.
+    """
+    (names, row, sep), block = header, ""
+    first_row: dict[int, int] = {}  # by the number of cells beyond the header's
+    while more := text.take(max(CHARACTERS_PER_PIECE, len(block))):
+        block += more
+        # The blank line comes back as a blank row, unless the block ends inside a quote.
+        piece, lengths = _split(without_padding(block, sep) + "\n", sep, len(names) + _SPARE)
+        piece.index += row
+        if any(piece.iloc[-1]):
+            continue
+        if len(piece) <= block.count("\n"):
+            _check_quotes(piece, header, counts, max(used))
+        row, block = row + len(piece) - 1, ""
+        filler = holds(piece[used[0]], "", names[used[0]])
+        rest = piece[filler]
+        filler[filler] = np.all([holds(rest[at], "") for at in used], axis=0) | np.all(
+            [holds(rest[at], names[at]) for at in used], axis=0
+        )
+        piece, extra = piece[~filler], lengths[~filler] - len(names)
+        for at in range(header.end, len(names) + min(int(extra.max(initial=0)), _SPARE)):
+            why = f"beyond the header's last name; quote any cell that holds {sep!r}"
+            refuse_first(piece[at].rename(f"column {at + 1}"), ~holds(piece[at], ""), why)
+        if sep == " " and (short := piece[header.end - 1] == "").any():
+            why = "a cell is missing, and spaces do not show which; fill it in"
+            raise ValueError(f"row {short.idxmax()}: {why}")
+        # A separator at the end of every row is a habit. In some rows only, it is a slip.
+        extra[(extra < 0) | (extra > _SPARE)] = 0
+        for count in pd.unique(extra).tolist():
+            first_row.setdefault(count, piece.index[int(np.argmax(extra == count))])
+        if len(first_row) > 1:
+            raise ValueError(
+                f"row {first_row[max(first_row)]}: there are more cells than in the header and in "
+                f"row {first_row[min(first_row)]}; quote any cell that holds {sep!r}, or remove "
+                "the one at the row's end"
+            )
+        if len(piece):
+            yield piece.iloc[:, : header.end]
+    if block:
+        raise ValueError(f"row {piece.index[-1]}: a quote is never closed")
+
+
+def _parse(data: bytes, sep: str, length: int, on_other: Any = None) -> pa.Table:
+    """The rows of this length."""
+    names = [str(at) for at in range(length)]
+    return csv.read_csv(
+        pa.BufferReader(data),
+        csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+        csv.ParseOptions(
+            delimiter=sep,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=on_other,
+        ),
+        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
     )
 
 
-class Rows:
-    """Yields tables of text, with columns by position and the rows' numbers as their index.
+def _split(text: str, sep: str, width: int) -> tuple[pd.DataFrame, NDArray[np.int64]]:
+    """Rows counted from 1, cut or padded to ``width``, and how many cells each had."""
+    ragged: dict[int, dict[int, str]] = defaultdict(dict)
 
-    The columns ``counts`` and ``factors`` are categorical. Those in ``blank`` must hold nothing.
-    """
+    def set_aside(row: Any) -> str:
+        ragged[row.actual_columns][row.number] = row.text
+        return "skip"
 
-    def __init__(
-        self, header: Header, counts: list[int], factors: list[int], blank: list[int]
-    ) -> None:
-        self.header, self.counts, self.blank = header, counts, blank
-        self.used = [*counts, *factors]
-        self._first_row: dict[int, int] = {}
-        """By their number of cells, the first of the rows. Short rows count as full ones."""
-
-    def pieces(self, lines: Iterator[str]) -> Iterator[pd.DataFrame]:
-        """The rest of a file, without its blank rows and repeated headers."""
-        header, end, past_the_end = self.header, self.header.end, iter(["\n"])
-        reader = split(chain(lines, past_the_end), header.sep)
-        reward, lines_ahead, is_plain = self.counts[0], -header.row, False
-        no_reward = {"", *(mark + _key(header.names[reward]) for mark in ("", "\ufeff"))}
-        rows: list[int] = []
-        kept: list[str] = []
-        for row, cells in enumerate(reader, header.row + 1):
-            if reader.line_num - row > lines_ahead:  # This row took several lines.
-                lines_ahead = reader.line_num - row
-                if not length_hint(past_the_end):
-                    raise ValueError(f"row {row}: a quote is never closed")
-                self._check_quotes(row, cells)
-            # The checks would take most of the time, and a row like the last one passes them.
-            if not is_plain or len(cells) != end or cells[reward].strip().lower() in no_reward:
-                cells += [""] * (len(header.names) - len(cells))
-                if self._is_filler(cells):
-                    continue
-                self._check_cells(row, cells, end)
-                is_plain = len(cells) == end and not self.blank
-                del cells[end:]
-            rows.append(row)
-            kept += cells
-            if len(kept) >= CELLS_PER_PIECE:
-                yield self._table(rows, kept)
-                rows, kept = [], []
-        if rows:
-            yield self._table(rows, kept)
-
-    def _table(self, rows: list[int], cells: list[str]) -> pd.DataFrame:
-        grid = np.fromiter(cells, object).reshape(len(rows), -1)
-        table = pd.DataFrame(grid, np.array(rows), dtype=object)
-        for at in self.used:  # Under dtype="category", pandas may turn text into numbers.
-            codes, distinct = pd.factorize(table[at].to_numpy())
-            table[at] = pd.Categorical.from_codes(codes, pd.Index(distinct, dtype=str))
-        return table
-
-    def _is_filler(self, cells: list[str]) -> bool:
-        found = [_key(cells[at]) for at in self.used]
-        return not any(found) or found == [_key(self.header.names[at]) for at in self.used]
-
-    def _check_quotes(self, row: int, cells: list[str]) -> None:
-        """A cell may have several lines, unless those lines are rows."""
-        names, _, sep = self.header
-        parts = [x.split(None if sep == " " else sep) for x in sep.join(cells).split("\n")]
-        full = [x for x in parts if len(x) > max(self.used)]
-        if sum(all(is_numeral(x[at]) for at in self.counts) for x in full) > 1:
-            name = next((x for x, cell in zip(names, cells, strict=False) if "\n" in cell), "")
-            raise ValueError(
-                f"row {row}: a stray quote in {name!r} takes in the rows below it; "
-                'remove it, or write it as "" inside a quoted cell'
-            )
-
-    def _check_cells(self, row: int, cells: list[str], end: int) -> None:
-        sep, first = self.header.sep, self._first_row
-        for at in self.blank:
-            if _key(cells[at]):
-                why = "but has no name; name it in the header, or choose columns with --factors"
-                raise refusal(row, f"column {at + 1}", cells[at], why)
-        for at in range(end, len(cells)):
-            if _key(cells[at]):
-                why = f"beyond the header's last name; quote any cell that holds {sep!r}"
-                raise refusal(row, f"column {at + 1}", cells[at], why)
-        if sep == " " and not cells[end - 1]:
-            raise ValueError(
-                f"row {row}: a cell is missing, and spaces do not show which; fill it in"
-            )
-        # A separator at the end of every row is a habit. In some rows only, it is a slip.
-        first.setdefault(len(cells), row)
-        if len(first) > 1:
-            raise ValueError(
-                f"row {first[max(first)]}: there are more cells than in the header and in row "
-                f"{first[min(first)]}; quote any cell that holds {sep!r}, or remove the "
-                "one at the row's end"
-            )
+    data, unquoted = text.encode(), re.sub('".*?"', "", text[:5000])
+    seen = [line.count(sep) + 1 for line in unquoted.split("\n")[:-1] if line]
+    usual, lengths = mode(seen or [1]), None
+    if len(set(seen)) > 1 and '"' not in text:  # A call for each short row would take long.
+        marks, usual = np.frombuffer(data, np.uint8), min(max(seen), width)
+        ends = np.flatnonzero(marks == ord("\n"))
+        lengths = np.diff(np.flatnonzero(marks == ord(sep)).searchsorted(ends), prepend=0) + 1
+        data = np.insert(marks, ends.repeat((usual - lengths).clip(0)), ord(sep)).tobytes()
+    tables = [_parse(data, sep, usual, set_aside)]
+    tables += [_parse("\n".join([*x.values(), ""]).encode(), sep, n) for n, x in ragged.items()]
+    sizes = np.repeat([usual, *ragged], [len(table) for table in tables])
+    tables = [table.select(table.column_names[:width]) for table in tables]
+    table = pa.concat_tables(tables, promote_options="default")
+    if ragged:
+        aside = np.concatenate([np.fromiter(rows, int) for rows in ragged.values()]) - 1
+        order = np.argsort(np.r_[np.delete(np.arange(len(table)), aside), aside], kind="stable")
+        table, sizes = table.take(order), sizes[order]
+    blank = pa.repeat(pa.scalar("", pa.large_string()), len(table))
+    columns = [column.fill_null("") for column in table.columns] + [blank] * width
+    cells = {at: pd.array(columns[at], "str") for at in range(width)}
+    return pd.DataFrame(
+        cells, pd.RangeIndex(1, len(table) + 1)
+    ), sizes if lengths is None else lengths
 
 
-def _key(cell: str) -> str:
-    return cell.lstrip("\ufeff").strip().lower()
+def _check_quotes(piece: pd.DataFrame, header: Header, counts: list[int], last: int) -> None:
+    """A cell may have several lines, unless those lines are rows."""
+    names, _, sep = header
+    for at, name in enumerate(names):
+        broken = piece[piece[at].str.contains("\n", regex=False)]
+        for row, cells in zip(broken.index, broken.to_numpy()[:, : len(names)], strict=True):
+            lines = [x.split(None if sep == " " else sep) for x in sep.join(cells).split("\n")]
+            if sum(len(x) > last and all(is_numeral(x[c]) for c in counts) for x in lines) > 1:
+                raise ValueError(
+                    f"row {row}: a stray quote in {name!r} takes in the rows below it; "
+                    'remove it, or write it as "" inside a quoted cell'
+                )

@@ -34,3 +34,8 @@ def listed(cells: Iterable[str], most: int = 12) -> str:
     """The first few cells, for a message."""
     shown = [quoted(cell) for cell in cells]
     return ", ".join(shown[:most]) + (", ..." if len(shown) > most else "")
+
+
+def counted(count: float, what: str) -> str:
+    """A number with its noun."""
+    return f"{count:,.0f} {what}{'s' * (int(count) != 1)}"

@@ -10,27 +10,17 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 from scipy import stats
 
 import pmbandit as pmb
 from pmbandit.cli import main
+from tests.cli.commands import records, run
 
 THREE = "page,n,s\na,100,12\nb,100,15\nc,100,9\n"
 GRID = ["10,red,400,30", "10,blue,400,44", "9,red,400,20", "9,blue,400,27", "2,red,400,25"]
 COUNTS = "--rewards", "s", "--trials", "n"
 BETA = *COUNTS, "--model", "bernoulli"
 ODD = ["=1+1", "<b>", "a|b", "[red]", "$x$", "NA"]
-
-
-def run(*arguments, text=None, code=0):
-    result = CliRunner().invoke(main, list(map(str, arguments)), text, catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result
-
-
-def records(*arguments, text=None):
-    return pd.DataFrame(json.loads(run(*arguments, "--format", "json", text=text).stdout))
 
 
 @pytest.fixture
@@ -166,6 +156,15 @@ def test_a_terminal_is_not_sent_control_codes():
     assert "\\x1b[2Jb" in run("recommend", *BETA, text=THREE.replace("\nb", "\n\x1b[2Jb")).stdout
 
 
+@pytest.mark.parametrize("form", ["table", "csv", "json"])
+def test_no_output_holds_control_codes(form):
+    label = "\x1b]0;x\x07\x9b2J\u202eb"
+    text = THREE.replace("\nb", f"\n{label}").replace("page", "\x9bpage")
+    result = run("recommend", *BETA, "--control", label, "--format", form, text=text)
+    assert not set("\x1b\x07\x9b\u202e") & set(result.output)
+    assert form != "json" or json.loads(result.stdout)[0]["\x9bpage"] == label
+
+
 def test_labels_and_column_names_never_collide():
     text = "arm,mean,prob_best,n,s\na | b,c,x,10,1\na,b | c,x,10,9\n"
     table = records("recommend", *COUNTS, text=text)
@@ -276,5 +275,5 @@ def test_compare_leaves_out_long_gibbs_runs_unless_asked(monkeypatch):
 def test_compare_gives_a_reason_once_and_no_python():
     out = run("compare", *BETA, "--backends", "sun,ep,gibbs,gibbs-plain", text=THREE).stdout
     assert out.count("serves only a probit link") == 1
-    assert "sun, ep, gibbs, gibbs-plain: each serves" in out
+    assert "sun, gibbs, gibbs-plain: each serves" in out
     assert "backend=" not in out

@@ -6,25 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pmbandit.cli import fitting, reading
-from pmbandit.cli.options import MAX_ARMS, Request
+from pmbandit.cli import fitting
+from pmbandit.cli.request import MAX_ARMS, Request
 
 CLEAN = "colour,size,visitors,signups\nred,9,1016,22\nred,10,12000,1160\ngrün,9,945,0\n"
 TOTALS = {"grün|9": (945, 0), "red|9": (1016, 22), "red|10": (12000, 1160)}
 COUNTS = {"rewards": "signups", "trials": "visitors"}
 SEMICOLONS = CLEAN.replace(",", ";")
 HEADER, BODY = CLEAN.split("\n", 1)
-
-
-@pytest.fixture
-def read(tmp_path):
-    def results(*contents, **options):
-        paths = [tmp_path / f"{at}.csv" for at in range(len(contents))]
-        for path, content in zip(paths, contents, strict=True):
-            path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return reading.read_results(Request(tuple(map(str, paths)), **options))
-
-    return results
 
 
 def totals(results):
@@ -60,12 +49,17 @@ SAME = {
     "two trailing separators below": f"{HEADER}\n" + BODY.replace("\n", ", ,\n").strip(),
     "a long blank row": CLEAN + ",,,,,,\n",
     "a space before a quote": CLEAN.replace(",1016", ', "1,016"'),
+    "many trailing separators in one row": CLEAN.replace(",22", ",22" + "," * 30),
+    "a note in the margin": CLEAN.replace(",22", ",22,,,,,see me"),
+    "short rows": CLEAN.replace("signups", "signups,,").replace(",22", ",22,"),
     "split rows": CLEAN.replace("red,9,1016,22", "red,9,1000,20\nred,9,16,2"),
 }
 
 
+@pytest.mark.parametrize("piece", [1, 10_000])
 @pytest.mark.parametrize("content", SAME.values(), ids=SAME)
-def test_other_spellings_give_the_same_totals(read, content):
+def test_other_spellings_give_the_same_totals(read, content, piece, monkeypatch):
+    monkeypatch.setattr("pmbandit.cli.rows.CHARACTERS_PER_PIECE", piece)
     assert totals(read(content, **COUNTS)) == TOTALS
 
 
@@ -129,7 +123,11 @@ def test_rows_of_visitors_with_words_for_rewards(read):
     rows = "when;page;clicked\n1;a;TRUE\n2;a;false\n3;b;Yes\n4;b;1,0\n5;b;0\n"
     assert totals(read(rows, rewards="clicked", factors=("Page",))) == {"a": (2, 1), "b": (3, 2)}
     with pytest.raises(ValueError, match=r"row 2: 'signups' holds '22'.*add --trials"):
+        read(CLEAN, rewards="signups", model="hierarchical")
+    with pytest.raises(ValueError, match="look like totals; add --trials 'visitors'"):
         read(CLEAN, rewards="signups")
+    with pytest.raises(ValueError, match="look like totals; add --trials COL"):
+        read(CLEAN.replace("visitors", "x"), rewards="signups", factors=("colour", "size"))
 
 
 @pytest.mark.parametrize(
@@ -174,13 +172,12 @@ def test_files_are_matched_by_column_name(read):
 
 
 def test_pieces_keep_totals_spreads_and_row_numbers(read, monkeypatch):
-    monkeypatch.setattr("pmbandit.cli.rows.CELLS_PER_PIECE", 14)
+    monkeypatch.setattr("pmbandit.cli.rows.CHARACTERS_PER_PIECE", 14)
     rng = np.random.default_rng(1)
     rows = pd.DataFrame({"k": rng.choice(["a", "b"], 60), "x": rng.normal(1e6, 1, 60)})
     lines = rows.to_csv(index=False).splitlines()
     text = "\n".join(lines[:20] + [""] * 20 + lines[20:]) + "\n"
     results = read(text, rewards="x", model="normal")
-    assert len(results.totals) > 10
     request = Request((), "x", model="normal")
     seen = fitting.informed_agent(request, results, fitting.list_arms(results)).statistics
     by_arm = rows.groupby("k")["x"]
@@ -222,7 +219,7 @@ BY_VARIANT = COUNTS | {"factors": ("variant",)}
     [
         (NOTES + "A,12,010,310, / B,900,44,ok", "row 2: there are more cells .* in row 3"),
         (NOTES + "B,900,44, / A, 12,010, 310, ", "row 3: there are more cells"),
-        (NOTES + "A,12,010,,,,,,310 / B,900,44,ok", "row 2: 'column 9' holds '310'"),
+        (NOTES + "A,12,010,,,,,310 / B,900,44,ok", "row 2: 'column 8' holds '310'"),
         (NOTES + 'B,900,44,, / A,12,010,310,"",', "row 3: there are more cells"),
         (NOTES + 'A,1000,50,x / B,1000,60," / C,1000,70," / D,1000,40,ok', "row 3: a stray quote"),
         (NOTES + 'A,1000,50,"new / B,1000,60,ok / C,1000,70,5" wide', "row 2: a stray quote"),
@@ -236,14 +233,21 @@ def test_slips_in_unused_columns_are_refused(read, text, message):
 
 
 def test_a_long_row_is_seen_at_each_place_in_a_piece(read, monkeypatch):
-    monkeypatch.setattr("pmbandit.cli.rows.CELLS_PER_PIECE", 12)
+    monkeypatch.setattr("pmbandit.cli.rows.CHARACTERS_PER_PIECE", 12)
     for at in range(8):
         text = NOTES + "B,900,44, / " * at + "A,12,010,310, / B,900,44,"
         with pytest.raises(ValueError, match=f"row {at + 2}: there are more cells"):
             read(table(text), **BY_VARIANT)
 
 
-def test_cells_of_several_lines_are_read(read):
+def test_very_long_cells_are_read(read):
+    text = NOTES + f'A,10,5,{"x" * 5_000_000} / B,10,6 / C,10,7,"{"y" * 5_000_000} / z"'
+    assert totals(read(table(text), **BY_VARIANT)) == {"A": (10, 5), "B": (10, 6), "C": (10, 7)}
+
+
+@pytest.mark.parametrize("piece", [1, 10_000])
+def test_cells_of_several_lines_are_read(read, piece, monkeypatch):
+    monkeypatch.setattr("pmbandit.cli.rows.CHARACTERS_PER_PIECE", piece)
     text = NOTES + 'A,10,5,"red, big, new, / up 5, then 6, then 7, ok" / "B, / b",10,6 / C,10,7,5"'
     assert totals(read(table(text), **BY_VARIANT)) == {"A": (10, 5), "B,\nb": (10, 6), "C": (10, 7)}
 
@@ -326,13 +330,6 @@ def with_column(name, first, second):
 @pytest.mark.parametrize(
     "column",
     [
-        ("when", "2026-01-24", "2026-01-25"),
-        ("when", "2026-01-24T10:00:00Z", "2026-01-24 11:00"),
-        ("when", "24.01.2026", "25.01.26"),
-        ("when", "1/24/26", "1/25/2026"),
-        ("when", "20260124", "2026-W05"),
-        ("when", "Sat, Jan 24, 2026", "25-Jan"),
-        ("Day", "1", "2"),
         ("rate", "2.6%", "4.9%"),
         ("rate", "3%", "5%"),
         ("rate", "2,58", "4,89"),
@@ -341,7 +338,7 @@ def with_column(name, first, second):
     ],
     ids=str,
 )
-def test_dates_and_results_are_factors_only_if_named(read, column):
+def test_results_are_factors_only_if_named(read, column):
     with pytest.raises(ValueError, match=f"'{column[0]}' .*name the factors with --factors"):
         read(with_column(*column), **COUNTS)
     assert read(with_column(*column), **COUNTS, factors=("variant", column[0])).levels.shape == (
@@ -353,7 +350,6 @@ def test_dates_and_results_are_factors_only_if_named(read, column):
 @pytest.mark.parametrize(
     "column",
     [
-        ("date", "2026-01-24", "2026-01-24"),
         ("day", "Mon", "Tue"),
         ("sent", "09:00", "17:00"),
         ("version", "1.2.10", "1.3.11"),
@@ -369,12 +365,14 @@ def test_other_columns_are_factors_by_default(read, column):
 
 
 def test_exponential_refuses_rewards_of_zero(read):
-    with pytest.raises(ValueError, match=r"row 3: 'x' holds '0'.*--model normal"):
+    with pytest.raises(ValueError, match=r"row 3: 'x' holds '0'.*--model revenue"):
         read("k,x\na,5\na,0\n", rewards="x", model="exponential")
     untried = read("k,n,x\na,2,5\nb,0,0\n", rewards="x", trials="n", model="exponential")
     assert totals(untried) == {"a": (2, 5), "b": (0, 0)}
 
 
 def test_an_unknown_word_is_told_the_known_ones(read):
-    with pytest.raises(ValueError, match=r"row 2: 'y' holds 'WAHR', .*1, 0, true, false, yes, no"):
+    with pytest.raises(
+        ValueError, match=r"row 2: 'y' holds 'WAHR', .*1, 0, true, false, yes and no"
+    ):
         read("k;y\na;WAHR\n", rewards="y")

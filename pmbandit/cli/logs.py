@@ -1,0 +1,148 @@
+"""A file of logged decisions, the policies that a user names, and their estimates."""
+
+import re
+import warnings
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import click
+import pandas as pd
+
+import pmbandit as pmb
+from pmbandit.cli import options
+from pmbandit.cli.cells import Numbers, is_numeral, refuse_first
+from pmbandit.cli.fitting import find_label
+from pmbandit.cli.header import find_header
+from pmbandit.cli.levels import Factor
+from pmbandit.cli.reading import incomplete
+from pmbandit.cli.request import Request
+from pmbandit.cli.rewards import Rewards
+from pmbandit.cli.rows import pieces
+from pmbandit.cli.sources import opened
+from pmbandit.cli.text import counted, listed, quoted, tidy
+
+_KEYWORD = re.compile(r"\b(context|slots)=")
+
+
+class Log(NamedTuple):
+    """The rows of all files, in their order."""
+
+    rows: pd.DataFrame
+    """``arm``, ``reward``, ``propensity``, and the contexts under their positions."""
+    policies: dict[str, tuple["pd.Series[str]", str]]
+    """The cells of each column that a policy may name, and the separator of their file."""
+    request: Request
+    skipped: int
+
+
+def read_log(request: Request, policies: list[str]) -> Log:
+    """Read and check all files. An error names the file, the row and the cause."""
+    factors = [Factor(name, request.exact_levels) for name in request.factors or ()]
+    rewards, parts, named = Rewards(request), [], defaultdict(list)
+    skipped, sep = 0, ","
+    for file in request.files or ["-"]:
+        with opened(file, request) as text:
+            header = find_header(text, request)
+            sep, chances = header.sep, Numbers(request, header.sep, whole=False, at_most_one=True)
+            reward, chance = map(header.position, request.numbers)
+            levels = [header.position(factor.name) for factor in factors]
+            columns = {x: header.position(x) for x in policies if not header.lacks([x])}
+            rewards.begin(sep)
+            for piece in pieces(text, header, [reward, chance], [reward, chance, *levels]):
+                if request.skip_missing:
+                    gaps = incomplete(piece, [reward, chance], [*levels, *columns.values()])
+                    piece, skipped = piece[~gaps], skipped + int(gaps.sum())
+                cells = [
+                    piece[at].rename(name) for at, name in enumerate(header.names[: header.end])
+                ]
+                found = chances.read(cells[chance])
+                why = "but a propensity is above 0 and at most 1"
+                refuse_first(cells[chance], (found <= 0) | (found > 1), why)
+                codes = [x.read(cells[at]) for x, at in zip(factors, levels, strict=True)]
+                part = {"reward": rewards.read([cells[reward]])["total"], "propensity": found}
+                parts.append(pd.DataFrame({**part, **{str(at): x for at, x in enumerate(codes)}}))
+                for name, at in columns.items():
+                    named[name].append(cells[at])
+    if not sum(map(len, parts)):
+        raise ValueError("there are no complete rows below the header")
+    rows = pd.concat(parts, ignore_index=True)
+    rows["arm"] = factors[0].column(rows.pop("0").to_numpy())
+    found_in_all = {
+        x: (pd.concat(y), sep) for x, y in named.items() if sum(map(len, y)) == len(rows)
+    }
+    return Log(rows, found_in_all, request, skipped)
+
+
+def _policy(spec: str, log: Log, option: str) -> Any:
+    """What ``pmb.evaluate`` takes for a policy of the command line."""
+    arms = log.rows["arm"].cat.categories
+    if spec in ("uniform", "logged"):
+        return spec
+    if tidy(spec) in arms:
+        return {tidy(spec): 1.0}
+    if spec in log.policies:
+        column, sep = log.policies[spec]
+        codes, cells = pd.factorize(column)
+        labels = pd.Index([tidy(cell) for cell in cells])
+        are_numbers = all(map(is_numeral, labels))
+        # A policy's chances of 0 and 1 cannot be told from arms of these names, which come first.
+        if labels.isin(arms).all() or not are_numbers:
+            refuse_first(column, ~labels.isin(arms)[codes], f"but the arms are {listed(arms)}")
+            return (log.rows["arm"].astype(str) == labels[codes]).to_numpy(float)
+        chances = Numbers(log.request, sep, whole=False, at_most_one=True).read(column)
+        why = "but a policy's column holds the log's arms, or chances from 0 to 1"
+        refuse_first(column, (chances < 0) | (chances > 1), why)
+        return chances
+    if "=" not in spec:
+        return {find_label(spec, arms, option): 1.0}
+    pairs = [x.rpartition("=") for x in options.names(None, None, spec) or ()]
+    shares = {
+        find_label(x, arms, option): options.number(None, None, y.strip()) or 0 for x, _, y in pairs
+    }
+    # Shares that were rounded, as in 33%, 33% and 33%, are meant to add up.
+    if min(shares.values()) < 0 or abs((total := sum(shares.values())) - 1) > 0.011:
+        raise click.UsageError(f"the shares of {option} must be at least 0, and add up to 1")
+    return {label: share / total for label, share in shares.items()}
+
+
+def estimates(
+    log: Log, specs: dict[str, str], slots: int | None, interval: float
+) -> tuple[pd.DataFrame, list[str]]:
+    """The table for a policy and perhaps a baseline, and remarks on it."""
+    given = {name: _policy(spec, log, f"--{name}") for name, spec in specs.items()}
+    context = [name for name in log.rows.columns if name.isdigit()]
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            table = pmb.evaluate(
+                log=log.rows, context=context, slots=slots, interval=interval, **given
+            )
+    except ValueError as error:
+        raise ValueError(_for_the_terminal(error)) from None
+    for message in dict.fromkeys(_for_the_terminal(x.message) for x in caught):
+        warnings.warn(message, stacklevel=1)
+
+    rows, shown = log.rows, table.attrs["slots"]
+    remarks = [
+        f"{counted(len(rows), 'row')}, {counted(rows['arm'].nunique(), 'arm')}"
+        + f" in slates of {shown}" * (shown > 1)
+        + f". The log earned {rows['reward'].mean():.4g} a row. "
+        f"lower to upper is a {100 * interval:g}% interval.",
+        *[f"Skipped {counted(log.skipped, 'row')} with a missing cell."] * log.request.skip_missing,
+    ]
+    # Without a context the reward model adds little, and may leave the rewards' range.
+    best = "doubly_robust" if context else "self_normalised"
+    names = [quoted(spec) for spec in specs.values()]
+    row = table.xs("difference") if len(names) > 1 else table
+    estimate, lower, upper = row.loc[best, ["estimate", "lower", "upper"]].to_numpy()
+    if len(names) == 1:
+        what = f"{names[0]} would earn about {estimate:.4g} a row ({lower:.4g} to {upper:.4g})"
+        return table, [*remarks, f"By {best}, {what}."]
+    way = "more" if lower > 0 else "less" if upper < 0 else None
+    what = f"{names[0]} earns {way} than" if way else f"The log cannot tell {names[0]} from"
+    figures = f"{estimate:+.3g} a row ({lower:+.3g} to {upper:+.3g}), by {best}"
+    return table, [*remarks, f"{what} {names[1]}: {figures}."]
+
+
+def _for_the_terminal(message: object) -> str:
+    return _KEYWORD.sub(r"--\1", str(message).replace(", and arms=table for 'uniform'", ""))

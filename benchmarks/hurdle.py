@@ -1,4 +1,4 @@
-"""The target for a hand-written model of revenue per visitor. Each function yields results."""
+"""The target for revenue per visitor, under the ready-made model and a hand-written one."""
 
 import time
 
@@ -15,16 +15,19 @@ def _amounts(arms, rng):
     return (rng.random(len(arms)) < 0.02 + 0.001 * arms) * rng.lognormal(3.5, 1, len(arms))
 
 
-def _model(arms=None, observed=None):
-    """In the short form, or with a row for each of ``arms``."""
+def _parameters():
+    psi, mu = pm.Beta("psi", 1, 1, dims="arm"), pm.Normal("mu", 3, 2, dims="arm")
+    return psi, mu, pm.HalfNormal("sigma", 1, dims="arm")
+
+
+def _model(on_rows=False):
     with pm.Model(coords={"arm": range(ARMS)}) as model:
-        given = [pm.Beta("psi", 1, 1, dims="arm"), pm.Normal("mu", 3, 2, dims="arm")]
-        given += [pm.HalfNormal("sigma", 1, dims="arm")]
-        if arms is not None:
-            arm_idx = pm.Data("arm_idx", arms, dims="pull")
+        given = _parameters()
+        if on_rows:
+            arm_idx = pm.Data("arm_idx", [0], dims="pull")
             given = [x[arm_idx] for x in given]
-        dim = "arm" if arms is None else "pull"
-        pm.HurdleLogNormal("reward", *given, dims=dim, observed=observed, default_transform=None)
+        dim = "pull" if on_rows else "arm"
+        pm.HurdleLogNormal("reward", *given, dims=dim, default_transform=None)
     return model
 
 
@@ -41,21 +44,34 @@ def _round(agent, visitors, rng):
     return (time.perf_counter() - start) / ROUNDS
 
 
-def hand_written():
-    """R1 for a ``HurdleLogNormal``, against ``pm.sample`` on a row per visitor."""
+def _refit(arms, amounts):
+    """As an expert writes it: the buyers by arm, and a row for each sale only."""
+    sold = amounts > 0
+    with pm.Model(coords={"arm": range(ARMS)}):
+        psi, mu, sigma = _parameters()
+        pm.Binomial("buyers", np.bincount(arms), psi, observed=np.bincount(arms, sold))
+        pm.LogNormal("amount", mu[arms[sold]], sigma[arms[sold]], observed=amounts[sold])
+        pm.sample(chains=2, random_seed=0, quiet=True, compute_convergence_checks=False)
+
+
+def r1():
     rng = np.random.default_rng(0)
     arms = rng.integers(ARMS, size=30_000)
-    plain = _model(arms, _amounts(arms, rng))
-    options = {"chains": 2, "cores": 1, "progressbar": False, "compute_convergence_checks": False}
-    refit = seconds(
-        lambda seed: pm.sample(500, tune=500, model=plain, random_seed=seed, **options), 1
-    )
-    for form, model in (("short form", _model()), ("rows", _model([0]))):
+    amounts = _amounts(arms, rng)
+    refit = seconds(lambda _: _refit(arms, amounts), 3)
+    for name, model in (
+        ("revenue", pmb.models.revenue(ARMS)),
+        ("HurdleLogNormal, short form", _model()),
+        ("HurdleLogNormal, rows", _model(on_rows=True)),
+    ):
         agent = pmb.ThompsonSampling(model)
         _round(agent, 30_000, rng)  # It compiles.
-        early, late = (_round(agent, visitors, rng) for visitors in (30_000, 1_000_000))
-        yield faster(f"HurdleLogNormal, {form}: a round; a plain refit", early, refit, 50)
+        early, late = (
+            np.median([_round(agent, visitors, rng) for _ in range(3)])
+            for visitors in (30_000, 1_000_000)
+        )
+        yield faster(f"{name}: a round after 30,000 visitors; a plain refit", early, refit, 50)
         yield faster("the same after a million visitors; after 30,000", late, early, 0.8)
 
 
-TARGETS = {"R1H": hand_written}
+TARGETS = {"R1": r1}

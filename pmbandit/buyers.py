@@ -1,4 +1,4 @@
-"""Totals of revenue, as a shop's database gives them, turned into rewards that stand in for them."""
+"""Totals of revenue, as a shop's database gives them, turned into stand-ins for the rewards."""
 
 import numpy as np
 

@@ -15,7 +15,8 @@ def _arms(model: ReadModel) -> ConjugateArms:
     if model.conjugate is None:
         raise UnsupportedModel(
             "conjugate serves only independent Beta, Gamma, Normal or Dirichlet arms, or a linear "
-            f"regression with a row per pull, and {model.why_not_conjugate}; use backend='smc' or 'nuts'"
+            f"regression with a row per pull, and {model.why_not_conjugate}; "
+            "use backend='smc' or 'nuts'"
         )
     return model.conjugate
 

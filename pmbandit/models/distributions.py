@@ -52,8 +52,11 @@ class Sales(pm.Continuous):  # type: ignore[misc]
     def logp(value: Graph, p: Graph, mu: Graph, sigma: Graph) -> Graph:
         """The log density, of which only that of 0 is exact."""
         squares = ((value - mu) ** 2 + (_LEAST_SPREAD * value) ** 2) / sigma**2
-        sale = pt.log(p) - pt.log(sigma) - 0.5 * (squares + math.log(2 * math.pi))
-        density = pt.switch(value > 0, sale, pt.switch(value < 0, -np.inf, pt.log1p(-p)))
+        # One logarithm serves both cases, as it is most of what a round costs.
+        height = pt.switch(value > 0, p / (sigma * math.sqrt(2 * math.pi)), 1 - p)
+        density = pt.log(height) - pt.switch(
+            value > 0, squares / 2, pt.switch(value < 0, np.inf, 0)
+        )
         return check_parameters(density, p >= 0, p <= 1, sigma > 0, msg="0 <= p <= 1, sigma > 0")
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor.random.basic as rvs
 
-from pmbandit.models.distributions import CensoredTimeRV, RatingRV, SalesRV
+from pmbandit.models.distributions import CensoredTimeRV, RatingRV
 from pmbandit.models.graphs import Graph, constant, parameters_of, uses_values
 from pmbandit.models.likelihood import Likelihood
 from pmbandit.models.sufficiency import nonzero_part
@@ -14,7 +14,7 @@ _MOST_LISTED = 12
 _POSITIVE, _COUNT = "more than 0", "a whole number of at least 0"
 _WORDS = {
     _POSITIVE: (pm.LogNormal, pm.Gamma, pm.InverseGamma, pm.Weibull),
-    "0 or more": (pm.HalfNormal, pm.HalfStudentT, pm.HalfCauchy, SalesRV, CensoredTimeRV),
+    "0 or more": (pm.HalfNormal, pm.HalfStudentT, pm.HalfCauchy, CensoredTimeRV),
     "between 0 and 1, exclusive": (pm.Beta, pm.Kumaraswamy, pm.LogitNormal),
     "a finite number": (pm.StudentT, pm.Laplace, pm.Logistic, pm.Cauchy, pm.SkewNormal),
     _COUNT: (pm.Poisson, pm.NegativeBinomial),

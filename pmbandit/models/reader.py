@@ -140,7 +140,7 @@ class ReadModel:
         if self.family.needs == "rewards" or inputs_can_break(likelihood):
             self.family = replace(self.family, first_impossible=self._first_impossible)
         if self.family.needs == "rewards":
-            values = possible_values(likelihood, prior.variables)
+            values = self.family.values or possible_values(likelihood, prior.variables)
             self.family = replace(self.family, compress=self.support.compression(), values=values)
         if isinstance(likelihood, RowLikelihood):
             likelihood.filler = self.support.possible_row(self.typical_inputs, self.history)

@@ -20,6 +20,7 @@ from pmbandit.numerics import regression
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.regression import Regression
 from pmbandit.numerics.terms import IDENTITY
+from pmbandit.rows import RowTable
 
 _FEW_ROWS = 3
 
@@ -95,6 +96,7 @@ class GeneralBlock:
 
     def move(self, statistics: Statistics) -> Move:
         """A move that keeps the posterior given these rows."""
+        statistics = _merged(self.whole.model, statistics)
         if self._rest is None:
             return self.whole.move(statistics)
         return best_move(*map(self._view, self.whole.views(statistics)))
@@ -102,6 +104,17 @@ class GeneralBlock:
     def _view(self, view: View) -> View:
         own = map(self._own, (view.gradient, view.enter, view.leave))
         return View(lambda x: view.log_density(self._completed(x)), *own)  # type: ignore[arg-type]
+
+
+def _merged(model: ReadModel, statistics: Statistics) -> Statistics:
+    """With one set of stand-ins for a cell's old and new rewards, which halves a move's work."""
+    rows, compress = statistics.rows, model.family.compress
+    # The first steps of tempering give weights that pooling would lose, and yet they count.
+    if rows is None or compress is None or not 1e-9 < statistics.pulls.min(initial=np.inf) < np.inf:
+        return statistics
+    columns = np.array([*statistics[:3], rows.rewards])
+    table = RowTable.of(rows.arms, rows.inputs, columns, True, compress=compress)
+    return Statistics.of_rows(table.pooled())
 
 
 class Blocks(NamedTuple):

@@ -23,6 +23,7 @@ nav:
   - Start: index.md
   - How to:
       - models.md
+      - outcomes.md
       - context.md
       - constraints.md
       - backends.md

@@ -67,7 +67,8 @@ def test_arms_are_even_until_something_is_sold(blank):
 def test_one_sale_sets_the_scale_and_decides_little(blank):
     table = fitted(blank, [[], [49.0]], 100).summary()
     assert 0.55 < table["prob_best"]["new"] < 0.85
-    assert (table["lower"] > 1e-3).all() and (table["upper"] < 5).all()
+    assert (table["lower"] > 1e-3).all()
+    assert (table["upper"] < 5).all()
     assert table["lower"]["new"] < 0.49 < table["upper"]["new"]
 
 
@@ -76,7 +77,7 @@ def test_an_arm_that_never_sells_is_given_up(blank):
     assert agent.prob_best()["new"] > 0.99
 
 
-@pytest.mark.parametrize("prices", [(9.99, 9.99), (5, 500)])
+@pytest.mark.parametrize("prices", [(9.99, 9.99), pytest.param((5, 500), marks=pytest.mark.slow)])
 def test_a_single_price_leaves_only_the_chance_uncertain(blank, prices):
     buyers = np.array([400, 420])
     table = fitted(blank, [[x] * n for x, n in zip(prices, buyers, strict=True)], 10_000).summary()

@@ -22,6 +22,7 @@ esac
 cd "$scratch"
 env/bin/python -m pip install --quiet --requirement pins.txt "$source"
 env/bin/pmbandit demo
+env/bin/python -c 'import pmbandit as pmb; pmb.report(pmb.UCB(2), "report.html")' # its template
 awk '/^```python/ { inside = 1; next } inside && /^```/ { exit } inside' "$checkout/README.md" >example.py
 test -s example.py
 env/bin/python example.py

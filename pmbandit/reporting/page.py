@@ -168,8 +168,10 @@ def _contents(agent: Agent, found: Findings) -> dict[str, Any]:
 def _method(agent: Agent, found: Findings) -> list[tuple[str, str]]:
     """The policy, the model and its diagnostics, for an analyst."""
     facts: list[tuple[str, Any]] = [("policy", type(agent).__name__), ("goal", agent.goal)]
-    if agent.floor:
-        facts.append(("floor", wording.shortened(str(agent.floor), 300)))
+    if floor := agent.floor:
+        facts.append(
+            ("floor", wording.shortened(str(floor), 300) if type(floor) is dict else floor)
+        )
     if agent.discount < 1:
         facts.append(("discount", agent.discount))
     if (least := getattr(agent, "min_admissible", None)) is not None:
@@ -178,10 +180,8 @@ def _method(agent: Agent, found: Findings) -> list[tuple[str, str]]:
         facts.append(("inputs", ", ".join(map(str, agent.inputs.names))))
     if isinstance(agent, BayesianAgent):
         model = agent.read_model
-        variables = [
-            f"{x.name} ~ {type(x.owner.op).__name__.removesuffix('RV')}"
-            for x in model.source.basic_RVs
-        ]
+        declared = sorted(model.source.basic_RVs, key=lambda x: model.declared.index(x.name))
+        variables = [f"{x.name} ~ {type(x.owner.op).__name__.removesuffix('RV')}" for x in declared]
         facts += [("model", "; ".join(variables)), ("parameters", model.size)]
     facts += [(name.replace("_", " "), value) for name, value in found.diagnostics.items()]
     return [(name, _figure(value)) for name, value in facts]

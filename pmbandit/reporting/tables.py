@@ -78,12 +78,18 @@ def table_of(found: Findings, ranking: Ranking, allocation: Floats, most: int) -
     """The rows of a ranking. About ``most`` of them are shown."""
     table, reading = ranking.table, found.reading
     table = table.assign(next=allocation[table.index])
+    # A flat prior puts an untried rate at 50%, which a reader would take for a finding.
+    is_untried = table["pulls"] == 0
+    table.loc[is_untried, "mean"] = np.nan
+    has_no_base = reading.control in table.index[is_untried]
+    table.loc[is_untried | has_no_base, ["lift", "prob_beats_control"]] = np.nan
     is_shown = (np.arange(len(table)) < most) | (table.index == reading.control)
     is_shown[table["next"].fillna(0).argmax()] = True
     is_shown |= (~is_shown).sum() < 3
     top, rest = table[is_shown], table[~is_shown]
-    means = _Column(top, ["lower", "mean", "upper"], reading.is_rate, False)
-    lifts = _Column(top, ["lift_lower", "lift", "lift_upper"], ranking.is_relative, True)
+    tried = top[top["pulls"] > 0]
+    means = _Column(tried, ["lower", "mean", "upper"], reading.is_rate, False)
+    lifts = _Column(tried, ["lift_lower", "lift", "lift_upper"], ranking.is_relative, True)
     observed = means.digits
     if top["lower"].isna().all() or reading.is_binary != reading.is_rate:
         observed = _digits_of(top["observed"].to_numpy(), reading.is_binary)

@@ -69,6 +69,14 @@ def test_under_a_goal_of_min_lower_is_better(rates, page):
     assert "A lower rate is better" in found.text
 
 
+def test_a_prior_is_not_shown_as_a_finding(rates, page):
+    agent = rates([10, 30, 0], [200, 200, 0])
+    rows = page(agent, control="a").rows
+    assert rows["results"][1] == ["c no data", "–", "", "0"]
+    assert rows["lift"][1] == ["c no data", "–", "", "–"]
+    assert "lift" not in page(agent, control="c").rows
+
+
 def test_many_arms_are_folded(rates, page):
     found = page(rates(100 + np.arange(500) // 10, 2000, 500), control=0)
     assert len(found.rows["all"]) == 501
@@ -142,6 +150,21 @@ def test_the_timeline_shows_what_was_observed(seasons):
         0.15 + 0.02 * np.arange(5), abs=1e-4
     )
     assert (timeline.marks[0], timeline.traffic.high) == ("NA", 20_000)
+
+
+def test_a_ready_made_model_with_periods(page):
+    days = pd.date_range("2026-03-02", periods=4, freq="7D")
+    agent = pmb.ThompsonSampling(pmb.models.hierarchical(["A", "B"], periods=days), seed=1)
+    weeks, trials = pd.DataFrame({"period": days[[0, 0, 1, 1]]}), [9000, 1000, 1000, 9000]
+    agent.update(["A", "B"] * 2, [900, 120, 20, 270], trials=trials, context=weeks)
+    found = page(agent)
+    assert "from 2026-03-02 to 2026-03-09" in found.text
+    assert "Observed rate" in found.text
+    # Pooled over the weeks A looks far better, but B won in each.
+    assert [row[:3] for row in found.rows["all"][1:]] == [
+        ["B", "10,000", "3.9%"],
+        ["A", "10,000", "9.2%"],
+    ]
 
 
 def test_a_number_is_cut_at_its_quartiles(page):

@@ -39,7 +39,9 @@ from .errors import NoAdmissibleArm as NoAdmissibleArm
 from .errors import SampleCollapsed as SampleCollapsed
 from .errors import SamplingBudgetExceeded as SamplingBudgetExceeded
 from .errors import SamplingWarning as SamplingWarning
+from .errors import UnknownUnit as UnknownUnit
 from .errors import UnsupportedModel as UnsupportedModel
+from .live.experiment import Experiment as Experiment
 from .reporting.page import report as report
 from .simulation.environment import Environment as Environment
 from .simulation.runner import simulate as simulate

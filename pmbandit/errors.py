@@ -25,6 +25,10 @@ class NoAdmissibleArm(RuntimeError):
         return self.rows[0] if self.rows else None
 
 
+class UnknownUnit(ValueError, LookupError):
+    """A reward was recorded for a unit that the experiment has not assigned."""
+
+
 class SamplingWarning(UserWarning):
     """A Markov chain diverged or mixed poorly, so its draws may be biased."""
 

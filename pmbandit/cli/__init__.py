@@ -8,6 +8,7 @@ import click
 
 from pmbandit import __version__
 from pmbandit.cli.compare import compare
+from pmbandit.cli.database import refresh, report, status
 from pmbandit.cli.demo import demo
 from pmbandit.cli.evaluate import evaluate
 from pmbandit.cli.plan import plan
@@ -44,7 +45,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[compare, demo, evaluate, plan, recommend, reproduce],
+    commands=[compare, demo, evaluate, plan, recommend, refresh, report, reproduce, status],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(__version__, prog_name="pmbandit")

@@ -33,6 +33,7 @@ nav:
       - profitable.md
       - simulation.md
       - live-experiment.md
+      - database.md
       - reports.md
       - saving.md
       - evaluation.md

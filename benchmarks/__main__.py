@@ -2,9 +2,10 @@
 
 import sys
 
-from benchmarks import context, hurdle, planning, targets
+from benchmarks import context, database, hurdle, planning, targets
 
 TARGETS = targets.TARGETS | context.TARGETS | hurdle.TARGETS | planning.TARGETS
+TARGETS |= database.TARGETS
 
 names = [name.upper() for name in sys.argv[1:]] or list(TARGETS)
 if unknown := [name for name in names if name not in TARGETS]:

@@ -43,7 +43,7 @@ class Built(NamedTuple):
 
 def families_of(agent: BayesianAgent) -> dict[str, Family]:
     """Each outcome's family."""
-    return {"reward": agent.read_model.family}
+    return {name: part.family for name, part in agent.read_model.by_outcome.items()}
 
 
 def inputs_of(agent: BayesianAgent, settings: Settings) -> list[dict[str, Any]]:
@@ -70,22 +70,27 @@ class Fitter:
 
     def built(self, arms: pd.DataFrame, periods: list[str] | None) -> Built:
         """The model for these arms and periods. Its agent must not be changed."""
-        last, settings = self._last, self.settings
+        last = self._last
         if last is None or last.periods != periods or not last.arms.equals(arms):
             model = self._new_model(arms, periods)
-            floor = DEFAULT_FLOOR / len(arms) if settings.floor is None else settings.floor
-            options: dict[str, Any] = {"floor": floor, "goal": settings.goal}
-            if settings.min_admissible is not None:
-                options["min_admissible"] = settings.min_admissible
-            if len(arms.columns):
-                options["arms"] = arms
-            agent = self._policy(model, **options)
-            if not isinstance(agent, BayesianAgent):
-                raise TypeError(f"policy must give a Bayesian agent, not {agent!r}")
-            match_arms(agent.arms, arms.index, "the model", "the experiment")
-            self._check_data(agent)
-            last = self._last = Built(arms, periods, model, agent)
+            last = self._last = Built(arms, periods, model, self.agent_on(model, arms))
         return last
+
+    def agent_on(self, model: pm.Model, arms: pd.DataFrame) -> BayesianAgent:
+        """The experiment's policy on a model."""
+        settings = self.settings
+        floor = DEFAULT_FLOOR / len(arms) if settings.floor is None else settings.floor
+        options: dict[str, Any] = {"floor": floor, "goal": settings.goal}
+        if settings.min_admissible is not None:
+            options["min_admissible"] = settings.min_admissible
+        if len(arms.columns):
+            options["arms"] = arms
+        agent = self._policy(model, **options)
+        if not isinstance(agent, BayesianAgent):
+            raise TypeError(f"policy must give a Bayesian agent, not {agent!r}")
+        match_arms(agent.arms, arms.index, "the model", "the experiment")
+        self._check_data(agent)
+        return agent
 
     def _new_model(self, arms: pd.DataFrame, periods: list[str] | None) -> pm.Model:
         more = {} if periods is None else {"periods": periods}
@@ -156,14 +161,22 @@ def _takes(function: Callable[..., Any], name: str) -> bool:
 def teach(agent: BayesianAgent, arms: Any, table: pd.DataFrame, sizes: Any) -> None:
     """Update an agent with rows of outcomes and inputs, each of which stands for so many units."""
     families = families_of(agent)
-    (name, family), *others = families.items()
-    if not others and family.name == SALES.name:
-        values = table[name].to_numpy()
-        more = {"trials": sizes, "squares": 0.0, "buyers": sizes * (values > 0)}
-        agent.update(arms, values * sizes, context=table, **more)
-    elif not others and family.needs != "rewards":
-        agent.update(arms, table[name].to_numpy() * sizes, trials=sizes, squares=0.0, context=table)
+    rewards = table[list(families)] if len(families) > 1 else table[next(iter(families))]
+    parts = agent.read_model.by_outcome.values()
+    # An outcome that is another's input must come as it is, and not as a total.
+    are_apart = all(len(part.inputs or ()) <= len(agent.inputs) for part in parts)
+    totals: dict[str, Any] = {"rewards": rewards.mul(sizes, axis=0), "trials": sizes}
+    totals["squares"] = dict.fromkeys(families, 0.0) if len(families) > 1 else 0.0
+    if [family.name for family in families.values()] == [SALES.name]:
+        agent.update(arms, **totals, buyers=sizes * (rewards.to_numpy() > 0), context=table)
+    elif are_apart and not _keeps_rewards(agent):
+        agent.update(arms, **totals, context=table)
     else:
         rows = np.arange(len(table)).repeat(sizes)
-        table = table.iloc[rows].reset_index(drop=True)
-        agent.update(arms[rows], table[list(families)] if others else table[name], context=table)
+        table, rewards = (x.iloc[rows].reset_index(drop=True) for x in (table, rewards))
+        agent.update(arms[rows], rewards, context=table)
+
+
+def _keeps_rewards(agent: BayesianAgent) -> bool:
+    needs = {family.needs for family in families_of(agent).values()}
+    return "rewards" in needs or agent.current_parts().observations.keeps_rewards

@@ -123,8 +123,17 @@ class PublishedAgent:
         with tempfile.TemporaryDirectory() as folder:
             (path := Path(folder) / "agent.nc").write_bytes(file.file)
             contents = storage.read(path)[0]
-        saved_model.check_model(built.model, contents, True)
-        agent = built.agent.copy()
+        try:
+            saved_model.check_model(built.model, contents, True)
+            agent = built.agent.copy()
+        except ValueError:
+            if not self._fitter.settings.model.built_in:
+                raise
+            # Another release has fitted it, under other defaults. The file says what they were.
+            saved_model.check_model(
+                model := saved_model.ready_made(contents["model"]), contents, False
+            )
+            agent = self._fitter.agent_on(model, built.arms)
         agent.restore_parts(contents | {"digests": {}})
         agent.floor = _MARK
         return _Loaded(file.counting, agent)

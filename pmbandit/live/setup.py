@@ -99,9 +99,9 @@ def _outcomes(agent: BayesianAgent, settings: Settings, missing: Any) -> list[Ou
 
 def _is_zero_until_recorded(outcome: Outcome, family: Family) -> bool:
     """Whether it is a conversion, a count or a revenue. A score of 0 is a score like any other."""
-    name = family.name.lower().replace("_", "")
-    kinds = "bernoulli", "poisson", "binomial", "nbinom", "sales", "hurdle", "zeroinflated"
-    return outcome.allows(0) and any(kind in name for kind in kinds)
+    kinds = ["bernoulli", "poisson", "binomial", "nbinom", "sales", "hurdle"]
+    kinds += ["mixture"] * family.whole  # PyMC's zero-inflated counts
+    return outcome.allows(0) and any(kind in family.name.lower() for kind in kinds)
 
 
 def _limits(name: str, family: Family, agent: BayesianAgent, settings: Settings) -> Outcome:
@@ -111,10 +111,11 @@ def _limits(name: str, family: Family, agent: BayesianAgent, settings: Settings)
         scores = [float(score) for score in settings.model.arguments["scores"]]
         return outcome._replace(allowed=scores, described=f"one of {scores}".replace(".0,", ","))
     # The values that a model of the user's allows may depend on its inputs.
-    is_fixed = settings.model.built_in or not settings.inputs
+    model = agent.read_model.by_outcome[name]
+    is_fixed = settings.model.built_in or set((model.inputs or agent.inputs).names) <= {"period"}
     if family.first_impossible is None or not is_fixed:
         return outcome
-    rows = [] if agent.read_model.inputs is None else [agent.read_model.typical_inputs[:1]]
+    rows = [] if model.inputs is None else [model.typical_inputs[:1]]
     arms, refuses = np.arange(len(agent.arms))[:20, None], family.first_impossible
     tried = [value for value in _TRIED if outcome.allows(value)]
     possible = [x for x in tried if any(refuses(arm, np.array([x]), *rows) < 0 for arm in arms)]

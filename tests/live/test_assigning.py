@@ -148,7 +148,14 @@ def test_empty_sequences_and_an_empty_log(create):
     test = create()
     assert test.assign([]).columns.tolist() == ["unit", "arm", "propensity", "at"]
     test.record([], [])
-    assert test.log().columns.tolist() == ["unit", "at", "arm", "propensity", "reward", "recorded_at"]
+    assert test.log().columns.tolist() == [
+        "unit",
+        "at",
+        "arm",
+        "propensity",
+        "reward",
+        "recorded_at",
+    ]
     assert test.refresh().tolist() == [1 / 3] * 3
     assert not test.status().problems
 

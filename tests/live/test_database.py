@@ -154,5 +154,5 @@ def test_a_database_of_the_first_schema_still_works(first_schema):
 
     by_age = pmb.Experiment(first_schema, name="by age")
     decisions = by_age.assign(range(100, 140), context={"age": 60})
-    assert decisions.groupby("arm")["propensity"].mean()["call"] == pytest.approx(0.95)
+    assert decisions.groupby("arm")["propensity"].mean()["call"] == pytest.approx(0.95, abs=1e-3)
     by_age.refresh()

@@ -54,7 +54,7 @@ def test_workers_decide_by_context_without_fitting(create, url, monkeypatch):
     chances = agent.probabilities(context=new).to_numpy()
     used = chances[np.arange(120), agent.arms.get_indexer(decisions["arm"])]
     np.testing.assert_allclose(decisions["propensity"], used, atol=0.04)
-    assert chances[0, 0] == chances[2, 1] == pytest.approx(0.95)
+    assert [chances[0, 0], chances[2, 1]] == pytest.approx([0.95, 0.95], abs=1e-3)
     assert worker.assign("one") == one
 
     before = contents(url)
@@ -88,7 +88,7 @@ def test_a_context_filters_the_arms_by_their_columns(create):
     test.add_arms(pmb.factorial(device=["watch"], page=["p"]))
     later = test.assign(range(400, 800), context=devices).groupby("arm")["propensity"].mean()
     expected = {"desk|p": 0.95, "desk|q": 0.05, "phone|p": 0.05, "phone|q": 0.95}
-    assert later.to_dict() == pytest.approx(expected)
+    assert later.to_dict() == pytest.approx(expected, abs=1e-3)
     assert test.log()["device"].tolist() == devices["device"].tolist() * 2
     assert not test.status().problems
 

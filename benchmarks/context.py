@@ -26,7 +26,7 @@ from benchmarks.visitors import (
     run_of,
 )
 
-RECOMMENDED_AVERAGE = 4
+RECOMMENDED_AVERAGE = 16
 PEERS = {
     "bayesianbandits": partial(BayesianBandits, "laplace"),
     "bayesianbandits, RVGA": partial(BayesianBandits, "rvga"),

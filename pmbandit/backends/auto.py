@@ -1,8 +1,10 @@
 """The ``auto`` backend, which picks one of the others and replaces it if it fails."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from numpy.random import Generator
 
 from pmbandit.backends.base import Backend, Chains, Live, State
@@ -10,11 +12,13 @@ from pmbandit.backends.conjugate import Conjugate
 from pmbandit.backends.drift import Drift
 from pmbandit.backends.modes import can_hide_modes
 from pmbandit.backends.nuts import NUTS, WORST_R_HAT, fault_of, scores_r_hat
+from pmbandit.backends.reweighting import reweighted
 from pmbandit.backends.smc import SMC
 from pmbandit.backends.smc.row_targets import blocks_of
 from pmbandit.backends.smc.targets import MultilevelTarget, target_of
 from pmbandit.errors import SampleCollapsed
 from pmbandit.history import Statistics
+from pmbandit.models.density import work_limit
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.threads import one_blas_thread
@@ -24,6 +28,7 @@ from pmbandit.numerics.threads import one_blas_thread
 _WIDEST_FOR_SMC, _WIDEST_FOR_REPAIR = 200, 500
 _WIDEST_ON_KERNELS = 500  # A block of a regression on rows has a Cholesky factor per particle.
 _DRAWS_TO_CHECK = 1000
+_WORK_TO_COMPILE, _WORK_PER_ROW = 5e8, 300_000  # what NUTS takes, as ``work_limit`` counts
 _CONJUGATE, _NUTS = Conjugate(), NUTS()
 
 
@@ -62,8 +67,17 @@ class Auto(Backend):
             return _NUTS if "target_accept" in state else self._smc
         return _NUTS if model.prior.flat or _is_too_wide(model) else self._smc
 
-    def _repairing[T](self, model: ReadModel, first: Backend, run: Callable[[Backend], T]) -> T:
-        """``run`` on the first backend, or on the other sampler if that one fails."""
+    def _repairing[T](
+        self, model: ReadModel, first: Backend, run: Callable[[Backend], T], work: float | None
+    ) -> T:
+        """``run`` on the first backend, or on the other sampler if that one fails.
+
+        SMC that needs more than this ``work`` gives way to NUTS, but goes on if NUTS fails.
+        """
+        if work is not None:
+            with suppress(SampleCollapsed), work_limit(work):
+                return run(first)
+            first = _NUTS
         try:
             return run(first)
         except SampleCollapsed:
@@ -72,6 +86,12 @@ class Auto(Backend):
                 raise
             return run(self._smc if first is _NUTS else _NUTS)
 
+    def _work(self, model: ReadModel, first: Backend, statistics: Statistics) -> float | None:
+        """About that of a NUTS fit, where SMC would evaluate a model's own graph on its rows."""
+        if first is not self._smc or statistics.rows is None or blocks_of(model).on_kernels:
+            return None
+        return max(_WORK_TO_COMPILE, _WORK_PER_ROW * len(statistics.pulls)) * self.particles / 5000
+
     def start(self, model: ReadModel, rng: Generator) -> State:
         return self.serving(model, {}).start(model, rng)
 
@@ -79,16 +99,27 @@ class Auto(Backend):
         self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
     ) -> State:
         first = self.serving(model, state)
+        if first is _CONJUGATE:
+            return first.update(model, state, statistics, rng)
+        tried: list[Backend] = []
 
         def run(backend: Backend) -> State:
+            tried.append(backend)
             before = state if backend is first else backend.start(model, rng)
             if backend is not _NUTS:
                 return backend.update(model, before, statistics, rng)
             with one_blas_thread():  # ``limits_blas`` may have answered for SMC
+                if kept := reweighted(model, before, statistics):
+                    return kept
                 sample, report = _NUTS.tuned(model, statistics, before, _NUTS.draws // 2, 2, rng)
-            return _checked({**before, **report, "points": sample.points.reshape(-1, model.size)})
+            points = sample.points.reshape(-1, model.size)
+            return _checked({**report, "warned": before["warned"], "points": points})
 
-        return self._repairing(model, first, run)
+        work = None if "nuts_failed" in state else self._work(model, first, statistics)
+        new = self._repairing(model, first, run, work)
+        if statistics.rows is not None and tried[-2:] == [_NUTS, self._smc]:
+            return {**new, "nuts_failed": np.ones(len(new["weights"]), bool)}
+        return new
 
     def chains(
         self,
@@ -116,7 +147,8 @@ class Auto(Backend):
             stats = {name: stat[:chains, :draws] for name, stat in found.stats.items()}
             return Chains(found.points[:chains, :draws], stats, backend)
 
-        return self._repairing(model, self.serving(model, {}), run)
+        first = self.serving(model, {})
+        return self._repairing(model, first, run, self._work(model, first, statistics))
 
     def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
         return self.serving(model, state).draw(model, _checked(state), n, rng)

@@ -1,17 +1,22 @@
 """A model's own log density, compiled once for many points and any data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pymc as pm
 import pytensor.scalar as ps
 import pytensor.tensor as pt
+from pymc.distributions.transforms import ZeroSumTransform
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import grad_undefined
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor.elemwise import Elemwise
 
+from pmbandit.errors import SampleCollapsed
 from pmbandit.history import Statistics
 from pmbandit.models import graphs
 from pmbandit.models.graphs import Graph, Layout, compiled, substitute, without_checks
@@ -22,6 +27,7 @@ from pmbandit.numerics.jit import Floats, kernel_key
 from pmbandit.numerics.links import binomial_terms
 
 _LOCATION_SCALE = frozenset({"normal", "t", "laplace", "cauchy", "logistic"})
+_WORK_LEFT: ContextVar[list[float] | None] = ContextVar("work left", default=None)
 
 
 class BinomialTerm(ps.ScalarOp):  # type: ignore[misc]
@@ -57,6 +63,26 @@ def _funcify(op: BinomialTerm, node: Any, **_: Any) -> tuple[Any, str]:
 def kernel_term(link: int, eta: Graph, successes: Graph, failures: Graph) -> Graph:
     """``portable_term`` on our own kernel: many times faster, but for Numba only."""
     return Elemwise(BinomialTerm(link, 0))(eta, successes, failures)
+
+
+@contextmanager
+def work_limit(evaluations: float) -> Iterator[None]:
+    """Raise ``SampleCollapsed`` rather than evaluate densities at more points times data rows.
+
+    A gradient counts as three values. No clock is read, so that a seed gives one result.
+    """
+    token = _WORK_LEFT.set([evaluations])
+    try:
+        yield
+    finally:
+        _WORK_LEFT.reset(token)
+
+
+def _charge(evaluations: float) -> None:
+    if (left := _WORK_LEFT.get()) is not None:
+        left[0] -= evaluations
+        if left[0] < 0:
+            raise SampleCollapsed("SMC would take longer than a fit by NUTS")
 
 
 class Compiled:
@@ -101,10 +127,12 @@ class Compiled:
 
     def __call__(self, points: Floats, statistics: Statistics) -> Floats:
         """The value at each row of ``points``."""
+        _charge(len(points) * len(statistics.pulls))
         return self._call(self._value_function, points, statistics)
 
     def gradient(self, points: Floats, statistics: Statistics) -> Floats:
         """The gradient at each row of ``points``."""
+        _charge(3 * len(points) * len(statistics.pulls))
         return self._call(self._gradient_function, points, statistics)
 
 
@@ -114,6 +142,16 @@ class Chart(NamedTuple):
     log_posterior: Compiled
     enter: Callable[[Floats], Floats]
     leave: Callable[[Floats], Floats]
+
+
+def _location_and_scale(model: pm.Model, rv: Graph) -> list[Graph]:
+    """Those of a variable's unconstrained values, or nothing if it has none."""
+    transform = model.rvs_to_transforms[rv]
+    if isinstance(rv.owner.op, pm.ZeroSumNormal) and isinstance(transform, ZeroSumTransform):
+        return [pt.zeros(()), graphs.parameters_of(rv)[0]]
+    if rv.owner.op.name in _LOCATION_SCALE and transform is None:
+        return graphs.parameters_of(rv)[-2:]
+    return []
 
 
 class Density:
@@ -146,14 +184,13 @@ class Density:
         centred: dict[Graph, Graph] = {}
         standard, log_det = {}, pt.zeros(())
         for rv, value in zip(prior.variables, free.variables, strict=True):
-            if rv.owner.op.name in _LOCATION_SCALE and model.rvs_to_transforms[rv] is None:
-                *_, location, scale = graphs.parameters_of(rv)
-                if graphs.depends_on(scale, prior.variables):
-                    location, scale = model.replace_rvs_by_values([location, scale])
-                    standard[value] = (value - location) / scale
-                    scale = substitute(scale, centred)
-                    centred[value] = substitute(location, centred) + scale * value
-                    log_det += pt.broadcast_to(pt.log(scale), value.shape).sum()
+            found = _location_and_scale(model, rv)
+            if found and graphs.depends_on(found[1], prior.variables):
+                location, scale = model.replace_rvs_by_values(found)
+                standard[value] = (value - location) / scale
+                scale = substitute(scale, centred)
+                centred[value] = substitute(location, centred) + scale * value
+                log_det += pt.broadcast_to(pt.log(scale), value.shape).sum()
         if centred:
             there, back = (
                 free.function([m.get(x, x) for x in free.variables]) for m in (standard, centred)

@@ -335,12 +335,16 @@ class ReadModel:
             row = np.isfinite(scores).all(axis=0).argmin() if inputs.ndim == 2 else 0
             (given,) = self.inputs.frame(np.atleast_2d(inputs)[row][None]).to_dict("records")
             raise ValueError(f"the model's predictor is not finite at the inputs {given}")
-        if np.isnan(scores).any():
-            check = "see that the model is defined at these inputs, " if self.inputs else ""
+        if (undefined := np.isnan(scores)).any():
+            where, check = "", ""
+            if self.inputs and inputs is not None:
+                row = undefined.any(axis=0).argmax() if inputs.ndim == 2 else 0
+                (given,) = self.inputs.frame(np.atleast_2d(inputs)[row][None]).to_dict("records")
+                where, check = f" at the inputs {given}", "see that the model is defined there, "
             raise UnsupportedModel(
-                f"the arm {self.labels[np.isnan(scores).any(axis=1).argmax()]!r} has no mean "
-                f"reward in some posterior draws: {check}choose a prior under which it always has "
-                'one, or say what to maximise with pm.Deterministic("mean_reward", ..., '
+                f"the arm {self.labels[undefined.any(axis=1).argmax()]!r} has no mean "
+                f"reward in some posterior draws{where}: {check}choose a prior under which it "
+                'always has one, or say what to maximise with pm.Deterministic("mean_reward", ..., '
                 f'dims="{self.likelihood.dim}")'
             )
         return scores

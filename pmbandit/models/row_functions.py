@@ -54,7 +54,19 @@ class RowFunctions:
 
     def arm_scores(self, values: Floats, inputs: Floats) -> Floats:
         """Of shape (arms, points), at one row of inputs."""
-        return self.scores(values, self._arms, inputs[None].repeat(len(self._arms), 0))
+        return self._scores(values, self._arms, inputs[None].repeat(len(self._arms), 0))
+
+    def _scores(self, values: Floats, arms: Ints, inputs: Floats) -> Floats:
+        try:
+            return self.scores(values, arms, inputs)
+        except IndexError as error:
+            if len(inputs) > 1:  # The half with the row at fault raises.
+                for half in np.array_split(np.arange(len(inputs)), 2):
+                    self._scores(values[:1], arms[half], inputs[half])
+            (given,) = self._likelihood.inputs.frame(inputs[:1]).to_dict("records")
+            raise ValueError(
+                f"at the inputs {given} the model computes a position that does not exist: {error}"
+            ) from None
 
     def paired_scores(self, values: Floats, inputs: Floats) -> Floats:
         """Of shape (arms, points), each point at its own row of inputs."""
@@ -66,7 +78,7 @@ class RowFunctions:
         for start in range(0, len(values), step):
             part = slice(start, start + step)
             n = len(values[part])
-            square = self.scores(
+            square = self._scores(
                 values[part], self._arms.repeat(n), np.tile(inputs[part], (count, 1))
             )
             out[:, part] = square.reshape(count, n, n).diagonal(axis1=1, axis2=2)

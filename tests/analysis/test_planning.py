@@ -2,6 +2,7 @@
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pymc as pm
 import pytest
 from scipy import special, stats
 
@@ -24,7 +25,7 @@ def assert_near(found, **exact):
         assert abs(found[name] - value) <= 4 * found[f"{name}_se"] + 1e-9, name
 
 
-@pytest.mark.parametrize(("horizon", "batch"), [(1, 200), (100, 2)])
+@pytest.mark.parametrize(("horizon", "batch"), [(1, 200), (10, 20)])
 def test_one_look_at_a_hundred_patients_an_arm(horizon, batch):
     design = horizon, ProbBest(0.975, after=200), 10_000, batch
     assert_near(figures(even(), [0.3, 0.3], *design), concluded=0.0494, wrong=0.0494, correct=0)
@@ -152,3 +153,24 @@ def test_the_power_curve_ends_at_the_share_of_correct_runs():
     )
     with pytest.raises(ValueError, match="stop="):
         pmb.operating_characteristics(result[["regret"]])
+
+
+def test_drift_and_delay_go_through_the_same_calls():
+    agent, rule = even(), ProbBest(0.975, after=200)
+    late = pmb.Environment([0.3, 0.3], drift=[[0, 0.1], [0, 0.3]], delay=lambda n, rng: 0)
+    result = pmb.simulate({"x": agent}, late, 2, 300, 100, seed=1, stop=rule)
+    # Rates that vary give counts of a little less variance, which is far inside the error here.
+    assert_near(pmb.operating_characteristics(result).loc["x"], correct=0.8316)
+    equal = pmb.Environment([0.3, 0.3], drift=[0, 0.2], delay=1)
+    found = pmb.calibrate_stop(agent, equal, 2, rule, 0.2, runs=100, batch=100, seed=1)
+    assert abs(found.threshold - 0.9) < 4 * found.threshold_se
+
+
+def test_the_best_admissible_arm_is_the_correct_one():
+    with pmb.models.bernoulli(3) as model:
+        pm.Deterministic("admissible", model["rate"] < 0.7, dims="arm")
+    bed = pmb.Environment.from_model(model, {"rate": [0.1, 0.5, 0.9]})
+    agents = {"x": pmb.EvenSplit(model, min_admissible=0.1)}
+    result = pmb.simulate(agents, bed, 1, 3, 600, seed=1, stop=ProbBest(0.99))
+    assert pmb.operating_characteristics(result).at["x", "correct"] == 1
+    assert (result["chosen"] == 1).all()

@@ -32,6 +32,7 @@ nav:
       - policies.md
       - profitable.md
       - simulation.md
+      - planning.md
       - live-experiment.md
       - database.md
       - reports.md

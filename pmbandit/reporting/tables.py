@@ -121,6 +121,7 @@ def table_of(found: Findings, ranking: Ranking, allocation: Floats, most: int) -
         )
 
     rows = list(map(row_of, table.index, table.to_dict("records")))
+    known = table.notna().any().to_dict()
     return Table(
         [row for row, shown in zip(rows, is_shown, strict=True) if shown],
         rows,
@@ -129,12 +130,14 @@ def table_of(found: Findings, ranking: Ranking, allocation: Floats, most: int) -
         means.axis,
         lifts.axis,
         ranking.is_relative,
-        *table[["observed", "lower", "lift", "prob_best", "next", "prob_admissible"]]
-        .notna()
-        .any()
-        .tolist(),
-        f"{table['pulls'].sum():,.0f}",
-    )  # type: ignore[call-arg, arg-type]
+        has_observed=known["observed"],
+        has_estimates=known["lower"],
+        has_lifts=known["lift"],
+        has_chances=known["prob_best"],
+        has_allocation=known["next"],
+        has_constraint=known["prob_admissible"],
+        pulls=f"{table['pulls'].sum():,.0f}",
+    )
 
 
 def outcome_columns(agent: Agent, options: Options) -> dict[str, list[Estimate]]:

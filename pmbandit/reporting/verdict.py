@@ -230,6 +230,8 @@ def _with_segments(agent: Agent, found: Findings, overall: Verdict) -> Verdict:
         return verdicts[0][1]
     if found.overall is not None and len(found.overall.contenders):
         leader = found.overall.table.index[0]
+        if overall.stop and all(own.sentence == overall.sentence for _, own in verdicts):
+            return overall._replace(reasons=(*overall.reasons, "That holds in every segment."))
         behind = [(x, own, x.ranking.table["prob_near_best"][leader]) for x, own in verdicts]
         if not any(own.stop and near <= 1 - CERTAINTY for _, own, near in behind):
             doubts = [x.name for x, own, near in behind if near < 0.25 and own.kind != "early"]

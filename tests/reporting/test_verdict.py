@@ -105,7 +105,8 @@ def test_segments_with_different_winners(rates):
         'For "phone": "q" is the best option.',
         'For "desktop": "p" is the best option.',
     )
-    assert verdict(rates([400, 600, 1000, 1400], 20_000, arms), by="device").chosen == "q"
+    agreed = verdict(rates([400, 600, 1000, 1400], 20_000, arms), by="device")
+    assert (agreed.chosen, agreed.reasons[-1]) == ("q", "That holds in every segment.")
 
 
 def test_uneven_traffic_in_segments_does_not_reverse_the_ranking(rates):

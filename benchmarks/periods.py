@@ -1,0 +1,76 @@
+"""A day's refit of a model with periods."""
+
+import time
+
+import arviz as az
+import numpy as np
+import nutpie
+import pandas as pd
+import pymc as pm
+from scipy import special
+
+import pmbandit as pmb
+from benchmarks.common import faster, seconds
+from pmbandit.models.periods import CELL_SD, STEP_SD
+
+
+def totals(arms, days):
+    """2,000 visitors a day on uneven shares, at a base rate that rises from 3% to 5%."""
+    rng = np.random.default_rng([16, arms])
+    trials = rng.multinomial(2000, rng.dirichlet(np.full(arms, 2), days))
+    eta = special.ndtri(np.linspace(0.03, 0.05, days))[:, None] + rng.normal(0, 0.03, arms)
+    return trials, rng.binomial(trials, special.ndtr(eta + rng.normal(0, 0.02, trials.shape)))
+
+
+def by_hand(trials, total):
+    """The same model on a table of counts, which spares NUTS all indexing."""
+    days, arms = trials.shape
+    with pm.Model() as model:
+        own = pm.Deterministic("own", pm.HalfNormal("scale", 0.5) * pm.Normal("z", shape=arms))
+        step, cell = (
+            pm.LogNormal(name, np.log(median), sd)
+            for name, (median, sd) in {"step": STEP_SD, "cell": CELL_SD}.items()
+        )
+        level = pm.Normal("intercept") + step * pm.Normal("steps", shape=days).cumsum()
+        eta = level[:, None] + own + cell * pm.Normal("cells", shape=trials.shape)
+        pm.Binomial("total", trials, pm.math.invprobit(eta), observed=total)
+    return nutpie.compile_pymc_model(model, var_names=["own"])
+
+
+def nuts_seconds(compiled, effective_size, draws, adaptation):
+    """Tuning, and as many draws as give that effective size, at the pace of a short run."""
+    times = []
+    for n in (4, draws):
+        start = time.perf_counter()
+        trace = nutpie.sample(
+            compiled, draws=n, tune=300, chains=2, seed=1, adaptation=adaptation,
+            progress_bar=False, save_warmup=False,
+        )  # fmt: skip
+        times.append(time.perf_counter() - start)
+    size = float(az.ess(trace, var_names=["own"])["own"].min())
+    return times[0] + max(times[1] - times[0], 0) * effective_size / size
+
+
+def r3():
+    """A fresh agent takes all totals and decides once. NUTS is charged for the same ESS."""
+    for arms, days, draws, repeats in ((4, 42, 2500, 5), (30, 365, 200, 1)):
+        trials, total = totals(arms, days)
+        period, arm = np.indices(trials.shape).reshape(2, -1)
+        start = pmb.ThompsonSampling(pmb.models.hierarchical(arms, periods=days))
+        data = {"trials": trials.ravel(), "context": pd.DataFrame({"period": period})}
+        fitted = []
+
+        def refit(seed, start=start, arm=arm, total=total, data=data, fitted=fitted):
+            fitted.append(start.copy(seed))
+            fitted[-1].update(arm, total.ravel(), **data)
+            fitted[-1].select()
+
+        ours = seconds(refit, repeats)
+        size = fitted[-1].diagnostics()["effective_size"]
+        # On 11,000 parameters the low-rank adaptation alone takes minutes.
+        adaptation = "low_rank" if arms == 4 else "diag"
+        peer = nuts_seconds(by_hand(trials, total), size, draws, adaptation)
+        yield faster(f"a day's refit, {arms} arms and {days} days; tuned NUTS", ours, peer, 5)
+
+
+TARGETS = {"R3": r3}

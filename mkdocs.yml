@@ -26,6 +26,7 @@ nav:
       - outcomes.md
       - context.md
       - constraints.md
+      - drift.md
       - backends.md
       - posterior.md
       - diagnostics.md

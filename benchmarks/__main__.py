@@ -2,9 +2,9 @@
 
 import sys
 
-from benchmarks import context, database, hurdle, planning, targets
+from benchmarks import context, database, hurdle, periods, planning, targets
 
-TARGETS = targets.TARGETS | context.TARGETS | hurdle.TARGETS | planning.TARGETS
+TARGETS = targets.TARGETS | context.TARGETS | periods.TARGETS | hurdle.TARGETS | planning.TARGETS
 TARGETS |= database.TARGETS
 
 names = [name.upper() for name in sys.argv[1:]] or list(TARGETS)

@@ -35,6 +35,21 @@ def _observed(model: ReadModel, data: Observations, draws: int, wants_pulls: boo
     return of_rows(model, statistics, data.by_arm(), log_base, discount, draws)
 
 
+def _joined(chains: Chains) -> Floats:
+    return chains.points.reshape(-1, chains.points.shape[-1])
+
+
+def _values(model: ReadModel, points: Floats) -> dict[str, Floats]:
+    """The parameters and deterministics, but for those that shortened points leave unknown."""
+    if points.shape[1] == model.size:
+        return model.values(points) | model.deterministics(points)
+    parts = []
+    for some in np.array_split(points, min(len(points), 1 + len(points) * model.size // 2**20)):
+        values = model.values(some) | model.deterministics(some)
+        parts.append({k: x.copy() for k, x in values.items() if not np.isnan(x[0]).all()})
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
 @double_precision()
 def to_datatree(
     model: ReadModel,
@@ -49,8 +64,13 @@ def to_datatree(
     prior: bool,
 ) -> xr.DataTree:
     """The groups that ``BayesianAgent.posterior`` describes, with ``data`` by outcome."""
-    shape, points = chains.points.shape[:2], chains.points.reshape(-1, model.size)
+    shape, points = chains.points.shape[:2], _joined(chains)
     draws = len(points) if predictive or log_densities else 0
+    if draws and points.shape[1] < model.size:
+        raise ValueError(
+            f"predictive= and log_densities= need all {model.size:,} parameters of each draw, "
+            "which would take too much memory: ask for fewer draws or chains"
+        )
     seen = {
         name: _observed(part, data[name], draws, log_densities)
         for name, part in model.by_outcome.items()
@@ -84,8 +104,7 @@ def to_datatree(
         return dataset(labelled)
 
     def parameters(chains: Chains) -> xr.Dataset:
-        points = chains.points.reshape(-1, model.size)
-        values = model.values(points) | model.deterministics(points)
+        values = _values(model, points := _joined(chains))
         if model.inputs is None:
             values["mean_reward"] = model.means(model.scores(points)).T
         else:

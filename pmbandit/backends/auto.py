@@ -35,9 +35,9 @@ _CONJUGATE, _NUTS = Conjugate(), NUTS()
 class Auto(Backend):
     """Closed forms where they exist, else SMC, or NUTS for an improper prior or a wide model.
 
-    Models with ``periods=`` go to ``Drift``. It never approximates, and never uses a sample that failed its checks. SMC and NUTS stand in
-    for each other, and if both fail it raises ``SampleCollapsed``. Its state is that of the
-    backend that serves.
+    Models with ``periods=`` go to ``Drift``. It never approximates, and never uses a sample that
+    failed its checks. SMC and NUTS stand in for each other, and if both fail it raises
+    ``SampleCollapsed``. Its state is that of the backend that serves.
 
     Parameters
     ----------

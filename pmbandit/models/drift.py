@@ -155,7 +155,7 @@ class DriftPredictor:
 
 
 def _parameters(prior: Prior, rv: Graph, kind: type) -> list[float]:
-    """Those of a variable of this kind, if they are fixed numbers and its transform is the usual."""
+    """Those of a variable of this kind, if they are fixed and it has the usual transform."""
     transform = getattr(prior.model.rvs_to_transforms[rv], "name", None)
     if isinstance(rv.owner.op, kind) and transform in (None, None if kind is pm.Normal else "log"):
         given = parameters_of(rv)

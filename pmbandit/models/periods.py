@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,12 +42,11 @@ def period_labels(periods: Periods) -> "pd.Index[Any] | None":
     if isinstance(periods, bool):
         raise TypeError(f"periods must be a number or a list, such as range(42), not {periods}")
     labels = distinct_labels("periods", periods)
-    if not isinstance(periods, Integral) and labels.inferred_type in _ORDERED:
-        if (early := np.asarray(labels[1:] < labels[:-1])).any():
-            before, after = labels[int(early.argmax()) :][:2].tolist()
-            raise ValueError(
-                f"periods must be in order, but {after!r} follows {before!r}: pass sorted(periods)"
-            )
+    if labels.inferred_type in _ORDERED and (early := np.asarray(labels[1:] < labels[:-1])).any():
+        before, after = labels[int(early.argmax()) :][:2].tolist()
+        raise ValueError(
+            f"periods must be in order, but {after!r} follows {before!r}: pass sorted(periods)"
+        )
     return labels
 
 

@@ -103,6 +103,7 @@ QUICK = {
     "sun": thompson(probit, "sun"),
     "gibbs": thompson(probit, Gibbs(10, draws=50)),
     "ep": thompson(probit, "ep"),
+    "drift": thompson(lambda: pmb.models.probit(3, periods=2), pmb.backends.Drift(200)),
 }
 SLOW = {
     "nuts": thompson(written, NUTS(100, 100)),
@@ -132,10 +133,12 @@ PASSED = {
 def play(agent, rounds, seed):
     """The decisions, and at the end figures in which a last digit would show."""
     rng, record = np.random.default_rng(seed), []
+    has_periods = not isinstance(agent, pmb.Profitable) and agent.inputs.period is not None
+    period = {"period": seed - 1} if has_periods else None
     for _ in range(rounds):
         shown = agent.select() if isinstance(agent, pmb.Profitable) else agent.select(2)
         rates = 0.4 + 0.05 * agent.arms.get_indexer(shown)
-        agent.update(shown, rng.random(len(shown)) < rates, elapsed=1)
+        agent.update(shown, rng.random(len(shown)) < rates, elapsed=1, context=period)
         record.append(shown.tolist())
     return [*record, agent.summary().to_csv()]
 

@@ -208,6 +208,15 @@ def test_the_kept_draws_omit_the_noise(tmp_path):
     assert (tmp_path / "agent.nc").stat().st_size < 8 * 500 * 30 * 365 / 5
 
 
+def test_a_large_posterior_omits_only_the_noise(monkeypatch):
+    agent = taught(models.hierarchical(["A", "B"], periods=2), WEEKS)
+    whole = agent.posterior(50, 2, seed=1).posterior.to_dataset()
+    monkeypatch.setattr("pmbandit.backends.drift.backend._MOST_NOISE", 399)
+    assert agent.posterior(50, 2, seed=1).posterior.to_dataset().equals(whole.drop_vars("cell_z"))
+    with pytest.raises(ValueError, match="fewer draws"):
+        agent.posterior(50, 2, predictive=True)
+
+
 def test_a_changed_model_goes_to_another_backend():
     with models.probit(2, periods=3) as model:
         pm.Potential("calm", -(model["drift"] ** 2).sum())

@@ -17,6 +17,8 @@ from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.threads import one_blas_thread, parallel_map
 
 _ROWS_AT_FULL_SIZE = 500
+_MOST_NOISE = 25_000_000  # numbers in all chains
+_WIDEST_FOR_EVIDENCE = 200
 
 
 def _predictor(model: ReadModel) -> DriftPredictor:
@@ -92,14 +94,28 @@ class Drift(SampleBackend):
         chains: int,
         rng: Generator,
     ) -> Chains:
-        drift, out = _predictor(model), np.empty((chains, draws, model.size))
+        """Their points end before the noise if that would take too much memory."""
+        drift = _predictor(model)
+        with_noise = chains * draws * (model.size - drift.width) <= _MOST_NOISE
+        out = np.empty((chains, draws, model.size if with_noise else drift.width))
         generators = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=chains)]
 
         def fill(at: int) -> None:
-            out[at] = Chain(drift, statistics, generators[at]).sample(draws, with_noise=True).points
+            out[at] = Chain(drift, statistics, generators[at]).sample(draws, with_noise).points
 
         parallel_map(fill, range(chains))
         return Chains(out)
+
+    def log_evidence(
+        self, model: ReadModel, statistics: Statistics, live: Live, rng: Generator
+    ) -> float | None:
+        """It is left to SMC, as far as that can go."""
+        if model.size > _WIDEST_FOR_EVIDENCE:
+            raise UnsupportedModel(
+                f"the evidence of {model.size:,} parameters is out of reach: compare such models "
+                "by az.loo of posterior(log_densities=True)"
+            )
+        return None
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
         """The effective size allows for the weights, and for the slowest coefficient's mixing."""

@@ -26,6 +26,8 @@ def cell_numbers(drift: DriftPredictor, rows: DataRows) -> Ints:
 
 def by_cell(drift: DriftPredictor, statistics: Statistics) -> Cells:
     """The rows that have pulls."""
+    if len(statistics.pulls) == 1 and statistics.rows and statistics.pulls[0] > 0:
+        return Cells(statistics, cell_numbers(drift, statistics.rows), np.arange(2))
     seen = statistics.take(np.flatnonzero(statistics.pulls > 0))
     assert seen.rows is not None
     seen = seen.take(np.argsort(cell_numbers(drift, seen.rows), kind="stable"))

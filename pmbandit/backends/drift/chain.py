@@ -162,7 +162,7 @@ class Chain:
 
 
 def _draws_per_independent(draws: Floats, batch: int) -> float:
-    """The largest autocorrelation time of the columns, by batch means; ``batch`` if one is stuck."""
+    """The columns' largest autocorrelation time, by batch means; ``batch`` if one is stuck."""
     draws = draws[: len(draws) // batch * batch]
     draws = draws - draws[0]
     between, overall = draws.reshape(-1, batch, draws.shape[1]).mean(1).var(0), draws.var(0)

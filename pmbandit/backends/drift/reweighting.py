@@ -31,14 +31,13 @@ def reweighted(
     """The state after the new rows, or None if under half of its draws would stay effective."""
     rows, points = statistics.rows, state["points"]
     assert rows is not None
-    if rows.faded != 1 or len(rows.arms) - rows.known > _MOST_ROWS:
+    new, numbers, first_row = by_cell(drift, statistics.take(slice(rows.known, None)))
+    if rows.faded != 1 or len(new.pulls) > _MOST_ROWS:
         return None
-    new, n = statistics.take(slice(rows.known, None)), len(points)
-    assert new.rows is not None
-    numbers, unit = cell_numbers(drift, new.rows), drift.units(points)
+    n, unit = len(points), drift.units(points)
     cells, noise, gain = state["cells"], state["noise"], np.zeros(n)
     weights = state["weights"]
-    for number in np.unique(numbers[new.pulls > 0]):
+    for at, number in enumerate(numbers):
         if number not in cells:
             earlier = np.flatnonzero(cell_numbers(drift, rows)[: rows.known] == number)
             seen = by_cell(drift, statistics.take(earlier)).statistics
@@ -47,7 +46,7 @@ def reweighted(
             sds, kept = points[:, drift.first_level - 1], slice(drift.arms + _SPARE_CELLS)
             drawn = cell_noise.draw_noise(_cell(drift, points, seen), sds, unit, new_streams(rng))
             cells, noise = np.r_[number, cells[kept]], np.vstack([drawn, noise[kept]])
-        seen = new.take(np.flatnonzero((numbers == number) & (new.pulls > 0)))
+        seen = new.take(slice(first_row[at], first_row[at + 1]))
         own = noise[np.argmax(cells == number)]
         cell_noise.add_log_likelihood(_cell(drift, points, seen), own, unit, gain)
         if drift.static.noise is not None:

@@ -60,6 +60,8 @@ class DriftPredictor:
         others = [*(x for x in model.basic_RVs if x not in own), *model.potentials]
         if any(depends_on(x, own) for x in others):
             raise NotRecognised("other variables depend on those of its periods")
+        if likelihood.admissible is not None and depends_on(likelihood.admissible, own[3:]):
+            raise NotRecognised("its constraint needs the noise by arm and period")
 
         gone = [name for name, x in model.named_vars.items() if depends_on(x, own)]
         self._rest = rest = Prior(prior_without(gone))

@@ -146,6 +146,18 @@ def test_linear_agrees_with_quadrature_in_any_unit(amounts, sigma, unit, origin)
     assert_means(draws, exact_linear(arms, periods, rewards, sigma))
 
 
+def test_linear_reweighted_reward_by_reward_agrees_with_quadrature(amounts):
+    agent = pmb.ThompsonSampling(models.linear(2, periods=3), seed=1)
+    for arm, period, reward in zip(*amounts, strict=True):
+        agent.update(arm, reward, context={"period": period})
+        agent.select()
+    means, weights = agent.sample()
+    gaps = means[:, 1] - means[:, 0]
+    error = gaps.std() / np.sqrt(agent.diagnostics()["effective_size"])
+    assert np.ptp(weights) > 0
+    assert abs(weights @ gaps - exact_linear(*amounts, None)[2]) < 4.5 * error
+
+
 def test_linear_takes_rewards_that_never_vary_within_a_cell():
     agent = pmb.ThompsonSampling(models.linear(2, periods=3), Drift(400), seed=1)
     for period, level in enumerate([0, 3, 1]):

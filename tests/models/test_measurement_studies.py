@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 ARMS, STARS = ["old", "new"], [1, 2, 3, 4, 5]
 
 
-def check_equal_arms(agent, rewards, mean, pulls, runs=200):
+def check_equal_arms(agent, rewards, mean, pulls, runs):
     """95% intervals cover 92% of the time or more, and at most 4% of the tests find a winner."""
     rng, covered, wrong = np.random.default_rng(0), [], []
     for run in range(runs):
@@ -41,7 +41,7 @@ def check_equal_arms(agent, rewards, mean, pulls, runs=200):
 def test_revenue_covers_under_any_law_of_amounts(amounts, mean):
     agent = pmb.ThompsonSampling(models.revenue(ARMS), Auto(1500))
     check_equal_arms(
-        agent, lambda rng, n: (rng.random(n) < 0.02) * amounts(rng, n), mean / 50, 5000
+        agent, lambda rng, n: (rng.random(n) < 0.02) * amounts(rng, n), mean / 50, 5000, 600
     )
 
 

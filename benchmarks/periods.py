@@ -33,27 +33,29 @@ def by_hand(trials, total):
         )
         level = pm.Normal("intercept") + step * pm.Normal("steps", shape=days).cumsum()
         eta = level[:, None] + own + cell * pm.Normal("cells", shape=trials.shape)
-        pm.Binomial("total", trials, pm.math.invprobit(eta), observed=total)
+        # A Binomial of invprobit loses its gradient in the tails, where a chain may start.
+        log_p, log_q = (pm.logcdf(pm.Normal.dist(), x) for x in (eta, -eta))
+        pm.Potential("total", (total * log_p + (trials - total) * log_q).sum())
     return nutpie.compile_pymc_model(model, var_names=["own"])
 
 
 def nuts_seconds(compiled, effective_size, draws, adaptation):
-    """Tuning, and as many draws as give that effective size, at the pace of a short run."""
-    times = []
-    for n in (4, draws):
-        start = time.perf_counter()
-        trace = nutpie.sample(
-            compiled, draws=n, tune=300, chains=2, seed=1, adaptation=adaptation,
-            progress_bar=False, save_warmup=False,
-        )  # fmt: skip
-        times.append(time.perf_counter() - start)
+    """Tuning, and the draws for that effective size, but never more than 2 chains of 2,500."""
+    start = time.perf_counter()
+    trace = nutpie.sample(
+        compiled, draws=draws, tune=300, chains=2, seed=1, adaptation=adaptation, progress_bar=False
+    )
+    elapsed = time.perf_counter() - start
+    tuning, drawing = (
+        float(trace[group]["n_steps"].sum()) for group in ("warmup_sample_stats", "sample_stats")
+    )
     size = float(az.ess(trace, var_names=["own"])["own"].min())
-    return times[0] + max(times[1] - times[0], 0) * effective_size / size
+    return elapsed * (tuning + drawing * min(effective_size / size, 2500 / draws)) / (tuning + drawing)
 
 
 def r3():
-    """A fresh agent takes all totals and decides once. NUTS is charged for the same ESS."""
-    for arms, days, draws, repeats in ((4, 42, 2500, 5), (30, 365, 200, 1)):
+    """A fresh agent takes all totals and decides once. NUTS is charged for at most the same ESS."""
+    for arms, days, draws, repeats in ((4, 42, 500, 5), (30, 365, 100, 1)):
         trials, total = totals(arms, days)
         period, arm = np.indices(trials.shape).reshape(2, -1)
         start = pmb.ThompsonSampling(pmb.models.hierarchical(arms, periods=days))
@@ -67,7 +69,7 @@ def r3():
 
         ours = seconds(refit, repeats)
         size = fitted[-1].diagnostics()["effective_size"]
-        # On 11,000 parameters the low-rank adaptation alone takes minutes.
+        # The low-rank adaptation of 11,000 parameters would not fit in the benchmark's time.
         adaptation = "low_rank" if arms == 4 else "diag"
         peer = nuts_seconds(by_hand(trials, total), size, draws, adaptation)
         yield faster(f"a day's refit, {arms} arms and {days} days; tuned NUTS", ours, peer, 5)

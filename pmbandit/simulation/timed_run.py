@@ -60,8 +60,10 @@ class TimedRun:
 
     def _serve(self, round_: int, batch: int, thresholds: Floats) -> tuple[_Served, float]:
         agent, context, means = self._agent, self._context(round_), self._world.means[round_]
-        is_set = isinstance(agent, Profitable)
-        chosen = agent.select(**context) if is_set else agent.select(batch, **context)  # type: ignore[misc]
+        if isinstance(agent, Profitable):
+            chosen = agent.select(**context)
+        else:
+            chosen = agent.select(batch, **context)
         played, (cost, left_out) = (
             self._arms.positions(chosen),
             costs(means, thresholds, self._goal),

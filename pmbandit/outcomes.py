@@ -57,7 +57,8 @@ class JointObservations(Observations):
         pulls, _, _, visits = _table(self).snapshot()
         known, stand_ins = sum(x[3].known for x in tables), any(x[3].stand_ins for x in tables)
         about = known, visits.faded, stand_ins, (visits.arms, visits.inputs, pulls)
-        return Statistics(*columns[:3], rows=DataRows(arms, inputs, columns[3], *about))
+        rows = DataRows(arms, inputs, columns[3], *about)
+        return Statistics(columns[0], columns[1], columns[2], rows=rows)
 
     def fitted(self) -> Observations:
         return self.of(Observations.fitted(self), {k: x.fitted() for k, x in self.parts.items()})

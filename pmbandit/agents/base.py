@@ -107,7 +107,7 @@ class Agent(Deciding, Saving):
                     if pool[0](data.table, arm, rewards, pool[1]):
                         return
                 elif arm >= 0 and self._inputs.is_all_of(context):
-                    new = data.with_row(pool, arm, rewards, self._inputs.encode(context))
+                    new = data.with_row(pool, arm, rewards, self._inputs.encode(context))  # type: ignore[arg-type]
                     if new is not None:
                         self._observations = new
                         return

@@ -370,7 +370,7 @@ class BayesianAgent(Agent):
 
         def read(_: Rule, now: Situation, mask: Mask) -> Floats:
             own = readings.figures(now, mask, outside, self.min_admissible)
-            lifts = [] if base is None else readings.lifts(now, base, own, outside)
+            lifts = own[:0] if base is None else readings.lifts(now, base, own, outside)
             return np.vstack([*own, *lifts, mask]).T.ravel()
 
         base = None if control is None else int(self._arms.positions([control], "control")[0])

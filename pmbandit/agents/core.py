@@ -122,7 +122,8 @@ class Core:
         return Rule()
 
     def _kernel(self, *settings: Any, **named: Any) -> CompiledRule:
-        return CompiledRule(*settings, **named, sign=self._sign)
+        named["sign"] = self._sign
+        return CompiledRule(*settings, **named)
 
     def _step_size(self) -> float:
         return 0.0

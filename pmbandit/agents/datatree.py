@@ -77,7 +77,7 @@ def to_datatree(
     }
     dims = {**model.prior.model.named_vars_to_dims, "mean_reward": ("arm",)}
     dims |= {name: (x.dim,) for name, x in seen.items()}
-    constants = {}
+    constants: dict[str, tuple[Any, Any]] = {}
     for name, x in seen.items():
         suffix = f"_of_{name}" * (len(seen) > 1)
         constants |= {k + suffix * (k == "pulls"): v for k, v in x.constants.items()}

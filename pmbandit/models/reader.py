@@ -15,6 +15,7 @@ from pytensor.compile.mode import Mode
 
 from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
+from pmbandit.inputs import Inputs
 from pmbandit.models import contract
 from pmbandit.models.conjugacy import ConjugateArms
 from pmbandit.models.constraint import Constraint
@@ -85,6 +86,9 @@ class ReadModel:
         self.declared = [*model.named_vars, "mean_reward"]
         """The variables' names in the user's order, which a copy of a model does not keep."""
         self.has_own_mean = "mean_reward" in source.named_vars
+        self.inputs: Inputs | None = likelihood.inputs
+        self.row_functions: RowFunctions | None = None
+        self.constraint: Constraint | None = None
         self.history: History | None = None
         self.typical_inputs: Floats = np.empty((1, 0))
         if form is not None and likelihood.inputs is not None:
@@ -100,13 +104,13 @@ class ReadModel:
             # The mean reward and the constraint are the same in each, and the first has no parents.
             first = self._parts[likelihood.parts[0].name]
             self.row_functions, self.constraint = first.row_functions, first.constraint
-            self.family, self.inputs = likelihood.family, likelihood.inputs
+            self.family = likelihood.family
             self.typical_inputs = first.typical_inputs
         else:
             self._read_outcome(likelihood)
             self._recognise()
 
-    def _restricted(self, likelihood: RowLikelihood) -> "ReadModel":
+    def _restricted(self, likelihood: RowLikelihood) -> Self:
         """The same parameters with only one of the outcomes."""
         part: Self = object.__new__(type(self))
         vars(part).update(vars(self), _whole=self, _once={}, likelihood=likelihood)
@@ -125,7 +129,6 @@ class ReadModel:
     def _read_outcome(self, likelihood: Likelihood) -> None:
         prior, named = self.prior, self.prior.model.named_vars
         self.inputs = likelihood.inputs
-        self.row_functions: RowFunctions | None = None
         if isinstance(likelihood, RowLikelihood):
             check_independence(prior, likelihood, self.typical_inputs)
             self.row_functions = RowFunctions(prior, likelihood)

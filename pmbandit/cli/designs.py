@@ -82,10 +82,9 @@ def as_text(table: pd.DataFrame) -> pd.DataFrame:
         pairs = zip(table[name] * scale, table[f"{name}_se"] * scale, strict=True)
         return ["" if math.isnan(se) else f"{x:,.1f}{unit} ±{se:,.1f}" for x, se in pairs]
 
+    digits = max(4, 2 - math.floor(math.log10(1 - table["threshold"].max())))
     columns = {
-        "threshold": [
-            f"{x:.{max(4, 2 - math.floor(math.log10(1 - x)))}f}" for x in table["threshold"]
-        ],
+        "threshold": [f"{x:.{digits}f}" for x in table["threshold"]],
         "power": both("power", 100, "%"),
         "wrong arm": [f"{x:.1%}" for x in table["wrong_arm"]],
         "mean days": both("mean_days"),
@@ -123,7 +122,7 @@ def remarks(test: PlannedTest, table: pd.DataFrame) -> list[str]:
         f"A test lasts at most {test.days:,} day{'s' * (test.days > 1)}. The split is updated "
         f"every {_days(test.step)}. Every {_days(test.every)}, the test stops if an arm's "
         "probability of being best is above the threshold. Among equal arms, each design then "
-        f"names a false winner in {100 * test.wrong:g}% of tests (standard error "
+        f"names a false winner in up to {100 * test.wrong:g}% of tests (standard error "
         f"{100 * table['false_winner_se'].max():.2g}%).",
         f"With one arm at {100 * test.rate * (1 + test.lift):g}%, power is the chance of naming "
         f"it. Lost counts the {'conversions forgone' if test.lift > 0 else 'extra failures'} on "

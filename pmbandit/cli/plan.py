@@ -1,6 +1,7 @@
 """``pmbandit plan``."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,13 @@ from pmbandit.cli import options
 from pmbandit.cli.planned import MOST_ARMS, PlannedTest
 
 
-def _share(name: str, help: str, **settings: Any) -> Any:
+def _share[F: Callable[..., Any]](name: str, help: str, **settings: Any) -> Callable[[F], F]:
     return click.option(*name.split(), metavar="P", callback=options.number, help=help, **settings)
 
 
-def _count(name: str, help: str, least: int = 1, most: int | None = None, **settings: Any) -> Any:
+def _count[F: Callable[..., Any]](
+    name: str, help: str, least: int = 1, most: int | None = None, **settings: Any
+) -> Callable[[F], F]:
     return click.option(name, type=click.IntRange(least, most), metavar="N", help=help, **settings)
 
 
@@ -46,9 +49,7 @@ def plan(runs: int, seed: int, form: str, plot: Path, **given: Any) -> None:
         raise click.UsageError(
             f"this --false-winner needs --runs {math.ceil(10 / test.wrong)} or more"
         )
-    click.echo(
-        f"Simulating {runs:,} tests of up to {test.days:,} days for each design ...", err=True
-    )
+    click.echo(f"Simulating {runs:,} tests of each design ...", err=True)
 
     import pmbandit as pmb
     from pmbandit.cli import designs, output

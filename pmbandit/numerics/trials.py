@@ -180,7 +180,7 @@ def _look(
     criterion = Criterion(rules.kind[i], rules.control[i], rules.lift[i], rules.quantile[i])
     everything = np.ones(pulls.size, np.bool_)
     value, arm = beta_race.figure(criterion, shapes, everything, sign, best, -bar)
-    if looks.rests_on_data(criterion, pulls, everything, best[0].argmax(), arm):
+    if looks.rests_on_data(criterion, pulls, everything, int(best[0].argmax()), arm):
         return rules.direction[i] * value, arm
     return math.nan, arm
 
@@ -210,7 +210,8 @@ def run(
     rewards, chances, shapes = np.empty(arms.size), np.empty(size), np.empty((2, size))
     kept = tally.Kept(arms[:0], rewards[:0], rewards[:0], arms[:0], arms[:0], np.zeros(1, np.int64))
     everything, best, knows_best = np.ones(size, np.bool_), (chances, 0.0), False
-    total, slot, count, seen = 0.0, 0, np.int64(0), vectors.total(table[tally.SEEN])
+    # Numba would compile the callees of a literal 0 once more.
+    total, slot, count, seen = 0.0, 0, int(np.int64(0)), vectors.total(table[tally.SEEN])
     anchors, radii = np.empty((rules.kind.size, 5, size)), np.full(rules.kind.size, -math.inf)
     _fill_shapes(policy.prior, table, shapes)
     for round_ in range(recorded[-1]):
@@ -252,11 +253,11 @@ def run(
                 bar = records[count - 1, 0] if count else -math.inf
             strength, arm = _look(rules, i, shapes, table[tally.COUNT], sign, best, bar)
             if math.isnan(rules.threshold[i]):
-                count = np.int64(note_record(records, count, strength, arm))
+                count = note_record(records, count, strength, arm)
             elif strength > bar:
                 regret[slot:] = total
-                return i, arm, int(count)
+                return i, arm, count
             radii[i] = _set_anchor(rules.kind[i], strength, bar, shapes, anchors[i])
         if round_ + 1 == recorded[slot]:
             regret[slot], slot = total, slot + 1
-    return -1, -1, int(count)
+    return -1, -1, count

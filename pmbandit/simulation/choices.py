@@ -28,7 +28,8 @@ def right_choices(one: xr.Dataset, to_beat: Floats, tolerance: float) -> Mask:
     best = np.where(allowed, values, -np.inf).max(axis=1, keepdims=True)
     is_best = allowed & (values >= best - slack)
     is_winner = is_best & ~is_best.all(axis=1, keepdims=True)
-    return np.where(np.isnan(bar), is_winner, allowed & (values > bar + slack))
+    right: Mask = np.where(np.isnan(bar), is_winner, allowed & (values > bar + slack))
+    return right
 
 
 def chosen_positions(one: xr.Dataset) -> Ints:

@@ -57,4 +57,5 @@ def _beat_control(criterion: Criterion, now: Situation) -> Floats:
     bar = values[criterion.control]
     if criterion.lift:
         bar = bar + criterion.lift * np.abs(bar)
-    return np.minimum(((values > bar) + 0.5 * (values == bar)) @ sample.weights, 1.0)
+    chances: Floats = ((values > bar) + 0.5 * (values == bar)) @ sample.weights
+    return np.minimum(chances, 1.0)

@@ -48,6 +48,7 @@ EXACT = {  # their probabilities owe nothing to draws
     "empirical kl": pmb.EmpiricalKLUCB,
     "thompson": bayesian(pmb.ThompsonSampling, BETA),
     "bayes ucb": bayesian(pmb.BayesUCB, BETA),
+    "even split": bayesian(pmb.EvenSplit, BETA),
     "top two": bayesian(pmb.TopTwo, BETA),
 }
 SAMPLED = {

@@ -97,6 +97,7 @@ QUICK = {
     "conjugate": thompson(beta, keep_rewards=True, draws=2),
     "bayes ucb": lambda: pmb.BayesUCB(beta(), c=1, seed=1),
     "ids": lambda: pmb.InformationDirected(beta(), horizon=2000, seed=1),
+    "even split": lambda: pmb.EvenSplit(beta(), seed=1),
     "top two": lambda: pmb.TopTwo(beta(), beta=0.3, seed=1),
     "own backend": thompson(beta, BetaDraws()),
     "smc": thompson(probit, SMC(300)),

@@ -50,7 +50,9 @@ def nuts_seconds(compiled, effective_size, draws, adaptation):
         float(trace[group]["n_steps"].sum()) for group in ("warmup_sample_stats", "sample_stats")
     )
     size = float(az.ess(trace, var_names=["own"])["own"].min())
-    return elapsed * (tuning + drawing * min(effective_size / size, 2500 / draws)) / (tuning + drawing)
+    return (
+        elapsed * (tuning + drawing * min(effective_size / size, 2500 / draws)) / (tuning + drawing)
+    )
 
 
 def r3():

@@ -210,8 +210,10 @@ def hierarchical(
     arm_scale = checks.number("arm_scale", arm_scale, above=0)
     if context is not None or periods is not None:
         rows = Coefficients(arms, formula, context, pooled=True, periods=periods)
-        pools = rows.pooled(effect_scale, arm_scale) | {"periods": rows.periods}
-        return hierarchical_rows(rows.table, rows.design._asdict(), **pools, mu=mu, sigma=sigma)
+        pools = rows.pooled(effect_scale, arm_scale)
+        return hierarchical_rows(
+            rows.table, rows.design._asdict(), **pools, mu=mu, sigma=sigma, periods=rows.periods
+        )
     table = arm_table(arms)
     terms = term_columns(table, formula)
     # A term that tells all arms apart already is the arms' own effect.
@@ -293,9 +295,15 @@ def linear(
     sigma = None if sigma is None else checks.number("sigma", sigma, above=0)
     alpha, beta = checks.number("alpha", alpha), checks.number("beta", beta, least=0)
     rows = Coefficients(arms, formula, context, periods=periods)
-    prior = rows.conjugate(mu, kappa) | {"periods": rows.periods}
+    prior = rows.conjugate(mu, kappa)
     return linear_rows(
-        rows.table, rows.design._asdict(), **prior, sigma=sigma, alpha=alpha, beta=beta
+        rows.table,
+        rows.design._asdict(),
+        **prior,
+        sigma=sigma,
+        alpha=alpha,
+        beta=beta,
+        periods=rows.periods,
     )
 
 

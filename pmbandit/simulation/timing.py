@@ -67,4 +67,4 @@ def delays(delay: Delay, n: int, rng: Generator) -> Floats:
             f"delay(n, rng) must return n numbers of rounds, each at least 0, not {drawn!r} for "
             f"n={n}"
         )
-    return np.floor(np.broadcast_to(drawn, n))
+    return np.full(n, np.floor(drawn), np.float64)

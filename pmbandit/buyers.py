@@ -22,7 +22,7 @@ def sales_of(
             "does not say how many bought: pass buyers= with the number of visitors whose amount "
             f"is above 0, and squares= with {_SQUARES}",
         )
-        buyers = 1.0 * (totals > 0)
+        buyers = (totals > 0).astype(np.float64)
     is_whole = (buyers == np.floor(buyers)) & (buyers >= 0) & (buyers <= trials)
     _refuse(~is_whole, "needs buyers= to be a whole number from 0 to its trials")
     _refuse(

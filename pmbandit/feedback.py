@@ -10,10 +10,10 @@ from pmbandit.arms import Arms, is_one_label
 from pmbandit.buyers import sales_of
 from pmbandit.compression import StandIns
 from pmbandit.families import SALES, Family
-from pmbandit.history import Observations
 from pmbandit.inputs import Context, Inputs
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Ints, Mask
+from pmbandit.observations import Observations
 
 _MOST_TRIALS = 2.0**53
 _OF_SALES = "buyers", "squares"

@@ -8,9 +8,9 @@ import pandas as pd
 
 from pmbandit.arms import Arms
 from pmbandit.feedback import Batch, beside, checked_values, floats, paired
-from pmbandit.history import Observations
 from pmbandit.inputs import Context, Inputs
 from pmbandit.numerics.jit import Floats, Ints, Mask
+from pmbandit.observations import Observations
 from pmbandit.outcomes import JointObservations, Outcome, parts_of, pull_inputs
 
 

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pmbandit.families import Family
-from pmbandit.history import DataRows, Observations, Statistics
+from pmbandit.history import Statistics
 from pmbandit.inputs import Inputs
-from pmbandit.rows import RowTable
+from pmbandit.observations import Observations
+from pmbandit.rows import DataRows, RowTable
 
 
 class Outcome(NamedTuple):

@@ -17,9 +17,9 @@ from pmbandit.agents.visitors import filters
 from pmbandit.arms import Arms, ArmsLike
 from pmbandit.display import table_html
 from pmbandit.feedback import checked_batch
-from pmbandit.history import Observations
 from pmbandit.inputs import PLAIN_NUMBERS, Context
 from pmbandit.named_feedback import NamedFeedback
+from pmbandit.observations import Observations
 from pmbandit.outcomes import JointObservations, Outcome, pull_inputs, with_outcomes
 
 type Named = Mapping[str, Any] | pd.DataFrame

@@ -18,10 +18,11 @@ from pmbandit.agents.rules import Rule, Situation, UsersRule
 from pmbandit.agents.settings import attributes
 from pmbandit.arms import Arms, ArmsLike
 from pmbandit.errors import interrupt_behind
-from pmbandit.history import Observations, Pool, Statistics
+from pmbandit.history import Statistics
 from pmbandit.inputs import Inputs
 from pmbandit.numerics.indices import CompiledRule
 from pmbandit.numerics.jit import Floats, Mask
+from pmbandit.observations import Observations, Pool
 from pmbandit.outcomes import Outcome
 from pmbandit.rows import RowStore
 

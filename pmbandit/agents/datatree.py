@@ -13,12 +13,13 @@ from pmbandit.agents.averaging import mean_over_visitors
 from pmbandit.agents.observed import Observed, of_arms, of_rows
 from pmbandit.backends.auto import Auto
 from pmbandit.backends.base import Backend, Chains
-from pmbandit.history import Observations, Statistics
+from pmbandit.history import Statistics
 from pmbandit.models.copying import double_precision
 from pmbandit.models.reader import ReadModel
 from pmbandit.models.watching import warn
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats
+from pmbandit.observations import Observations
 
 
 def _named(name: str, dims: Any, ndim: int) -> list[str]:

@@ -109,7 +109,7 @@ def _labels_differ(ours: list[Any], saved: list[Any]) -> str | None:
 
 
 def compare(
-    model: ReadModel, labels: list[Any], saved: Mapping[str, Any]
+    model: ReadModel, labels: list[Any], saved: Mapping[str, Any], knows_constraints: bool = True
 ) -> tuple[str | None, bool]:
     """How a model differs from a fingerprint, or None; and whether a point means the same."""
     if difference := _labels_differ(model.labels, labels):
@@ -127,7 +127,7 @@ def compare(
         return f"its variables and their shapes are {shapes}, not {saved_shapes}", False
     if model.family.name != saved["family"].lstrip("_"):  # The first release wrote "_Hurdle".
         return f"its reward is {model.family.name}, not {saved['family']}", False
-    if (model.constraint is not None) != ("admissible" in saved):
+    if knows_constraints and (model.constraint is not None) != ("admissible" in saved):
         return f"it {'has' if model.constraint else 'lacks'} the constraint 'admissible'", False
     rows = saved.get("rows")
     if (fields := _fields(model)) != (saved_fields := rows and list(rows["fields"])):
@@ -150,6 +150,8 @@ def compare(
         return "its likelihood differs, as with another design or link", False
     if not _agree(ours["mean_reward"], saved["mean_reward"], 1e-7 + rounding, 1e-12 + rounding):
         return "its mean rewards differ", False
-    if model.constraint and not _agree(ours["admissible"], saved["admissible"], 1e-6 + rounding):
+    if "admissible" in saved and not _agree(
+        ours["admissible"], saved["admissible"], 1e-6 + rounding
+    ):
         return "its constraint 'admissible' differs, as with another limit", False
     return None, all(_agree(ours[name], saved[name]) for name in ("points", "unconstrained"))

@@ -64,6 +64,8 @@ def _restore_agent(contents: Mapping[str, Any], given: Mapping[str, Any]) -> Any
         saved_model.check_model(model, contents, "model" in given)
         backend = saved_model.backend_for(contents["backend"], given.get("backend"))
         arguments |= {"model": model, "backend": backend}
+        if "admissible" in model.named_vars:  # In format 1 that name ruled no arm out.
+            arguments.setdefault("min_admissible", 0.0)
     base.__init__(agent, **arguments)
     agent.restore_parts(contents)
     return agent

@@ -8,9 +8,9 @@ import numpy as np
 from pmbandit.arms import Arms
 from pmbandit.families import ANY, Family
 from pmbandit.feedback import check_rewards
-from pmbandit.history import Observations
 from pmbandit.inputs import Inputs
 from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.observations import Observations
 from pmbandit.outcomes import JointObservations, Outcome, no_data, parts_of, pull_inputs
 from pmbandit.rows import RowStore, RowTable
 

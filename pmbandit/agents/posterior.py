@@ -10,12 +10,13 @@ from numpy.random import Generator
 from pmbandit.agents.averaging import least_admissible, mean_over_visitors, visitors_evaluated
 from pmbandit.agents.randomness import Randomness
 from pmbandit.backends.base import Backend, State
-from pmbandit.history import Observations, Statistics
+from pmbandit.history import Statistics
 from pmbandit.models.conjugacy import ConjugateArms
 from pmbandit.models.improper import improper_arms
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats, Mask
 from pmbandit.numerics.random import categorical
+from pmbandit.observations import Observations
 
 _MOST_NUMBERS = 4_000_000  # draws times arms, in one array
 _MOST_AVERAGED = 40_000_000  # draws times arms times visitors

@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pmbandit.agents.randomness import Randomness
-from pmbandit.history import Observations
 from pmbandit.numerics import conjugate, decisions, samples
 from pmbandit.numerics.indices import EMPIRICAL_KL, EPSILON, SOFTMAX, CompiledRule, fill_indices
 from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.numerics.random import categorical
+from pmbandit.observations import Observations
 
 if TYPE_CHECKING:  # It loads PyMC, which frequentist agents do without.
     from pmbandit.agents.posterior import Posterior, Sample

@@ -15,12 +15,12 @@ from pmbandit.agents.randomness import Randomness
 from pmbandit.agents.settings import attributes
 from pmbandit.backends import BUILT_IN, Auto, Backend
 from pmbandit.encoding import can_store
-from pmbandit.history import Observations
 from pmbandit.models.measured import counts_rows, independent_ratings, ratings_rows, revenue_rows
 from pmbandit.models.rates import independent_rates, pooled_rates
 from pmbandit.models.recipe import Recipe
 from pmbandit.models.regression import hierarchical_from_design, linear_from_design
 from pmbandit.models.row_regression import binary_rows, hierarchical_rows, linear_rows
+from pmbandit.observations import Observations
 
 STATE_VERSION = 1
 """Raise this when a built-in backend's state changes meaning: older files are then refitted."""
@@ -114,7 +114,8 @@ def backend_for(saved: Mapping[str, Any], given: Any) -> Backend:
 def check_model(model: pm.Model, contents: Mapping[str, Any], is_passed: bool) -> None:
     """Refuse another model than the saved one, and drop a saved state that does not fit it."""
     labels, saved = contents["arms"].index.tolist(), contents["model"]["fingerprint"]
-    difference, same_points = compare(models.ReadModel(model), labels, saved)
+    knows_constraints = "min_admissible" in contents["policy"]["settings"]["values"]
+    difference, same_points = compare(models.ReadModel(model), labels, saved, knows_constraints)
     if difference and is_passed:
         raise ValueError(
             f"this is not the model that was saved: {difference}. Load the agent with the saved "

@@ -13,7 +13,7 @@ from pytensor.tensor.basic import Alloc
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pmbandit.errors import UnsupportedModel
-from pmbandit.history import DataRows, Statistics
+from pmbandit.history import Statistics
 from pmbandit.inputs import Input, Inputs
 from pmbandit.models.copying import hides_graphs, moved, resized
 from pmbandit.models.graphs import (
@@ -31,6 +31,7 @@ from pmbandit.models.row_contract import BY_DECISION, RowForm, holders, labels_o
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.links import PROBIT
+from pmbandit.rows import DataRows
 
 _MOST_REPEATS = 10**6
 

@@ -9,7 +9,6 @@ import pytensor.tensor as pt
 from pytensor.compile.ops import TypeCastingOp
 
 from pmbandit.compression import Compression
-from pmbandit.history import DataRows
 from pmbandit.models.copying import double_precision
 from pmbandit.models.graphs import Graph, is_polynomial, uses_values, without_checks
 from pmbandit.models.likelihood import Likelihood
@@ -20,6 +19,7 @@ from pmbandit.models.row_likelihood import RowLikelihood
 from pmbandit.models.sufficiency import compression_of, keeps_density
 from pmbandit.numerics import tally
 from pmbandit.numerics.jit import Floats, Ints, Mask
+from pmbandit.rows import DataRows
 
 # These ops give a finite number for any finite one.
 _TOTAL = (

@@ -9,9 +9,10 @@ import pandas as pd
 
 from pmbandit.agents.base import Agent
 from pmbandit.agents.bayesian import BayesianAgent
-from pmbandit.history import Observations, Statistics
+from pmbandit.history import Statistics
 from pmbandit.inputs import Input
 from pmbandit.numerics.jit import Floats, Ints, Mask
+from pmbandit.observations import Observations
 from pmbandit.outcomes import JointObservations, parts_of
 from pmbandit.reporting.wording import text_of
 from pmbandit.rows import equal_rows, group_equal

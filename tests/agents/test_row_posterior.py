@@ -10,8 +10,9 @@ from scipy import stats
 
 import pmbandit as pmb
 from pmbandit.agents.fingerprint import compare, fingerprint
-from pmbandit.history import DataRows, Statistics
+from pmbandit.history import Statistics
 from pmbandit.models import ReadModel
+from pmbandit.rows import DataRows
 from tests.backends.row_models import ARMS, CASES
 
 NUMPY = pytensor.compile.mode.Mode("py", None)

@@ -383,6 +383,16 @@ def test_plain_values_keep_their_types(path):
     assert repr(found) == repr(values)
 
 
+def test_a_file_of_format_1_opens_with_a_variable_that_is_now_a_constraint():
+    with pm.Model(coords={"arm": ["a", "b"]}) as model:
+        rate = pm.Beta("rate", 1, 1, dims="arm")
+        pm.Deterministic("admissible", rate < 0.5, dims="arm")
+        pm.Bernoulli("reward", rate, dims="arm")
+    agent = pmb.load(FIXTURES / "format1_admissible.nc", model)
+    assert (agent.min_admissible, agent.select()) == (0, "b")
+    assert agent.statistics.total.tolist() == [20, 80]
+
+
 def test_files_of_format_1_open_whole():
     agent = pmb.load(FIXTURES / "format1_probit_smc.nc")
     assert (type(agent), agent.backend.particles, agent.floor) == (pmb.ThompsonSampling, 200, 0.05)

@@ -11,10 +11,11 @@ import pytest
 
 from pmbandit.agents.fingerprint import fingerprint
 from pmbandit.errors import UnsupportedModel
-from pmbandit.history import DataRows, Statistics
+from pmbandit.history import Statistics
 from pmbandit.inputs import Input
 from pmbandit.models import ReadModel
 from pmbandit.models.improper import improper_arms
+from pmbandit.rows import DataRows
 
 ARMS = np.array([0, 1, 2, 1, 0])
 X = np.array([0.3, -1.2, 0.8, 2.0, 0.1])

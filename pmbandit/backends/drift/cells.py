@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmbandit.history import DataRows, Statistics
+from pmbandit.history import Statistics
 from pmbandit.models.drift import DriftPredictor
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.links import LOGIT, PROBIT
-from pmbandit.rows import group_equal
+from pmbandit.rows import DataRows, group_equal
 
 
 class Cells(NamedTuple):

@@ -13,11 +13,12 @@ from pmbandit.backends.probit_blocks import ProbitBlock, joined, probit_blocks
 from pmbandit.backends.sun.choice import Choice, Search
 from pmbandit.backends.sun.rejection import DEFAULT_BUDGET
 from pmbandit.errors import SamplingBudgetExceeded
-from pmbandit.history import DataRows, Statistics
+from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.random import new_streams
 from pmbandit.numerics.rows import ProbitRows
+from pmbandit.rows import DataRows
 
 _FREE_BOXES = 3**8
 """Outside a round a few milliseconds are no loss, so an envelope this fine is always built."""

@@ -83,7 +83,9 @@ class Numbers:
                 hint = "fill it in, or pass --skip-missing to leave out such rows"
             elif not is_numeral(cell):
                 hint = (
-                    self.advice if self.advice and not re.search("[0-9]", cell) else "mend the cell"
+                    self.advice
+                    if self.advice and not re.search(r"[0-9]|^[+-]?inf", cell)
+                    else "mend the cell"
                 )
             refuse_first(column, bad[codes], f"but a plain number is needed; {hint}")
         if unread.any(axis=1).all():

@@ -40,13 +40,15 @@ def compare(
 ) -> None:
     """Sample one posterior with each backend, and print its time, ESS, R-hat and error.
 
-    FILES are read as by recommend. A backend that cannot serve the model says why.
+    FILES are read as by recommend, but dates are pooled unless --period names them.
+    A backend that cannot serve the model says why.
 
     \b
     Example:
       pmbandit compare results.csv --rewards signups --trials visitors
     """
-    request = Request(**given)
+    # Most backends cannot serve a model with periods, so here those are used only if asked for.
+    request = Request(**given | {"period": given["period"] or "none"})
 
     from pmbandit.cli.reading import read_results
 

@@ -48,9 +48,15 @@ _DATE = re.compile(
     )(\ ?\(\w+\))?""",
     re.IGNORECASE | re.VERBOSE,
 )
+_COUNTERS = (  # a spelling, how many digits count, so many a day, and since when
+    (r"1\d{9}(\d{3})?(\.\d+)?", 10, 86_400, "1970-01-01"),
+    (r"4\d{4}([.,]\d+)?", 5, 1, "1899-12-30"),  # a spreadsheet's date without its format
+)
 _FOREIGN = re.compile(rf"{_DAY}\.? [^\W\d]{{3,}}\.? {_YEAR}")
 # The price 1999.10, an ID of ten digits and the arm Set 2 are dates only under the name of a time.
-_DOUBTFUL = re.compile(r"(?i)\d+\.\d+|\d{9,}|(\d+ ?)?(set|gen|out|ago|mag|mars)([- ]\d\d?)?")
+_DOUBTFUL = re.compile(
+    r"(?i)\d+[.,]\d+|\d{5}|\d{9,}|(\d+ ?)?(set|gen|out|ago|mag|mars)([- ]\d\d?)?"
+)
 _TIME_NAME = re.compile(r"date|datum|fecha|day|week|month|period|timestamp|woche|jour|semaine")
 _CLOCK_NAME = re.compile(r"(time|timestamp|date|\bts|\bat|epoch|created)\b")
 
@@ -58,12 +64,12 @@ _CLOCK_NAME = re.compile(r"(time|timestamp|date|\bts|\bat|epoch|created)\b")
 def days_of(column: "pd.Series[str]") -> "pd.Series[str]":
     """The cells without their time of day. Seconds or milliseconds since 1970 are taken in UTC."""
     column = column.str.strip()
-    is_clock = r"1\d{9}(\d{3})?(\.\d+)?"
-    if column[:50].str.fullmatch(is_clock).any():
-        seconds = column.str[:10].where(column.str.fullmatch(is_clock)).astype(float)
-        codes, days = pd.factorize(seconds // 86_400, use_na_sentinel=False)
-        spelled = pd.to_datetime(days, unit="D").strftime("%Y-%m-%d")[codes]
-        return column.where(seconds.isna(), pd.Series(spelled, column.index))
+    for pattern, digits, per_day, origin in _COUNTERS:
+        if column[:50].str.fullmatch(pattern).any():
+            counts = column.str[:digits].where(column.str.fullmatch(pattern)).astype(float)
+            codes, days = pd.factorize(counts // per_day, use_na_sentinel=False)
+            spelled = pd.to_datetime(days, unit="D", origin=origin).strftime("%Y-%m-%d")[codes]
+            column = column.where(counts.isna(), pd.Series(spelled, column.index))
     if column.str.match(r"\d{4}-\d\d-\d\d[T ]\d\d:").all():  # The usual spelling is quick to cut.
         return column.str[:10]
     codes, cells = pd.factorize(column)
@@ -110,20 +116,16 @@ def _is_date(text: str) -> bool:
     return bool(_DATE.fullmatch(text)) and any(parse(text, order) for order in DATE_ORDERS)
 
 
-def holds_periods(column: "pd.Series[str]") -> bool:
-    """Whether most cells are dates, or numbered periods under a name such as ``week``.
-
-    A date that is often missing, such as that of a purchase, is not the row's own.
-    """
+def share_of_periods(column: "pd.Series[str]") -> float:
+    """The share of cells that are dates, or numbered periods under a name such as ``week``."""
     name, sample = name_key(str(column.name)), column[:: len(column) // 300 + 1]
     cells = days_of(sample).map(tidy)
     is_date = cells.map(lambda cell: _is_date(cell) or bool(_FOREIGN.fullmatch(cell)))
     if not (_CLOCK_NAME.search(name) or _TIME_NAME.fullmatch(name)):
         is_date &= ~sample.map(lambda cell: bool(_DOUBTFUL.fullmatch(cell.strip())))
-    if is_date.mean() >= 0.75:
-        return True
-    is_numbered = _TIME_NAME.fullmatch(name) and cells.str.contains(r"\d").mean() >= 0.75
-    return bool(is_numbered) and days_of(column).nunique() <= _MOST_NUMBERED
+    if not is_date.any() and _TIME_NAME.fullmatch(name) and column.nunique() <= _MOST_NUMBERED:
+        is_date = cells.str.contains(r"\d")
+    return float(is_date.mean())
 
 
 class Period:

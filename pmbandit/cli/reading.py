@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pmbandit.cli import defaults, subtotals
 from pmbandit.cli.cells import MISSING, holds, refuse_first
-from pmbandit.cli.dates import Period, holds_periods
+from pmbandit.cli.dates import Period, share_of_periods
 from pmbandit.cli.header import Header, find_header
 from pmbandit.cli.levels import Factor
 from pmbandit.cli.request import MAX_ARMS, PERIOD_MODELS, Request
@@ -98,7 +98,10 @@ class _Reader:
         """Give each column its part, from the first rows."""
         request, free = self.request, self._free(header)
         found = [(x, piece[at].rename(x)) for at, x in enumerate(header.names) if x in free]
-        dates = [name for name, column in found if holds_periods(column)]
+        shares = {name: share_of_periods(column) for name, column in found}
+        # A date that is often missing, such as that of a purchase, is not the row's own.
+        dates = [name for name, share in shares.items() if share >= 0.75]
+        self.sparse_dates = [name for name, share in shares.items() if 0.2 < share < 0.75]
         self.others = [name for name in free if name not in dates]
         if not (self.named or self.others):
             raise ValueError(
@@ -240,6 +243,11 @@ class _Reader:
                 f"The {request.model} model has no periods, so the rows are pooled over "
                 f"{listed(self.dates)}. If traffic and rewards both moved, the wrong arm may "
                 "lead; without --model, the periods are used."
+            )
+        elif self.sparse_dates and not (period or request.period):
+            remarks.append(
+                f"Too few cells of {quoted(self.sparse_dates[0])} are dates to take it for the "
+                "period; --period does so all the same."
             )
         self.rewards.check_whole(levels, context[segments], totals)
         model, said = settle_model(request, levels, context, totals)

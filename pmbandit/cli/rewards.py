@@ -177,9 +177,15 @@ def _codes(*tables: pd.DataFrame) -> list[Any]:
 def refuse_totals(
     request: Request, keys: pd.DataFrame, totals: pd.DataFrame, others: list[str]
 ) -> None:
-    """Rows of totals must not pass for single counts. No option names the columns ``others``."""
+    """Totals and stray codes must not pass for counts. No option names the columns ``others``."""
     if request.model or request.trials or totals["value"].isin([0, 1]).all():
         return
+    odd, ones = totals[~totals["value"].isin([0, 1])], totals["rows"][totals["value"] == 1].sum()
+    if ones >= 10 * odd["rows"].sum() and not (odd["value"] == 2).any():
+        raise ValueError(
+            f"{quoted(request.numbers[0])} holds 0 or 1, but {_means(odd)[0]:g} in a few rows; "
+            "--model hierarchical names the first of them, and --model counts or normal takes them"
+        )
     trials = [quoted(name) for name in others if _TRIALS.fullmatch(name_key(name))]
     if trials or pooled(totals, _codes(keys))["rows"].max() == 1:
         raise ValueError(

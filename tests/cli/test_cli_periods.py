@@ -69,6 +69,7 @@ def test_spellings_of_dates(read, form):
         ("x", ["31 stycznia 2026", "1 lutego 2026"], ["31 stycznia 2026", "1 lutego 2026"]),
         ("x", ["2026-01-01", "2026-01-02", "2026-01-04"], [f"2026-01-0{x}" for x in "1234"]),
         ("created_at", ["1767225600", "1767225700", "1767312000000"], ["2026-01-01", "2026-01-02"]),
+        ("time", ["46023.25", "46023.5", "46024"], ["2026-01-01", "2026-01-02"]),
         ("Week", ["10", "9"], ["9", "10"]),
     ],
 )
@@ -77,7 +78,9 @@ def test_other_periods(read, name, cells, expected):
 
 
 @pytest.mark.parametrize(
-    "cells", [["Set 1", "Set 2"], ["1999.10", "2000.11"], ["1767225600", "1767312000"]], ids=str
+    "cells",
+    [["Set 1", "Set 2"], ["1999.10", "2000.11"], ["46023", "46024"], ["1767225600", "1767312000"]],
+    ids=str,
 )
 def test_what_only_looks_like_a_date_is_a_factor(read, cells):
     assert list(read(dated(cells, "offer"), **COUNTS).levels) == ["offer", "v"]
@@ -109,7 +112,9 @@ def test_which_column_is_the_period(read):
 
 def test_the_date_of_a_purchase_is_no_period(read):
     text = "v,y,bought_on\na,1,2026-01-01\na,0,\nb,1,2026-01-02\nb,0,\n"
-    assert read(text, rewards="y", factors=("v",)).period is None
+    results = read(text, rewards="y", factors=("v",))
+    assert results.period is None
+    assert "Too few cells of 'bought_on' are dates" in results.remarks[0]
 
 
 @pytest.mark.parametrize(("cell", "message"), [("", "is empty"), ("2026-02-30", "no date")])

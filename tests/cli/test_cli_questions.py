@@ -96,6 +96,12 @@ def test_whole_prices_are_amounts_and_dates_need_a_model_with_periods(read):
         assert read(rows.to_csv(index=False), rewards="y").model == "linear"
 
 
+@pytest.mark.parametrize("stray", [99, -1, 0.5])
+def test_a_stray_code_among_0_and_1_chooses_no_model(read, stray):
+    with pytest.raises(ValueError, match=f"holds 0 or 1, but {stray} in a few rows"):
+        read(visitors([*REWARDS["hierarchical"], stray]).to_csv(index=False), rewards="y")
+
+
 def test_ratings_agree_with_the_library():
     rows = visitors(REWARDS["ratings"])
     table = records("recommend", "--rewards", "y", text=rows.to_csv(index=False)).set_index("v")

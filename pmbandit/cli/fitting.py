@@ -10,7 +10,7 @@ import pandas as pd
 import pmbandit as pmb
 from pmbandit.arms import join_levels
 from pmbandit.cli.reading import Results
-from pmbandit.cli.request import CONTEXT_MODELS, MAX_ARMS, Request
+from pmbandit.cli.request import BINARY_MODELS, CONTEXT_MODELS, MAX_ARMS, Request
 from pmbandit.cli.rewards import pooled
 from pmbandit.cli.text import listed, name_key, quoted, tidy
 
@@ -98,8 +98,9 @@ def informed_agent(
     if name == "ratings":
         given["scores"] = sorted(set(results.totals["value"]))
     model = getattr(pmb.models, name)(table, *(request.prior or ()), **given)
-    # A posterior that is fitted only once can afford more particles than a live agent keeps.
-    backend = pmb.backends.Auto(min(max(_NUMBERS_IN_SAMPLE // len(arms), 2_000), 40_000))
+    backend = pmb.backends.Auto()
+    if name in BINARY_MODELS:  # Their particles are cheap, and one fit can afford many.
+        backend = pmb.backends.Auto(min(max(_NUMBERS_IN_SAMPLE // len(arms), 2_000), 40_000))
     agent = pmb.ThompsonSampling(model, backend, seed=request.seed, **options)
 
     # Sorted groups make the fit the same in any order of rows.

@@ -216,8 +216,8 @@ def settle_model(
     if min(values) < 0:
         model, what = "normal" if context.empty else "linear", "numbers of either sign"
     elif values <= set(range(1, 11)):
-        # The periods matter more than the shape of a bounded reward.
-        model, what = "ratings" if context.shape[1] == len(request.by) else "linear", "scores"
+        # Periods and segments matter more than the shape of a bounded reward.
+        model, what = "ratings" if context.empty else "linear", "scores"
     elif 0.5 not in values and values & {1, 2}:
         model, what = "counts", "counts"
     else:

@@ -108,10 +108,11 @@ def leader(figures: pd.DataFrame) -> list[str]:
     best = figures.iloc[0]
     if best["pulls"] == 0:
         return [f"Do not stop: {best.name} is most likely best, but has not been tried yet."]
-    loss = format(best["expected_loss"], ",.0f" if best["expected_loss"] >= 100 else ".3g")
+    is_rounding = best["expected_loss"] < 1e-9 * (best["upper"] - best["lower"])
+    loss = 0.0 if is_rounding else best["expected_loss"]
     return [
         f"Most likely best: {best.name}, with probability {best['prob_best']:.3f}.",
-        f"Expected loss if you stop and keep it: {loss} per pull.",
+        f"Expected loss if you stop and keep it: {loss:{',.0f' if loss >= 100 else '.3g'}} per pull.",
         f"Value remaining: {best['value_remaining']:.1%} (the 95% quantile of what another arm "
         "could add).",
     ]

@@ -112,7 +112,8 @@ def leader(figures: pd.DataFrame) -> list[str]:
     loss = 0.0 if is_rounding else best["expected_loss"]
     return [
         f"Most likely best: {best.name}, with probability {best['prob_best']:.3f}.",
-        f"Expected loss if you stop and keep it: {loss:{',.0f' if loss >= 100 else '.3g'}} per pull.",
+        "Expected loss if you stop and keep it: "
+        f"{loss:{',.0f' if loss >= 100 else '.3g'}} per pull.",
         f"Value remaining: {best['value_remaining']:.1%} (the 95% quantile of what another arm "
         "could add).",
     ]

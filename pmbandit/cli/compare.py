@@ -48,7 +48,8 @@ def compare(
       pmbandit compare results.csv --rewards signups --trials visitors
     """
     # Most backends cannot serve a model with periods, so here those are used only if asked for.
-    request = Request(**given | {"period": given["period"] or "none"})
+    given["period"] = given["period"] or "none"
+    request = Request(**given)
 
     from pmbandit.cli.reading import read_results
 

@@ -13,7 +13,7 @@ from pmbandit.numerics import sufficient
 from pmbandit.numerics.jit import Floats, Ints, Mask
 
 _SLACK = 64  # Rows are pooled when their number has doubled and grown by this many more.
-_FORGOTTEN = 1e-12  # A row whose discounted weight falls below this is dropped.
+FORGOTTEN = 1e-12  # A row whose discounted weight falls below this is dropped.
 
 
 class DataRows(NamedTuple):
@@ -215,7 +215,7 @@ class RowTable:
 
     def pooled(self) -> "RowTable":
         """With equal rows merged. Those that a fit has seen stay apart from the others."""
-        least = _FORGOTTEN if self.compress is None else 0.0
+        least = FORGOTTEN if self.compress is None else 0.0
         weighty = np.flatnonzero(self.columns[0, : self.size] > least)
         arms, inputs, (pulls, total, squares, rewards) = self._part(weighty)
         is_new = weighty >= self.known
@@ -256,7 +256,7 @@ def _concentrate(
     pulls, total, _, rewards = columns
     cells, first = group_equal([is_new, arms, *inputs.T], len(arms))
     # A stand-in of hardly any weight may be an outlier, so only whole cells are forgotten.
-    is_remembered = np.bincount(cells, pulls)[cells] > _FORGOTTEN
+    is_remembered = np.bincount(cells, pulls)[cells] > FORGOTTEN
     trials = compress.trials_of(arms[first], inputs[first])
     sufficient.concentrate(cells, rewards, pulls, compress.kind, trials)
     # The stand-ins share their cell's total, which is not among every family's statistics.

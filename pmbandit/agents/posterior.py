@@ -128,7 +128,7 @@ class Posterior:
         improper = improper_arms(model, statistics, was_proper)
         if improper is None and rng is not None:
             state = self.backend.update(model, state, statistics, rng)
-        elif was_proper and rng is not None and model.inputs is not None:
+        elif rng is not None and model.inputs is not None:
             state = self.backend.start(model, rng)  # The old state would miss the rows from now on.
         new = Posterior(model, self.backend, state, statistics, self.sign, version, improper)
         new.hold_sample(self.held)

@@ -15,6 +15,7 @@ from pmbandit.numerics.gaussian import LOG_SDS, SQUARES, WEIGHT
 from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.numerics.random import Stream
 from pmbandit.numerics.terms import IDENTITY
+from pmbandit.rows import FORGOTTEN
 
 type Fit = Mapping[str, Floats]
 
@@ -85,7 +86,7 @@ class LinearGaussian:
         """The fit after the rows that it has not seen. An empty one has seen none."""
         rows = statistics.rows
         assert rows is not None
-        known, fit = (rows.known, fit) if fit else (0, self._empty)
+        known, fit = (rows.known, fit) if fit and rows.known else (0, self._empty)
         factors, sums = fit["factors"].copy(), fit["sums"].copy()
         if rows.faded != 1 and known:
             sums *= rows.faded
@@ -121,6 +122,7 @@ class LinearGaussian:
         assert rows is not None
         if was_proper and rows.faded == 1:
             return None
+        was_proper = was_proper and rows.faded > FORGOTTEN
         if not was_proper and (unspanned := self._unspanned(statistics)).any():
             return unspanned
         if not len(rate):
@@ -138,7 +140,7 @@ class LinearGaussian:
 
     def _unspanned(self, statistics: Statistics) -> Mask:
         """The arms that need a direction of the flat coefficients which no row has informed."""
-        rows, latent = statistics.rows, self._latent
+        rows, latent = statistics.take(statistics.pulls > FORGOTTEN).rows, self._latent
         assert rows is not None
         flat = _flat_part(latent, latent.rows_of(rows.arms, rows.inputs))
         lengths = np.sqrt(np.bincount(flat[1], flat[0] ** 2, self._typical.shape[1]))

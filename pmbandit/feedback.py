@@ -63,7 +63,7 @@ def paired(
     elif len(played := arms.positions(labels)) != size:
         raise ValueError(f"got {len(played)} arms but {size} rewards: give one of each")
     for name, given in series.items():
-        _check_order(arms, name, given, played)
+        _check_order(arms, name, given, labels, played)
     if isinstance(context, pd.DataFrame):
         _check_pairing(context, size, arms=labels, **series)
     if data.rows is None:
@@ -114,6 +114,14 @@ def checked_values(
     return Batch(played, np.array([counts, values, spreads]), encoded, stand_ins)
 
 
+def is_reordered(index: "pd.Index[Any]", other: "pd.Index[Any]") -> bool:
+    """Whether an index has the labels of another, but not in their places."""
+    if index.equals(other):
+        return False
+    # A MultiIndex refuses to look for labels that have another number of levels.
+    return bool(index.to_flat_index().isin(other.to_flat_index()).all())
+
+
 def _check_pairing(context: pd.DataFrame, length: int, **series: Any) -> None:
     """Refuse a table of another length than the rewards, or in another order than a Series."""
     if len(context) != length:
@@ -121,8 +129,7 @@ def _check_pairing(context: pd.DataFrame, length: int, **series: Any) -> None:
             f"got {length} rewards but a context of {len(context)} rows: give a row for each"
         )
     for name, given in series.items():
-        is_other = isinstance(given, pd.Series) and not given.index.equals(context.index)
-        if is_other and given.index.isin(context.index).all():
+        if isinstance(given, pd.Series) and is_reordered(given.index, context.index):
             raise ValueError(
                 f"{name} are paired with the context's rows by position, but their index has those "
                 f"rows in another order; pass {name}.loc[context.index] to pair them by index, or "
@@ -130,10 +137,12 @@ def _check_pairing(context: pd.DataFrame, length: int, **series: Any) -> None:
             )
 
 
-def _check_order(arms: Arms, name: str, given: Any, played: Ints) -> None:
+def _check_order(arms: Arms, name: str, given: Any, labels: Any, played: Ints) -> None:
     """Refuse a Series by arm in another order. A shuffled index of row numbers is not one."""
     if not isinstance(given, pd.Series) or len(given) != len(played) or len(played) > len(arms):
         return
+    if isinstance(labels, pd.Series) and labels.index.equals(given.index):
+        return  # They are columns of one table, whose row numbers may happen to be labels too.
     index, named = given.index, arms.index.get_indexer(given.index)
     row_numbers = index.name is None and set(index) == set(range(len(index)))
     if not row_numbers and set(named) == set(played) and not np.array_equal(named, played):
@@ -229,6 +238,11 @@ def floats(name: str, values: Any) -> Floats:
     array = np.asarray(values)
     if array.ndim > 1:
         raise ValueError(f"{name} must be one-dimensional, not of shape {array.shape}")
+    if array.dtype.kind in "mM" and array.size:  # NumPy would turn nanoseconds into numbers.
+        raise TypeError(
+            f"{name} must be numbers, not {array.dtype}: divide a duration by its unit, as in "
+            'times / np.timedelta64(1, "D")'
+        )
     if array.dtype.kind not in "biuf":
         for at, value in enumerate(np.asarray(values, dtype=object).ravel()):
             if isinstance(value, str | bytes | complex) or not hasattr(value, "__float__"):

@@ -149,6 +149,8 @@ class Inputs:
             return row
         given, is_table = self.named(context), isinstance(context, pd.DataFrame)
         out = np.tile(self.filler, (len(given) if is_table else 1, 1))
+        if is_table and given.shape == (0, 0):  # A table of no records has no columns either.
+            return out
         for field, where in zip(self.fields, self.slices, strict=True):
             if field.decides or not deciding:
                 out[:, where] = self._read(field, given, is_table)

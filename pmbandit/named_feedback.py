@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pmbandit.arms import Arms
-from pmbandit.feedback import Batch, beside, checked_values, floats, paired
+from pmbandit.feedback import Batch, beside, checked_values, floats, is_reordered, paired
 from pmbandit.inputs import Context, Inputs
 from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.observations import Observations
@@ -86,6 +86,8 @@ class NamedFeedback:
     def _columns(self, what: str, given: Any) -> dict[str, Any]:
         """The entries that name outcomes. A table may hold others, unless it lacks one."""
         names = self._names
+        if isinstance(given, list | tuple | np.ndarray) and not np.size(given):
+            return {}
         is_row = isinstance(given, pd.Series) and not given.index.intersection(names).empty
         if not (is_row or isinstance(given, Mapping | pd.DataFrame)):
             example = ", ".join(f"{name!r}: ..." for name in names)
@@ -168,7 +170,7 @@ def _with_gaps(name: str, column: Any) -> Floats:
 def _check_same_order(columns: Mapping[str, Any]) -> None:
     series = [(name, x.index) for name, x in columns.items() if isinstance(x, pd.Series)]
     for name, index in series[1:]:
-        if not index.equals(series[0][1]) and index.isin(series[0][1]).all():
+        if is_reordered(index, series[0][1]):
             raise ValueError(
                 f"outcomes are paired by position, but {name!r} has the index of {series[0][0]!r} "
                 "in another order; pass pd.DataFrame(rewards) to pair them by index"

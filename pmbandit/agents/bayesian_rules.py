@@ -94,7 +94,7 @@ class Thompson(Rule):
             return np.where(mask, chances.clip(1e-15), 0.0)
         sample = now.sample()
         share = 0.0 if sample.is_exact and self.average == 1 else 1 / (len(sample.weights) + 1)
-        return (1 - share) * chances + share * mask / int(mask.sum())
+        return (1 - share) * chances + share * mask / max(int(mask.sum()), 1)
 
     def chances(self, now: Situation, mask: Mask) -> Floats:
         if self.average == 1:

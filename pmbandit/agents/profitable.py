@@ -161,6 +161,12 @@ class Profitable:
         other.agent = self.agent.copy(seed)
         return other
 
+    def without_history(self, seed: checks.Seed = None) -> Self:
+        """A wrapper around ``agent.without_history(seed)``, whose clock has not started."""
+        other: Self = copy.copy(self)
+        other.agent, other._clock = self.agent.without_history(seed), None
+        return other
+
     def with_model(self, *args: Any, thresholds: PerArm | None = None, **kwargs: Any) -> Self:
         """A wrapper around ``agent.with_model(...)``. New arms may need ``thresholds``."""
         return self._around(self.__getattr__("with_model")(*args, **kwargs), thresholds)

@@ -122,7 +122,7 @@ class Rule:
 def _averaged(now: Situation, mask: Mask, compute: Callable[[], Floats]) -> Floats:
     """The value of ``compute``, or an estimate of its mean if it draws random numbers."""
     before, out = now.random.position(), compute()
-    if now.random.position() == before:
+    if now.random.position() == before or not mask.any():
         return out
     return (out + sum(compute() for _ in range(_REPEATS)) + mask / mask.sum()) / (_REPEATS + 2)
 

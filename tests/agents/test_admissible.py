@@ -117,6 +117,11 @@ def test_profitable_leaves_out_what_is_ruled_out():
     assert lender.summary()["prob_profitable"].to_numpy() == pytest.approx(1)
 
 
+def test_profitable_has_no_chances_where_nothing_is_admissible():
+    lender = pmb.Profitable(taught(model=capped(0.001), floor=0.3), 0.0)
+    assert lender.probabilities().tolist() == [0, 0, 0]
+
+
 def test_reading_changes_no_decision():
     plain, read = taught(backend="smc"), taught(backend="smc")
     read.prob_admissible(), read.summary()

@@ -54,6 +54,13 @@ def log_likelihood(agent, **values):
     return FewRows(read)(free.T, agent.row_statistics)[0]
 
 
+def test_time_passes_with_empty_lists():
+    agent = pmb.ThompsonSampling(dose_finding(), min_admissible=0.1, discount=0.5)
+    agent.update("low", {"response": 1}, elapsed=0)
+    agent.update([], [], elapsed=1)
+    assert agent.row_statistics.pulls.tolist() == [0.5]
+
+
 def test_a_trial_never_plays_the_toxic_dose(blank):
     agent = trial(blank)
     agent.floor = 0.1

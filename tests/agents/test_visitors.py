@@ -225,6 +225,38 @@ def test_rewards_and_rows_are_never_mixed(fitted):
     assert agent.statistics.pulls.sum() == 8
 
 
+def test_totals_may_come_from_a_groupby_on_several_columns():
+    sums = DATA.groupby(["arm", "x"]).y.agg(["sum", "size"])
+    cells, agent = sums.index.to_frame(index=False), pmb.ThompsonSampling(lines(), seed=1)
+    agent.update(cells.arm, sums["sum"], trials=sums["size"], context=cells)
+    assert_posterior(agent.summary(context={"x": 2}), *exact(DATA, 2))
+    with pytest.raises(ValueError, match="another order"):
+        agent.update(cells.arm, sums["sum"][::-1], context=cells.set_axis(sums.index))
+
+
+def test_row_numbers_are_not_taken_for_arms():
+    log, agent = pd.DataFrame({"arm": [2, 1], "y": [5, 7]}, index=[1, 2]), pmb.UCB(3)
+    agent.update(log.arm, log.y)
+    assert agent.statistics.total.tolist() == [0, 7, 5]
+
+
+def test_durations_are_not_taken_for_numbers(fitted):
+    with pytest.raises(TypeError, match="divide a duration by its unit"):
+        fitted.copy().update("A", np.array([1, 2], "timedelta64[ns]"), context=TWO)
+
+
+def test_a_table_of_no_records_needs_no_columns(fitted):
+    agent, nobody = fitted.copy(1), pd.DataFrame([])
+    agent.update(agent.select(context=nobody), [], context=nobody)
+    assert agent.statistics.pulls.sum() == 8
+
+
+def test_a_lender_without_history_is_a_lender(fitted):
+    lender = pmb.Profitable(fitted.copy(1), {"A": 1, "B": 2}, rounds=9).without_history()
+    assert (lender.thresholds.tolist(), lender.rounds) == ([1, 2], 0)
+    assert lender.statistics.pulls.sum() == 0
+
+
 def test_levels_go_by_label_and_select_needs_only_what_decides():
     agent = pmb.ThompsonSampling(by_site(), seed=1)
     agent.update(["A", "B"], [3, -3], context={"site": "south", "noise": 0.5})
@@ -264,6 +296,37 @@ def test_equal_rows_are_pooled_without_changing_the_posterior(discount):
     assert len(agent.row_statistics.pulls) < 100
     weights = discount ** np.arange(n)[::-1]
     assert_posterior(agent.summary(context={"x": 2}), *exact(data, 2, weights))
+
+
+def test_a_fit_forgets_the_rows_that_a_discount_has_dropped():
+    agent, later = taught(discount=0.9), pd.concat([DATA.assign(y=-DATA.y)] * 12)
+    agent.select(context={"x": 2})
+    agent.update(later.arm, later.y, context=later, elapsed=300)
+    assert_posterior(agent.summary(context={"x": 2}), *exact(later, 2))
+
+
+def test_a_file_saved_while_a_discount_leaves_it_improper_keeps_no_old_fit(tmp_path):
+    model, visitor = pmb.models.linear(["A", "B"], context=DATA[["x"]]), {"x": 2}
+    agent = pmb.ThompsonSampling(model, discount=0.9, seed=1)
+    agent.update(DATA.arm, DATA.y + 10, context=DATA, elapsed=0)
+    agent.select(context=visitor)
+    agent.update([], [], elapsed=50)
+    agent.save(tmp_path / "agent.nc")
+    resumed = pmb.load(tmp_path / "agent.nc")
+    for each in (agent, resumed):
+        each.select(context=visitor)
+        each.update(DATA.arm, DATA.y, context=DATA, elapsed=0)
+    pd.testing.assert_frame_equal(resumed.summary(context=visitor), agent.summary(context=visitor))
+
+
+@pytest.mark.parametrize("elapsed", [6900, 100_000])
+def test_an_arm_with_a_flat_prior_is_played_first_once_it_is_forgotten(elapsed):
+    model = pmb.models.linear(["A", "B"], context=DATA[["x"]], sigma=1)
+    agent = pmb.ThompsonSampling(model, discount=0.9, seed=1)
+    agent.update(DATA.arm, DATA.y, context=DATA, elapsed=0)
+    agent.select(context={"x": 2})
+    agent.update("A", DATA.y, context=DATA, elapsed=elapsed)
+    assert set(agent.select(20, context={"x": 2})) == {"B"}
 
 
 def test_totals_count_as_their_pulls():

@@ -41,6 +41,7 @@ def by_hand(trials, total):
 
 def nuts_seconds(compiled, effective_size, draws, adaptation):
     """Tuning, and the draws for that effective size, but never more than 2 chains of 2,500."""
+    nutpie.sample(compiled, draws=2, tune=20, chains=1, progress_bar=False)  # one-off set-up
     start = time.perf_counter()
     trace = nutpie.sample(
         compiled, draws=draws, tune=300, chains=2, seed=1, adaptation=adaptation, progress_bar=False
@@ -57,7 +58,7 @@ def nuts_seconds(compiled, effective_size, draws, adaptation):
 
 def r3():
     """A fresh agent takes all totals and decides once. NUTS is charged for at most the same ESS."""
-    for arms, days, draws, repeats in ((4, 42, 500, 5), (30, 365, 100, 1)):
+    for arms, days, draws, repeats in ((4, 42, 2500, 5), (30, 365, 100, 1)):
         trials, total = totals(arms, days)
         period, arm = np.indices(trials.shape).reshape(2, -1)
         start = pmb.ThompsonSampling(pmb.models.hierarchical(arms, periods=days))

@@ -383,7 +383,7 @@ class BayesianAgent(Agent):
             rows = visitors.labels.to_flat_index().repeat(len(self._arms))
             data = data.set_axis(pd.MultiIndex.from_arrays([rows, data.index]))
         data[names] = figures[:, :-1]
-        data.attrs["approximate"] = self.backend.approximate
+        data.attrs.update(approximate=self.backend.approximate, goal=self.goal)
         return data[figures[:, -1] > 0]
 
     @reading

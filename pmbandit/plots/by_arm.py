@@ -30,7 +30,7 @@ def arms(
     most: int | None = 30,
     truth: PerArm | None = None,
 ) -> Axes:
-    """Each arm's posterior mean reward and its interval, the largest first.
+    """Each arm's posterior mean reward and its interval, the best first.
 
     Thresholds are marked where the summary has them, as that of a ``Profitable`` agent does.
 
@@ -67,7 +67,8 @@ def arms(
         )
     if truth is not None:
         table = table.assign(truth=per_label("truth", truth, table.index))
-    shown = table.sort_values("mean", ascending=False, kind="stable").head(_most(most, len(table)))
+    ranked = table.sort_values("mean", ascending=table.attrs.get("goal") == "min", kind="stable")
+    shown = ranked.head(_most(most, len(table)))
     what = "arm" if len(shown) == len(table) else f"arm (top {len(shown)} of {len(table):,})"
     ax = style.row_axes(ax, shown.index.tolist(), what)
     named = len(shown) <= style.MOST_NAMED_ROWS

@@ -75,8 +75,9 @@ def along(
         means, weights = agent.sample(_DRAWS, context=row)
         figures[:, :, at] = samples.describe(means.T.copy(), weights, outside)[[0, 2, 3]]
 
-    # Among arms that are never best, those with the largest means are named.
-    order = np.lexsort((-figures[0].mean(axis=1), -chances.mean(axis=1).round(3)))
+    # Among arms that are never best, those with the best means are named.
+    sign = agent.current_parts().sign
+    order = np.lexsort((-sign * figures[0].mean(axis=1), -chances.mean(axis=1).round(3)))
     named, rest = np.sort(order[:most]), order[most:]
     top, bottom = axes = _two_axes(ax)
     x = np.arange(len(contexts)) if by_level else contexts[input].to_numpy(float)

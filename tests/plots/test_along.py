@@ -113,6 +113,16 @@ def test_of_many_arms_those_that_are_best_are_named(axes):
     assert len(top.lines) == 30
 
 
+def test_where_lower_is_better_the_lowest_arms_are_named(axes):
+    model = pmb.models.linear(5, "0 + arm + x", pd.DataFrame({"x": [0.0, 1.0]}), sigma=1)
+    agent = pmb.ThompsonSampling(model, goal="min", seed=1)
+    for x in (0, 1):
+        agent.update(range(5), [500, 100, 400, 200, 300], trials=100, context={"x": x})
+    assert legend(plots.along(agent, "x", axes, most=2)[0]) == ["1", "3", "3 other arms"]
+    shown = plots.arms(agent.summary(), axes[1], most=2, truth=[5, 1, 4, 2, 3])
+    assert [label.get_text() for label in shown.get_yticklabels()] == ["1", "3"]
+
+
 @pytest.mark.parametrize("name", ["arms", "prob_best", "effects", "prior_posterior"])
 def test_the_other_plots_take_an_agent_with_inputs(agent, axes, name):
     getattr(plots, name)(agent, axes[0]).figure.draw_without_rendering()

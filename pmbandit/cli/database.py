@@ -48,22 +48,6 @@ def _opened(database: str, **which: Any) -> "Experiment":
         raise click.ClickException(str(error)) from None
 
 
-def _show(experiment: "Experiment", form: str = "table") -> bool:
-    """Print the status, and return whether it has problems."""
-    from pmbandit.cli import output
-
-    found = experiment.status()
-    table = found.table.reset_index()
-    if form == "table":
-        formats = {"share": ".3f", "units": ",", "expected": ",.0f", "recorded": ","}
-        figures = output.formatted(table[list(formats)], formats)
-        output.print_table(output.beside(table[["arm", "state"]], figures), 2)
-    else:
-        output.print_data(table.astype({"arm": str}), form)
-    output.print_remarks([*found.notes, *(f"Problem: {x}" for x in found.problems)], form)
-    return bool(found.problems)
-
-
 @click.command()
 @_which
 @click.option("--format", "form", type=click.Choice(["table", "csv", "json"]), default="table")
@@ -73,7 +57,18 @@ def status(database: str, name: str, form: str) -> None:
     DATABASE is a path or a URL, by default $PMBANDIT_DATABASE. The exit code is 3 if there is a
     problem, such as traffic that does not match the propensities.
     """
-    if _show(_opened(database, name=name), form):
+    from pmbandit.cli import output
+
+    found = _opened(database, name=name).status()
+    table = found.table.reset_index()
+    if form == "table":
+        formats = {"share": ".3f", "units": ",", "expected": ",.0f", "recorded": ","}
+        figures = output.formatted(table[list(formats)], formats)
+        output.print_table(output.beside(table[["arm", "state"]], figures), 2)
+    else:
+        output.print_data(table.astype({"arm": str}), form)
+    output.print_remarks([*found.notes, *(f"Problem: {x}" for x in found.problems)], form)
+    if found.problems:
         sys.exit(PROBLEM)
 
 

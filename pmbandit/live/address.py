@@ -60,8 +60,10 @@ def _parsed(given: AddressLike) -> sa.URL:
     url = given if isinstance(given, sa.URL) else None
     with suppress(sa.exc.ArgumentError, ValueError):
         url = url or sa.make_url(str(given))
-    # After a bare @ in a password, its rest would be taken for the host or the database.
-    if url is None or (url.host and "@" in f"{url.host}{url.database}{list(url.query)}"):
+    # A password that is misplaced, or the part after its bare @, would be shown as the host or the
+    # database.
+    has_bare_at = isinstance(given, str) and re.search(r"://[^:/]*:[^@]*@.*@", given)
+    if url is None or has_bare_at or "password=" in f"{url.host} {url.database}".lower():
         raise ValueError(
             f"the database must be {_FORMS}, with an @ in the password written as %40. What was "
             "given is not shown, since it may hold a password"

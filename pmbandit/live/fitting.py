@@ -173,8 +173,8 @@ def teach(agent: BayesianAgent, arms: Any, table: pd.DataFrame, sizes: Any) -> N
         agent.update(arms, **totals, context=table)
     else:
         rows = np.arange(len(table)).repeat(sizes)
-        table, rewards = (x.iloc[rows].reset_index(drop=True) for x in (table, rewards))
-        agent.update(arms[rows], rewards, context=table)
+        context = table.iloc[rows].reset_index(drop=True)
+        agent.update(arms[rows], rewards.iloc[rows].reset_index(drop=True), context=context)
 
 
 def _keeps_rewards(agent: BayesianAgent) -> bool:

@@ -38,6 +38,8 @@ def described(role: str, given: Any, arguments: Mapping[str, Any] | None) -> Mak
             f"{role} must be a function of {takes}, since it is built anew as the experiment "
             f"grows, not a {type(given).__name__}"
         )
+    if role == "policy" and isinstance(given, type) and not issubclass(given, BayesianAgent):
+        raise TypeError(f"policy must take a model, as {list(known)} do, unlike {given.__name__}")
     name = given if isinstance(given, str) else getattr(given, "__name__", type(given).__name__)
     maker = Maker(name, isinstance(given, str) or known.get(name) is given, arguments)
     try:

@@ -1,5 +1,6 @@
 """What a fit hands to the workers: weights by arm and, for contexts, the fitted agent itself."""
 
+import os
 import tempfile
 import threading
 from pathlib import Path
@@ -98,22 +99,26 @@ class PublishedAgent:
     def __init__(self, store: Store, fitter: Fitter) -> None:
         self._store, self._fitter = store, fitter
         self._loaded: _Loaded | None = None
-        self._loading = threading.Lock()
+        self._locks: dict[int, threading.Lock] = {}
 
     def _agent(self, state: Allocation) -> BayesianAgent:
         loaded = self._loaded
         if loaded is not None and loaded.counting >= state.fit.counting:
             return loaded.agent
-        # Other threads go on with the earlier fit, unless that may allow an arm that this does not.
-        must_wait = loaded is None or state.settings.min_admissible is not None
-        if self._loading.acquire(timeout=60 if must_wait else 0):
+        # Other threads go on with the earlier fit, unless that may allow other arms than this one.
+        must_wait = (
+            loaded is None
+            or len(loaded.agent.arms) < len(state.labels)
+            or state.settings.min_admissible is not None
+        )
+        # A forked child would wait for ever for a thread of its parent.
+        loading = self._locks.setdefault(os.getpid(), threading.Lock())
+        if loading.acquire(blocking=must_wait):
             try:
-                if self._loaded is loaded:
+                if self._loaded is None or self._loaded.counting < state.fit.counting:
                     self._loaded = self._load()
             finally:
-                self._loading.release()
-        elif must_wait:
-            self._loaded = self._load()
+                loading.release()
         assert self._loaded is not None
         return self._loaded.agent
 
@@ -143,7 +148,7 @@ class PublishedAgent:
         agent = self._agent(state)
         wanted = state.unpaused if state.concluded is None else [state.labels[state.concluded]]
         if isinstance(context, pd.DataFrame | pd.Series) and state.settings.period is not None:
-            context = context.drop("period", axis=context.ndim - 1, errors="ignore")
+            context = context[[name for name in context.keys() if name != "period"]]  # noqa: SIM118
         weights = _weights(agent, state.labels, [x for x in wanted if x in agent.arms], context)
         distinct, which = np.unique(weights, axis=0, return_inverse=True)
         chances = [state.chances_from(row) for row in distinct.tolist()]

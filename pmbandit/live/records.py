@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pmbandit.live.settings import Outcome, Settings
-from pmbandit.live.values import each, shown, table_of
+from pmbandit.live.values import dumps, each, shown, table_of
 
 
 def checked_reward(outcome: Outcome, value: Any, where: str = "") -> float:
@@ -52,6 +52,11 @@ def checked_records(settings: Settings, rewards: Any, size: int) -> list[dict[st
                 where = f" at position {at}" if size > 1 else ""
                 records[at][name] = checked_reward(outcomes[name], value, where)
     return records
+
+
+def record_text(record: dict[Any, Any]) -> str:
+    """The column ``record``. Equal records have equal text, so that the totals pool them."""
+    return dumps({name: record[name] for name in sorted(record, key=str)})
 
 
 def unit_table(settings: Settings, rows: pd.DataFrame) -> pd.DataFrame:

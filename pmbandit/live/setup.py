@@ -44,7 +44,7 @@ def first_allocation(
         policy=makers.described("policy", policy, given["policy_args"]),
         control=given["control"],
         floor=dict(floor.items()) if isinstance(floor, Mapping | pd.Series) else floor,
-        period=period and period.total_seconds(),
+        period=None if period is None else period.total_seconds(),
         timezone=given["timezone"],
         goal=given["goal"],
         min_admissible=given["min_admissible"],

@@ -31,12 +31,10 @@ class Status(NamedTuple):
     """Plain sentences, and none if all is well."""
     notes: list[str]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         formats: Any = {"share": "{:.3f}".format, "expected": "{:.0f}".format}
         lines = [*self.notes, *(f"Problem: {problem}" for problem in self.problems)]
         return "\n".join([self.table.to_string(formatters=formats), "", *map(printable, lines)])
-
-    __repr__ = __str__
 
 
 def _traffic(store: Store) -> tuple[Allocation, pd.DataFrame]:

@@ -41,7 +41,7 @@ class Units:
         self._add_one = compiled(insert.from_select(_OF_ONE, if_in_force).on_conflict_do_nothing())
         is_it = units.c.unit == sa.bindparam("key"), units.c.experiment == sa.bindparam("ours")
         self._find_one = compiled(sa.select(*units.c[Stored._fields]).where(*is_it))
-        new = {"record": sa.bindparam("new"), "recorded_at": sa.bindparam("when")}
+        new: Row = {"record": sa.bindparam("new"), "recorded_at": sa.bindparam("when")}
         self._revise = units.update().where(*is_it).values(new)
         self._revise_one = compiled(self._revise.where(units.c.at <= sa.bindparam("latest")))
 
@@ -63,6 +63,7 @@ class Units:
         self, connection: sa.Connection, keys: Iterable[str], lock: bool = False
     ) -> dict[str, Stored]:
         query = sa.select(*units.c[Stored._fields]).where(units.c.experiment == self._store.id)
+        # Transactions that lock their rows in one order cannot deadlock.
         query = query.order_by(units.c.unit).with_for_update() if lock else query
         return {
             row.unit: Stored(*row)
@@ -79,10 +80,11 @@ class Units:
 
     def add(self, rows: list[Row]) -> dict[str, Stored]:
         """Add all of these units, and return what stands, which may be another process's."""
-        # Transactions that take their rows in one order cannot deadlock.
-        rows = sorted(rows, key=lambda row: row["unit"])
 
         def add_all(connection: sa.Connection) -> dict[str, Stored]:
+            if len(rows) > 1 and not self._database.is_sqlite:  # Two batches could deadlock.
+                ours = sa.literal(self._store.id, sa.BigInteger)
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(ours)))
             connection.execute(self._add, rows)
             return self._found(connection, (row["unit"] for row in rows))
 

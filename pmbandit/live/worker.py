@@ -12,7 +12,7 @@ from pmbandit.errors import NoAdmissibleArm, UnknownUnit
 from pmbandit.live.address import Address, AddressLike
 from pmbandit.live.allocation import Allocation, Lottery
 from pmbandit.live.database import Database
-from pmbandit.live.records import checked_records, checked_reward, unit_table
+from pmbandit.live.records import checked_records, checked_reward, record_text, unit_table
 from pmbandit.live.store import Store, checked_name
 from pmbandit.live.units import Row, Stored, Units
 from pmbandit.live.values import (
@@ -121,16 +121,14 @@ class Worker:
         given = [unit] if is_single else each("unit", unit)
         _check_pairing(len(given), unit, context=context, at=at)
         found = self._assign_all([*map(unit_key, given)], self._times(at, len(given)), context)
-        if any(x.arm >= len(self._store.latest.labels) for x in found):
-            self._store.current()
+        if any(x.arm >= len(state.labels) for x in found):
+            state = self._store.current()
         if is_single:
             (x,) = found
-            return Decision(
-                unit, self._store.latest.labels[x.arm], x.propensity, calendar.time(x.at)
-            )
+            return Decision(unit, state.labels[x.arm], x.propensity, calendar.time(x.at))
         table = {
             "unit": unit_column(given),
-            "arm": self._store.latest.arms.index[[x.arm for x in found]],
+            "arm": state.arms.index[[x.arm for x in found]],
             "propensity": pd.array([x.propensity for x in found], "float64"),
             "at": calendar.times(x.at for x in found),
         }
@@ -208,7 +206,8 @@ class Worker:
         inputs = stored_inputs(self._settings, context, size, deciding=True)
         chances = self._published.chances(state, context)
         chances = chances if len(chances) == size else chances * size
-        values = {name: each(name, context[name], size) for name in filters}
+        given: Any = context
+        values = {name: each(name, given[name], size) for name in filters}
         texts = [dumps({k: v[at] for k, v in values.items()} | inputs[at]) for at in range(size)]
         return [*map(Lottery, chances)], [
             {"context": text, "context_key": digest(text)[:32], "chances": json.dumps(own)}
@@ -241,7 +240,7 @@ class Worker:
         settings, is_single = self._settings, type(unit) is str or is_one(unit)
         if is_single and context is None and settings.record_is_one_number and is_one(reward):
             outcome = settings.outcomes[0]
-            text = json.dumps({outcome.name: checked_reward(outcome, reward)}, separators=",:")  # type: ignore[arg-type]
+            text = record_text({outcome.name: checked_reward(outcome, reward)})
             when = now() if at is None else settings.calendar.microseconds(at)
             # The clocks of two machines may differ, so only a time that was given can be too early.
             if self._units.revise_one(
@@ -252,24 +251,21 @@ class Worker:
         _check_pairing(len(given), unit, reward=reward, context=context, at=at)
         keys, times = [unit_key(x)[0] for x in given], self._times(at, len(given))
         records = checked_records(settings, reward, len(given))
-        if late := settings.input_names(deciding=False):
+        if settings.input_names(deciding=False):
             records = self._with_inputs(keys, records, context)
         elif isinstance(context, Mapping) and context:
             raise ValueError(
                 "this experiment has no input that comes with the reward: omit context"
             )
-        order = {x.name: position for position, x in enumerate(settings.outcomes)}
+        outcomes = {x.name for x in settings.outcomes}
 
         def revised(found: dict[str, Stored]) -> dict[str, tuple[str, int]]:
             new: dict[str, tuple[dict[str, Any], int]] = {}
             for unit, key, record, when in zip(given, keys, records, times, strict=True):
                 stored = self._stored(found, unit, key, _NEVER if at is None else when)
-                if record.keys() & order.keys():
+                if record.keys() & outcomes:
                     new[key] = (new[key][0] if key in new else loads(stored.record)) | record, when
-            write = (
-                dumps if late else lambda x: json.dumps(x, separators=(",", ":"), sort_keys=True)
-            )
-            return {key: (write(record), when) for key, (record, when) in new.items()}
+            return {key: (record_text(record), when) for key, (record, when) in new.items()}
 
         self._units.revise(keys, revised)
 

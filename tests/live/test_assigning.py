@@ -137,6 +137,7 @@ def test_bad_input_is_refused_and_changes_nothing(create, url):
         (ValueError, "at most 1/3", lambda: create(name="new", floor=0.5)),
         (ValueError, "0.5 in missing=", lambda: create(name="new", missing=0.5)),
         (TypeError, "must be a function", lambda: create(name="new", model=pmb.models.normal(2))),
+        (TypeError, "unlike UCB", lambda: create(name="new", policy=pmb.UCB)),
         (TypeError, "built-in stopping", lambda: create(name="new", stop=lambda agent: True)),
     ]:
         with pytest.raises(error, match=words):

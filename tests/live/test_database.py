@@ -56,6 +56,8 @@ def assert_refused_in_silence(url, error):
         ("postgres://me@127.0.0.1:{1}/shop?password={0}", ConnectionError),
         ("postgresql://me:{0}@127.0.0.1:{1}/shop?sslmode={0}", OSError),
         ("postgresql://me:x@{0}@127.0.0.1:{1}/shop", ValueError),
+        ("postgresql://me:x@{0}?y@127.0.0.1:{1}/shop", ValueError),
+        ("postgresql://me@127.0.0.1:{1}/shop&password={0}", ValueError),
         ("postgresql://me:{0}/shop", ValueError),
         ("postgresql:/me:{0}@127.0.0.1:{1}/shop", ValueError),
         ("me:{0}@127.0.0.1:{1}/shop", ValueError),

@@ -26,6 +26,7 @@ def read_each_model_once(monkeypatch):
         return seen[key] if key in seen else seen.setdefault(key, built(self, arms, periods))
 
     monkeypatch.setattr(Fitter, "built", remembered)
+    monkeypatch.setattr("pmbandit.reporting.verdict.verdict", lambda *_, **__: "It is not read.")
 
 
 def final_chances(path, seed, arms, rate, mean_delay=0, joins=None):

@@ -173,7 +173,7 @@ class Worker:
             try:
                 lotteries, columns = self._lotteries(state, context, len(new))
             except NoAdmissibleArm as error:
-                error.row = None if error.row is None else new[error.row]
+                error.rows = tuple(new[row] for row in error.rows)
                 raise
             if not all(lottery.arms for lottery in lotteries):
                 raise NoAdmissibleArm(

@@ -6,6 +6,7 @@ import sqlite3
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -141,7 +142,7 @@ def first_schema(url, tmp_path):
     return url
 
 
-def test_a_database_of_the_first_schema_still_works(first_schema):
+def test_a_database_of_the_first_schema_still_works(first_schema, monkeypatch):
     test = pmb.Experiment(first_schema)
     log = test.log()
     assert len(log) == 121
@@ -154,6 +155,8 @@ def test_a_database_of_the_first_schema_still_works(first_schema):
     test.refresh()
     assert test.summary()[["pulls", "total"]].sum().tolist() == [122, 29]
 
+    # A later release may have other defaults than those with which the stored agent was fitted.
+    monkeypatch.setattr(pmb.models, "linear", partial(pmb.models.linear, sigma=2.0))
     by_age = pmb.Experiment(first_schema, name="by age")
     decisions = by_age.assign(range(100, 140), context={"age": 60})
     assert decisions.groupby("arm")["propensity"].mean()["call"] == pytest.approx(0.95, abs=1e-3)

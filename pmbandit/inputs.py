@@ -114,7 +114,7 @@ class Inputs:
         if isinstance(given, pd.DataFrame):
             return given.assign(period=[latest] * len(given))
         if isinstance(given, pd.Series):
-            return pd.Series({**given, "period": latest}, dtype="object")
+            return pd.Series(dict(given.items()) | {"period": latest}, dtype="object")
         return {**given, "period": latest}
 
     def split(self, matrix: Floats) -> dict[str, NDArray[Any]]:

@@ -15,7 +15,7 @@ from pmbandit.models.conjugacy import ConjugateArms
 from pmbandit.models.improper import improper_arms
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats, Mask
-from pmbandit.numerics.random import categorical
+from pmbandit.numerics.random import categorical, new_streams
 from pmbandit.observations import Observations
 
 _MOST_NUMBERS = 4_000_000  # draws times arms, in one array
@@ -51,7 +51,9 @@ class Sample:
     def scores(self) -> Floats:
         """Numbers in the order of the mean rewards, of shape (arms, draws); NaN if improper."""
         compute = self.model.defined_scores if self.improper is None else self.model.scores
-        return self.derived("scores", lambda: _signed(self.sign, compute(self.points, self.inputs)))
+        return self.derived(
+            "scores", lambda: _signed(self.sign, compute(self.points, self.inputs), self.improper)
+        )
 
     @property
     def means(self) -> Floats:
@@ -71,8 +73,8 @@ class Sample:
 class Posterior:
     """It never changes, but remembers what it has computed.
 
-    Independent arms have a posterior each, so the others can be read while some are ``improper``.
-    In any other model, one improper arm leaves nothing to draw from.
+    Of independent arms and of a conjugate regression, the others can be read while some arms are
+    ``improper``. In any other model, one improper arm leaves nothing to draw from.
     """
 
     model: ReadModel
@@ -90,6 +92,8 @@ class Posterior:
     drawn: dict[int, Sample] = field(default_factory=dict)
     visited: tuple[Any, Sample] | None = None
     """The latest sample for a visitor, or for all visitors, and what tells it from others."""
+    others: list[State | None] = field(default_factory=list)
+    """For a regression with improper arms, the fit of the others, once it has been asked for."""
     admissible: dict[bytes | None, Floats] = field(default_factory=dict)
     """The results of ``prob_admissible``, by the inputs that they depend on."""
     successor: tuple["Posterior", Any] | None = None
@@ -146,11 +150,22 @@ class Posterior:
     @property
     def exists(self) -> bool:
         """Whether any arm has a posterior."""
-        return self.improper is None or not (self.model.conjugate is None or self.improper.all())
+        if self.improper is None or self.improper.all():
+            return self.improper is None
+        return self.model.conjugate is not None or self._fit_of_the_others() is not None
+
+    def _fit_of_the_others(self) -> State | None:
+        model = self.model
+        if model.linear_gaussian is None or model.has_own_mean:
+            return None
+        if not self.others:
+            fit = model.linear_gaussian.fit_of_the_others(self.statistics, model.typical_inputs)
+            self.others.append(fit)
+        return self.others[0]
 
     def covers(self, mask: Mask) -> bool:
         """Whether there is a posterior, and all the arms in ``mask`` have one."""
-        return self.improper is None or (self.exists and not self.improper[mask].any())
+        return self.improper is None or (not self.improper[mask].any() and self.exists)
 
     def require(self, mask: Mask) -> None:
         """Raise unless ``covers`` holds."""
@@ -181,6 +196,10 @@ class Posterior:
         model = self.model
         if self.improper is not None and model.conjugate is not None:
             points = model.conjugate.draw(self.statistics, n, rng)
+        elif self.improper is not None and model.linear_gaussian is not None:
+            points = model.linear_gaussian.draw(
+                self._fit_of_the_others() or {}, n, new_streams(rng)
+            )
         else:
             points = np.asarray(self.backend.draw(model, self.state, n, rng), dtype=np.float64)
         if points.shape != (n, model.size):
@@ -200,9 +219,10 @@ class Posterior:
         """Of shape (arms, points), for one visitor, or for each point at a visitor of its own."""
         model = self.model
         if inputs is not None and len(inputs) == len(points):
-            return _signed(self.sign, model.paired_scores(points, inputs))
+            return _signed(self.sign, model.paired_scores(points, inputs), self.improper)
         compute = model.defined_scores if self.improper is None else model.scores
-        return _signed(self.sign, compute(points, _anybody(model) if inputs is None else inputs[0]))
+        scores = compute(points, _anybody(model) if inputs is None else inputs[0])
+        return _signed(self.sign, scores, self.improper)
 
     def means(self, scores: Floats) -> Floats:
         """The mean rewards, times the sign, that scores stand for."""
@@ -242,7 +262,8 @@ class Posterior:
             else:
                 work = model.arms * visitors_evaluated(model, self.statistics)
                 sample = self._drawn(random, min(size, max(4000, _MOST_AVERAGED // work)))
-                means = self.sign * mean_over_visitors(model, self.statistics, sample.points)
+                means = mean_over_visitors(model, self.statistics, sample.points)
+                means = _signed(self.sign, means, self.improper)
                 sample = replace(sample, cache={"scores": means, "means": means})
             self.visited = key, sample
         return self.visited[1]
@@ -269,7 +290,9 @@ class Posterior:
         return chances
 
 
-def _signed(sign: float, values: Floats) -> Floats:
+def _signed(sign: float, values: Floats, improper: Mask | None = None) -> Floats:
+    if improper is not None:
+        values = np.where(improper[:, None], np.nan, values)
     return values if sign > 0 else -values
 
 

@@ -15,7 +15,7 @@ from pmbandit.numerics.gaussian import LOG_SDS, SQUARES, WEIGHT
 from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.numerics.random import Stream
 from pmbandit.numerics.terms import IDENTITY
-from pmbandit.rows import FORGOTTEN
+from pmbandit.rows import FORGOTTEN, DataRows
 
 type Fit = Mapping[str, Floats]
 
@@ -137,6 +137,25 @@ class LinearGaussian:
             sizes = np.bincount(noise, sizes / np.maximum(statistics.pulls, 1e-300), len(rate))
             lacking |= rate + self.updated({}, statistics)["sums"][SQUARES, :-1] <= 1e-26 * sizes
         return lacking[latent.noise_of_arm] if lacking.any() else None
+
+    def fit_of_the_others(self, statistics: Statistics, typical: Floats) -> Fit | None:
+        """A fit that is right for the arms that are not improper, or None if there is none.
+
+        It adds one made-up pull, at ``typical`` inputs, for each direction that no row informs.
+        The flat prior in that direction takes the pull up whole, so it moves nothing else.
+        """
+        rows = statistics.rows
+        assert rows is not None
+        (pulls, total, squares), made_up = statistics[:3], set[int]()
+        while (unspanned := self._unspanned(statistics)).any():
+            if (arm := int(unspanned.argmax())) in made_up or pulls[rows.arms == arm].any():
+                return None
+            made_up.add(arm)
+            inputs = np.r_[rows.inputs, typical[:1]]
+            rows = DataRows(np.r_[rows.arms, arm], inputs, np.r_[rows.rewards, 0.0])
+            pulls, total, squares = np.r_[pulls, 1.0], np.r_[total, 0.0], np.r_[squares, 0.0]
+            statistics = Statistics(pulls, total, squares, rows=rows)
+        return self.updated({}, statistics) if self.improper(statistics) is None else None
 
     def _unspanned(self, statistics: Statistics) -> Mask:
         """The arms that need a direction of the flat coefficients which no row has informed."""

@@ -381,3 +381,21 @@ def test_a_lender_decides_for_each_applicant():
     served = lender.select(context=TWO.loc[[10, 20] * 1000])
     np.testing.assert_allclose(served.groupby(level=0).mean(), right, atol=0.06)
     assert lender.select(context={"x": 30}).tolist() == ["A"]
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_an_arm_that_is_never_available_leaves_the_others_a_posterior(policy):
+    def taught_on(arms):
+        agent = policy(pmb.models.linear(arms, context=DATA[["x"]]), seed=1)
+        agent.update(DATA.arm, DATA.y, context=DATA)
+        return agent
+
+    three, two, visitor = taught_on(["C", "A", "B"]), taught_on(["A", "B"]), {"x": 2}
+    assert three.select(context=visitor) == "C"
+    chances = three.probabilities(context=visitor, available=["A", "B"])
+    np.testing.assert_allclose(chances[1:], two.probabilities(context=visitor), atol=0.03)
+    assert "C" not in three.select(context=DATA[["x"]], available=["A", "B"])
+    for context in (visitor, None):
+        ours, theirs = (x.summary(context=context)[["lower", "upper"]] for x in (three, two))
+        np.testing.assert_allclose(ours[1:], theirs, atol=0.03)
+        assert ours.loc["C"].isna().all()

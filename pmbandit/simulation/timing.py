@@ -60,7 +60,7 @@ def delays(delay: Delay, n: int, rng: Generator) -> Floats:
     if not delay:
         return np.zeros(n)
     if not callable(delay):
-        return rng.geometric(1 / (1 + delay), n) - 1.0
+        return (rng.geometric(1 / (1 + delay), n) - 1).astype(np.float64)
     drawn = np.asarray(delay(n, rng), np.float64)
     if drawn.shape not in ((), (n,)) or not (drawn >= 0).all():
         raise ValueError(

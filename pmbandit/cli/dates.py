@@ -37,6 +37,12 @@ _MONTH = {
     for length in range(3, len(name) + 1)
 }
 _TIME_OF_DAY = "(T|,?[ \xa0]+(at |um )?)[0-9]{1,2}[:h][0-9]{2}.*$|T[0-9]{4,6}Z?$"
+_OTHER_STAMPS = (  # A range of days counts as its first.
+    (r"^(\d{4}-\d\d-\d\d)(Z|[-+]\d\d:\d\d|_[\d:-]+| ?([-–/]|to) ?\d{4}-\d\d-\d\d)$", r"\1"),
+    (r"^(20\d\d[01]\d[0-3]\d)[0-2]\d[0-5]\d[0-5]\d$", r"\1"),
+    (r"^(\d\d/\w{3}/\d{4}):\d\d:.*", r"\1"),
+    (r"^\w{3} (\w{3}) +(\d\d?) \d\d:\d\d:.* (\d{4})$", r"\1 \2 \3"),
+)
 _DAY, _YEAR, _WORD = r"[0-3]?\d", r"(19|20)\d\d", r"[^\W\d]+\.?"
 _DATE = re.compile(
     rf"""({_WORD},?\ )?  # a weekday
@@ -55,7 +61,7 @@ _COUNTERS = (  # a spelling, how many digits count, so many a day, and since whe
 _FOREIGN = re.compile(rf"{_DAY}\.? [^\W\d]{{3,}}\.? {_YEAR}")
 # The price 1999.10, an ID of ten digits and the arm Set 2 are dates only under the name of a time.
 _DOUBTFUL = re.compile(
-    r"(?i)\d+[.,]\d+|\d{5}|\d{9,}|(\d+ ?)?(set|gen|out|ago|mag|mars)([- ]\d\d?)?"
+    r"(?i)\d+[.,]\d+|\d{5}|\d{9,}|(\d+ ?)?(set|gen|out|ago|mag|mars)([- ]\d\d?)?|\D+"
 )
 _TIME_NAME = re.compile(r"date|datum|fecha|day|week|month|period|timestamp|woche|jour|semaine")
 _CLOCK_NAME = re.compile(r"(time|timestamp|date|\bts|\bat|epoch|created)\b")
@@ -73,7 +79,8 @@ def days_of(column: "pd.Series[str]") -> "pd.Series[str]":
     if column.str.match(r"\d{4}-\d\d-\d\d[T ]\d\d:").all():  # The usual spelling is quick to cut.
         return column.str[:10]
     codes, cells = pd.factorize(column)
-    cells = cells.str.replace(_TIME_OF_DAY, "", regex=True)
+    for pattern, day in *_OTHER_STAMPS, (_TIME_OF_DAY, ""):
+        cells = cells.str.replace(pattern, day, regex=True)
     return pd.Series(cells.take(codes), column.index, name=column.name)
 
 
@@ -113,7 +120,13 @@ def parse(text: str, order: str) -> date | None:
 
 
 def _is_date(text: str) -> bool:
-    return bool(_DATE.fullmatch(text)) and any(parse(text, order) for order in DATE_ORDERS)
+    is_shaped = text.lower() in _MONTH or bool(_DATE.fullmatch(text))
+    return is_shaped and any(parse(text, order) for order in DATE_ORDERS)
+
+
+def is_named_for_a_time(name: str) -> bool:
+    """Whether a word of a column's name is one such as ``date`` or ``week``."""
+    return any(map(_TIME_NAME.fullmatch, name_key(name).split()))
 
 
 def share_of_periods(column: "pd.Series[str]") -> float:
@@ -181,7 +194,8 @@ class Period:
         (first, days), *others = readings.items()
         for other, rival in others:
             for text, one, two in zip(self.codes, days, rival, strict=True):
-                if one != two and "." not in text:  # With dots, the day comes first.
+                # With dots, the day comes first. A constant date is no period, whichever it is.
+                if one != two and "." not in text and len(days) > 1:
                     raise ValueError(
                         f"{quoted(self.name)} holds {quoted(text)}, which could be {one:%d %B} or "
                         f"{two:%d %B}; give --date-order {first} or --date-order {other}"

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pmbandit.cli import defaults, subtotals
 from pmbandit.cli.cells import MISSING, holds, refuse_first
-from pmbandit.cli.dates import Period, share_of_periods
+from pmbandit.cli.dates import Period, is_named_for_a_time, share_of_periods
 from pmbandit.cli.header import Header, find_header
 from pmbandit.cli.levels import Factor
 from pmbandit.cli.request import MAX_ARMS, PERIOD_MODELS, Request
@@ -103,6 +103,9 @@ class _Reader:
         dates = [name for name, share in shares.items() if share >= 0.75]
         self.sparse_dates = [name for name, share in shares.items() if 0.2 < share < 0.75]
         self.others = [name for name in free if name not in dates]
+        # A time that is left out unread must not be pooled without a word.
+        unread = [name for name in self.others if self.named and self.uses_periods]
+        self.sparse_dates += filter(is_named_for_a_time, unread)
         if not (self.named or self.others):
             raise ValueError(
                 f"row {header.row}: no column is left to tell the arms apart; "

@@ -132,3 +132,26 @@ def test_a_day_with_more_conversions_than_visitors():
     assert table.loc["B", ["pulls", "total"]].tolist() == [2202, 395]
     swapped = "--rewards", "n", "--trials", "s", "--period", "none"
     assert "right way round" in run("recommend", *swapped, text=text, code=1).stderr
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%Y-%m-%d+01:00", "%Y-%m-%d_10-30", "%Y-%m-%d/2026-02-01", "%Y-%m-%d - 2026-02-01"),
+        *("%Y%m%d103000", "%d/%b/%Y:10:30:00 +0000", "%a %b %e 10:30:00 %Y"),
+    ],
+)
+def test_the_stamps_of_logs_and_ranges_of_days(read, form):
+    text = dated([day.strftime(form) for day in DAYS[::-1]], "sent_at")
+    assert periods(read(text, **COUNTS)) == list(DAYS.strftime("%Y-%m-%d"))
+
+
+def test_a_time_is_never_pooled_without_a_word(read):
+    options, months = COUNTS | {"factors": ("v",)}, ["January", "December"]
+    assert periods(read(dated(months, "Month"), **options)) == ["Dec 01", "Jan 01"]
+    assert list(read(dated(months, "offer"), **COUNTS).levels) == ["offer", "v"]
+    assert "--period" in read(dated(["3/2", "3/9"], "week_start"), **options).remarks[0]
+
+
+def test_a_constant_date_needs_no_order(read):
+    assert read(dated(["01/02/2026"]), **COUNTS).period is None

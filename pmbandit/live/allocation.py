@@ -35,6 +35,8 @@ class Fit(NamedTuple):
     verdict: str | None = None
     set_aside: int = 0
     """The number of units whose records the model rules out."""
+    looked: float = 0
+    """The pulls up to which the stopping rule has had its looks, without firing."""
 
 
 @dataclass(frozen=True)

@@ -138,19 +138,22 @@ class Experiment(Worker):
         published meanwhile, the allocation stays as it is.
         """
         from pmbandit.live.publishing import published
+        from pmbandit.stopping.base import rewards_seen
 
         fitter = self._fitter
         totals.count(self._store)
         data = totals.snapshot(self._store)
         agent, periods, set_aside = fitter.fitted(data)
         cells, seen = data.cells, data.allocation
-        sentence, visitors = str(self._verdict(agent, seen, None)), None
+        verdict, visitors = self._verdict(agent, seen, None), None
+        # A rule that has fired stays due, so that the next refresh does not hide its verdict.
+        looked = seen.fit.looked if verdict.stop else rewards_seen(agent)
         if not self._is_plain and len(cells):
             some = cells.sample(_VISITORS_SHOWN, replace=True, weights="units", random_state=0)
-            visitors = table_of(some["context"])
+            visitors = table_of(some["context"])[self._settings.input_names(deciding=True)]
         fit, file = published(seen, agent, periods, data.counting, visitors)
         fit = fit._replace(at=now(), units=int(cells["units"].sum()))
-        fit = fit._replace(verdict=sentence, set_aside=set_aside)
+        fit = fit._replace(verdict=str(verdict), set_aside=set_aside, looked=looked)
 
         def with_fit(state: Allocation) -> Allocation:
             return replace(state, fit=fit) if fit.counting > state.fit.counting else state
@@ -220,18 +223,28 @@ class Experiment(Worker):
         """The ``summary`` of ``agent``, with lifts over the control. Paused arms are in it."""
         return self.agent.summary(interval, **{"control": self._settings.control} | options)
 
-    def _rule(self, stop: "StopLike | None") -> "StopLike | None":
-        from pmbandit.stopping import from_dict
+    def _rule(self, stop: "StopLike | None", state: Allocation) -> "StopLike | None":
+        """The given rule, or else the stored one, which keeps to its ``every``."""
+        from pmbandit.stopping.base import rewards_seen
+        from pmbandit.stopping.records import from_dict
 
-        stored = self._settings.stop
-        return from_dict(stored) if stop is None and stored is not None else stop
+        if stop is not None or (stored := self._settings.stop) is None:
+            return stop
+
+        def look(agent: "BayesianAgent") -> Any:
+            # Records change without new pulls, so a look at the very last pull may be repeated.
+            since = max(min(state.fit.looked, rewards_seen(agent) - 1), 0)
+            return from_dict(stored)(agent, since=since, available=state.unpaused)
+
+        return look
 
     def _verdict(
         self, agent: "BayesianAgent", state: Allocation, stop: "StopLike | None"
     ) -> "Verdict":
         from pmbandit.reporting.verdict import verdict
 
-        return verdict(agent, self._settings.control, self._rule(stop), available=state.unpaused)
+        rule = self._rule(stop, state)
+        return verdict(agent, self._settings.control, rule, available=state.unpaused)
 
     def verdict(self, stop: "StopLike | None" = None) -> "Verdict":
         """Whether to ``stop``, the ``chosen`` arm, and the ``sentence`` that says so.
@@ -250,7 +263,7 @@ class Experiment(Worker):
             notes.insert(0, status.notes[-1])
         title = None if self.name == "default" else self.name
         defaults = {"control": self._settings.control, "title": title, "available": state.unpaused}
-        options["stop"] = self._rule(options.get("stop"))
+        options["stop"] = self._rule(options.get("stop"), state)
         return report(agent, path, notes=notes, **defaults | options)
 
     def status(self) -> Status:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import rankdata
 
 from pmbandit import checks, stopping
 from pmbandit.agents.bayesian import BayesianAgent
@@ -20,8 +21,10 @@ from pmbandit.live.records import checked_reward
 from pmbandit.live.settings import Outcome, Settings
 from pmbandit.live.store import AgentFile
 from pmbandit.live.values import Calendar, digest, dumps
+from pmbandit.simulation.from_model import prior_points
 
 _LOG_COLUMNS = {"unit", "at", "arm", "propensity", "recorded_at"}
+_PRIOR_DRAWS = 2000
 _TRIED = sorted(
     {sign * x for sign in (-1, 1) for x in (1e-9, 0.5, 1 - 1e-9, 1 + 1e-9, 1.5, 1e3, 1e6, 1e9)}
     | set(map(float, range(-3, 102)))
@@ -78,9 +81,8 @@ def _outcomes(agent: BayesianAgent, settings: Settings, missing: Any) -> list[Ou
     outcomes = [_limits(name, family, agent, settings) for name, family in families.items()]
     if isinstance(missing, str) and missing == "auto":
         is_gain = len(outcomes) == 1 and settings.goal == "max" and not settings.input_names(False)
-        missing = (
-            0 if is_gain and _is_zero_until_recorded(outcomes[0], *families.values()) else None
-        )
+        is_gain = is_gain and _is_zero_until_recorded(outcomes[0], *families.values())
+        missing = 0 if is_gain and (settings.model.built_in or not _is_harm(agent)) else None
     values = missing if isinstance(missing, Mapping) else dict.fromkeys(families, missing)
     if unknown := [name for name in values if name not in families]:
         raise ValueError(f"missing names {unknown[0]!r}, but the outcomes are {list(families)}")
@@ -102,6 +104,27 @@ def _is_zero_until_recorded(outcome: Outcome, family: Family) -> bool:
     kinds = ["bernoulli", "poisson", "binomial", "nbinom", "sales", "hurdle"]
     kinds += ["mixture"] * family.whole  # PyMC's zero-inflated counts
     return outcome.allows(0) and any(kind in family.name.lower() for kind in kinds)
+
+
+def _is_harm(agent: BayesianAgent) -> bool:
+    """Whether, under the prior, more of the one outcome lowers the mean reward or admissibility."""
+    read, rng = agent.read_model, np.random.default_rng(0)
+    if not read.has_own_mean and read.constraint is None:
+        return False
+    if read.prior.flat:  # It cannot be drawn from, and a constraint usually limits a harm.
+        return read.constraint is not None
+    points, visitor = prior_points(read, _PRIOR_DRAWS, _PRIOR_DRAWS, rng), read.typical_inputs[:1]
+    if read.inputs is None:
+        outcomes = read.draw_rewards(points, rng)
+    else:
+        arms = np.arange(read.arms)
+        outcomes = read.draw_rewards_at(points, arms, visitor.repeat(read.arms, axis=0), rng)
+    merits = [read.scores(points)]
+    if read.constraint is not None:
+        merits.append(read.constraint.holds(read.value_rows(points), visitor)[0])
+    # Ranks, since a prior may have heavy tails. An arm's draws are compared only with each other.
+    ranks, *others = (rankdata(x, axis=1) - (len(points) + 1) / 2 for x in (outcomes.T, *merits))
+    return any((ranks * x).sum() < -3 * np.sqrt(((ranks * x) ** 2).sum()) for x in others)
 
 
 def _limits(name: str, family: Family, agent: BayesianAgent, settings: Settings) -> Outcome:

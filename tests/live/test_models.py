@@ -211,3 +211,42 @@ def test_a_stored_formula_runs_no_code(formula, is_code):
             makers.resolved("model", maker, None)
     else:
         assert makers.resolved("model", maker, None).keywords == {"formula": formula}
+
+
+@pytest.mark.parametrize(
+    ("name", "formula", "missing"),
+    [
+        ("mean_reward", lambda p: p * [5, 9], 0),
+        ("mean_reward", lambda p: 1 - p, np.nan),
+        ("admissible", lambda p: p > 0.02, 0),
+        ("admissible", lambda p: p < 0.3, np.nan),
+    ],
+)
+@pytest.mark.parametrize("on_rows", [False, True])
+def test_an_unrecorded_harm_does_not_count_as_none(tmp_path, name, formula, missing, on_rows):
+    def model(arms):
+        with pm.Model(coords={"arm": arms}) as model:
+            p = pm.Beta("p", 1, 9, dims="arm")
+            if on_rows:
+                pm.Bernoulli("reward", p[pm.Data("arm_idx", [0], dims="pull")], dims="pull")
+            else:
+                pm.Bernoulli("reward", p, dims="arm")
+            pm.Deterministic(name, formula(p), dims="arm")
+        return model
+
+    least = 0.1 if name == "admissible" else None
+    test = pmb.Experiment.create(
+        tmp_path / "t.db", ["a", "b"], model=model, period=None, min_admissible=least
+    )
+    test.assign(1)
+    np.testing.assert_equal(test.log()["reward"].item(), missing)
+
+
+def test_filters_beside_inputs_stop_no_refresh(create):
+    arms, ages = pd.DataFrame({"site": list("xxy")}, list("abc")), pd.DataFrame({"age": [20, 60]})
+    test = create(arms, model="linear", context=ages)
+    for unit, more in enumerate([{}, {"site": "x"}, {"site": "y"}]):
+        test.assign(unit, context={"age": 30} | more)
+        test.record(unit, unit)
+    test.pause("c")
+    assert test.refresh()[["a", "b"]].sum() == pytest.approx(1)

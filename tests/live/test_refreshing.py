@@ -200,3 +200,19 @@ def test_the_commands(create, url, tmp_path, monkeypatch):
     assert "arm,state,share,units,expected,recorded" in run("status", "--format", "csv")
     assert 'Stop: "b"' in run("report", *own, "-o", str(page))
     assert url not in page.read_text("utf-8")
+
+
+def test_the_stored_rule_looks_no_more_often_than_it_says(create):
+    test, rates = create(["a", "b"], stop=pmb.stopping.ProbBest(0.99, every=500)), {"a": 0, "b": 0}
+    serve(test, range(510), rates)
+    test.refresh()
+    serve(test, range(510, 900), rates | {"b": 0.5})
+    assert test.verdict(pmb.stopping.ProbBest(0.99)).stop
+    assert not test.verdict().stop
+    test.refresh()
+    assert test.status().verdict.startswith("Keep going")
+    for start in 900, 1010:
+        serve(test, range(start, start + 110), rates | {"b": 0.5})
+        test.refresh()
+        assert test.status().verdict.startswith("Stop")
+        assert test.verdict().chosen == "b"

@@ -106,8 +106,6 @@ def report(database: str, output: Path, by: tuple[str, ...], **which: Any) -> No
     """
     from pmbandit.display import printable
 
-    if output.resolve() == Path(database).resolve():
-        raise click.BadParameter("that is the database itself", param_hint="--output")
     verdict = _opened(database, **which).report(output, by=list(by) or None)
     click.echo(printable(str(verdict)))
     click.echo(printable(f"Report saved to {output}"))

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import pandas as pd
@@ -257,6 +258,8 @@ class Experiment(Worker):
         """Write ``pmb.report`` of all data so far, with its options, and return the verdict."""
         from pmbandit.reporting.page import report
 
+        if (own := self._database.address.path) and Path(path).resolve() == own.resolve():
+            raise ValueError(f"{own} is the database itself: name another file for the report")
         (agent, state), status = self._fitted(), self.status()
         notes = [*status.problems, *options.pop("notes", ())]
         if state.concluded is not None:

@@ -111,14 +111,18 @@ def _is_harm(agent: BayesianAgent) -> bool:
     read, rng = agent.read_model, np.random.default_rng(0)
     if not read.has_own_mean and read.constraint is None:
         return False
-    if read.prior.flat:  # It cannot be drawn from, and a constraint usually limits a harm.
-        return read.constraint is not None
-    points, visitor = prior_points(read, _PRIOR_DRAWS, _PRIOR_DRAWS, rng), read.typical_inputs[:1]
-    if read.inputs is None:
-        outcomes = read.draw_rewards(points, rng)
-    else:
-        arms = np.arange(read.arms)
-        outcomes = read.draw_rewards_at(points, arms, visitor.repeat(read.arms, axis=0), rng)
+    visitor, arms = read.typical_inputs[:1], np.arange(read.arms)
+    try:
+        points = prior_points(read, _PRIOR_DRAWS, _PRIOR_DRAWS, rng)
+        if read.inputs is None:
+            outcomes = read.draw_rewards(points, rng)
+        else:
+            outcomes = read.draw_rewards_at(points, arms, visitor.repeat(len(arms), axis=0), rng)
+    except ValueError as error:
+        raise ValueError(
+            "the model's prior is too wide to show whether its outcome is a gain or a harm: pass "
+            "missing=0 if a unit without a record counts as 0, or missing=None to leave it out"
+        ) from error
     merits = [read.scores(points)]
     if read.constraint is not None:
         merits.append(read.constraint.holds(read.value_rows(points), visitor)[0])

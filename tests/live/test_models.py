@@ -250,3 +250,16 @@ def test_filters_beside_inputs_stop_no_refresh(create):
         test.record(unit, unit)
     test.pause("c")
     assert test.refresh()[["a", "b"]].sum() == pytest.approx(1)
+
+
+@pytest.mark.parametrize("is_flat", [False, True])
+def test_a_prior_that_cannot_show_a_harm_needs_missing(tmp_path, is_flat):
+    def model(arms):
+        with pm.Model(coords={"arm": arms}) as model:
+            log = pm.Flat("log", dims="arm") if is_flat else pm.Normal("log", 0, 100, dims="arm")
+            pm.Poisson("reward", pm.math.exp(log), dims="arm")
+            pm.Deterministic("mean_reward", -log, dims="arm")
+        return model
+
+    with pytest.raises(ValueError, match="pass missing=0"):
+        pmb.Experiment.create(tmp_path / "t.db", ["a", "b"], model=model, period=None)

@@ -40,7 +40,7 @@ def kinds(book):
 
 
 def test_the_notebooks_are_found():
-    assert len(NOTEBOOKS) >= 7
+    assert len(NOTEBOOKS) == 9
 
 
 @each_notebook

@@ -42,14 +42,25 @@ def _changes(which: sa.ColumnElement[bool]) -> list[sa.Select[Any]]:
     ]
 
 
+def _next_batch(store: Store, connection: sa.Connection) -> tuple[sa.ColumnElement[bool], int]:
+    """Some uncounted units that nobody else can change meanwhile, and their number."""
+    uncounted = sa.and_(units.c.experiment == store.id, UNCOUNTED)
+    first = sa.select(units.c.id).where(uncounted).limit(_BATCH)
+    if store.database.is_sqlite:  # There is no other writer, and the index is in the order of ids.
+        some = first.order_by(units.c.id).subquery().c.id
+        last, size = connection.execute(sa.select(sa.func.max(some), sa.func.count())).one()
+        return sa.and_(uncounted, units.c.id <= (last or 0)), size
+    connection.execute(_BY_INDEX)
+    # A unit that is being recorded just now stays uncounted, so nobody waits for it.
+    ids = list(connection.scalars(first.with_for_update(skip_locked=True)))
+    # Text is much quicker to send than a list, each of whose values the driver would look at.
+    array = sa.cast(sa.literal(f"{{{','.join(map(str, ids))}}}"), sa.ARRAY(sa.BigInteger))
+    return units.c.id == sa.any_(array), len(ids)
+
+
 def _count_some(store: Store, connection: sa.Connection) -> int:
     store.lock(connection, countings=experiments.c.countings + 1)
-    if not store.database.is_sqlite:
-        connection.execute(_BY_INDEX)
-    # A unit that is being recorded just now stays uncounted, so nobody waits for it.
-    uncounted = sa.select(units.c.id).where(units.c.experiment == store.id, UNCOUNTED)
-    ids = connection.scalars(uncounted.limit(_BATCH).with_for_update(skip_locked=True)).all()
-    which = units.c.id.in_(ids) if store.database.is_sqlite else units.c.id == _any_of(ids)
+    which, size = _next_batch(store, connection)
     for change in _changes(which):
         insert = store.database.insert(totals).from_select(totals.c.keys(), change)
         added = {"units": totals.c.units + insert.excluded.units}
@@ -57,14 +68,9 @@ def _count_some(store: Store, connection: sa.Connection) -> int:
             insert.on_conflict_do_update(index_elements=totals.primary_key, set_=added)
         )
     connection.execute(units.update().where(which).values(counted=units.c.record))
-    if len(ids) < _BATCH:
+    if size < _BATCH:
         connection.execute(totals.delete().filter_by(experiment=store.id, units=0))
-    return len(ids)
-
-
-def _any_of(ids: Any) -> Any:
-    """One array is much quicker to send than a parameter for each of its values."""
-    return sa.any_(sa.literal(list(ids), sa.ARRAY(sa.BigInteger)))
+    return size
 
 
 def count(store: Store) -> None:

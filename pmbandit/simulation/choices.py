@@ -10,7 +10,9 @@ from pmbandit.numerics.jit import Floats, Ints, Mask
 
 def by_policy(result: xr.Dataset) -> dict[Any, xr.Dataset]:
     """Each policy's part of the result of ``simulate(..., stop=)``, or of a selection from it."""
-    if not isinstance(result, xr.Dataset) or "chosen" not in result:
+    if not isinstance(result, xr.Dataset):
+        raise TypeError(f"result must be what simulate returns, not {type(result).__name__}")
+    if "chosen" not in result:
         raise ValueError(
             "result must be what simulate returns with stop=, as in stop=ProbBest(0.99)"
         )

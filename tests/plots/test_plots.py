@@ -62,6 +62,10 @@ def legend(ax):
 def test_every_plot_keeps_the_contract(name, ax, result, agent):
     data = result if name.startswith("regret") else agent
     data = [agent.probabilities()] * 3 if name == "allocation" else data
+    if name == "power":
+        agents = dict.fromkeys(ODD, pmb.EvenSplit(pmb.models.bernoulli(2)))
+        rule, bed = pmb.stopping.ProbBest(0.9), pmb.Environment([0.2, 0.8])
+        data = pmb.simulate(agents, bed, 30, runs=5, stop=rule, seed=1)
     before, figures = mpl.rcParams.copy(), plt.get_fignums()
     assert getattr(plots, name)(data, ax=ax) is ax
     ax.figure.draw_without_rendering()  # as a formula, one of the labels would raise

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pmbandit.models.copying import double_precision, is_single_precision
+from pmbandit.models.graphs import COMPILING
 from pmbandit.models.reader import ReadModel
 from pmbandit.models.row_likelihood import RowLikelihood
 from pmbandit.numerics.jit import Floats
@@ -86,7 +87,8 @@ def fingerprint(model: ReadModel) -> dict[str, Any]:
     spots *= _SPREADS[:, None]
     if any(start is not None for start in prior.model.rvs_to_initial_values.values()):
         # The prior may be zero at every random point, as for many rates held in order.
-        start = prior.model.initial_point(random_seed=0)
+        with COMPILING:
+            start = prior.model.initial_point(random_seed=0)
         spots[0] = prior.free.pack(start[name][None] for name in prior.free.names)[0]
     rewards = _WHOLE_REWARDS if model.family.whole else _REAL_REWARDS
     with np.errstate(all="ignore"):

@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 from pytensor.graph.traversal import toposort
 
-from pmbandit.models.graphs import Graph, depends_on, is_polynomial, uses_values
+from pmbandit.models.graphs import COMPILING, Graph, depends_on, is_polynomial, uses_values
 from pmbandit.models.natural import natural_parameters
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
@@ -74,7 +74,8 @@ def initial_point(model: ReadModel) -> Floats:
     """The unconstrained values at which PyMC would start, which follow each ``initval``."""
 
     def find() -> Floats:
-        point = model.prior.model.initial_point(random_seed=0)
+        with COMPILING:
+            point = model.prior.model.initial_point(random_seed=0)
         return np.hstack([np.ravel(point[name]) for name in model.prior.free.names])
 
     return model.once("initial point", find)

@@ -15,6 +15,7 @@ from pmbandit.backends.base import Chains, Live, SampleBackend, State
 from pmbandit.backends.modes import can_hide_modes, initial_point
 from pmbandit.errors import SamplingWarning, UnsupportedModel
 from pmbandit.history import Statistics
+from pmbandit.models.graphs import COMPILING
 from pmbandit.models.reader import ReadModel
 from pmbandit.models.row_likelihood import RowLikelihood
 from pmbandit.numerics.jit import Floats
@@ -47,7 +48,8 @@ class _Compiled:
         # nutpie takes only text and whole numbers as labels, and the raw trace needs none.
         conditioned.coords.update(dict.fromkeys(conditioned.coords))
         self.model = model
-        self.compiled = nutpie.compile_pymc_model(conditioned, var_names=model.names)
+        with COMPILING:
+            self.compiled = nutpie.compile_pymc_model(conditioned, var_names=model.names)
         where = model.prior.free.unpack(np.arange(model.prior.free.size, dtype=float)[None])
         self.order = np.hstack([where[x.name].ravel() for x in conditioned.value_vars]).astype(int)
 

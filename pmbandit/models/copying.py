@@ -23,7 +23,7 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.tensor.random.type import RandomType
 
-from pmbandit.models.graphs import Graph, constant, depends_on, substitute
+from pmbandit.models.graphs import COMPILING, Graph, constant, depends_on, substitute
 
 # PyMC has no public way to give a distribution these functions.
 _REGISTRIES = (_logprob, _logcdf, _support_point, _change_dist_size)
@@ -113,7 +113,8 @@ def _copied(model: pm.Model, make_copy: Callable[[pm.Model], pm.Model]) -> pm.Mo
     given = dict(model.rvs_to_initial_values)
     starts = {rv.name: start for rv, start in given.items()}
     if symbolic := [name for name, start in starts.items() if isinstance(start, Variable)]:
-        point = make_initial_point_fn(model=model, return_transformed=False)(0)
+        with COMPILING:
+            point = make_initial_point_fn(model=model, return_transformed=False)(0)
         starts |= {name: point[name] for name in symbolic}
     try:
         model.rvs_to_initial_values.update(dict.fromkeys(given))

@@ -1,6 +1,7 @@
 """Looking into PyTensor graphs, and evaluating them at many points at once."""
 
 import math
+import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
@@ -28,6 +29,18 @@ from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.links import LOGIT, PROBIT, inverse_link
 
 type Graph = Any
+
+COMPILING = threading.RLock()
+"""Held while PyTensor builds a function, for which it changes the whole process's settings.
+
+Two threads at once would each put back the other's, and leave the user's own code interpreted.
+"""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=COMPILING.acquire,
+        after_in_parent=COMPILING.release,
+        after_in_child=COMPILING.release,
+    )
 
 _ARITHMETIC = "Add Sub Mul Neg Sqr Identity Second Sum Dot StructuredDot CumOp"
 _SHAPING = "DimShuffle Reshape SpecifyShape Alloc Join MakeVector Repeat JoinDims SplitDims"
@@ -112,7 +125,8 @@ def with_known_lengths(graph: Graph, blockers: Iterable[Graph]) -> Graph:
 
 def compiled(inputs: Sequence[Graph], outputs: Any, mode: Any = "NUMBA") -> Callable[..., Any]:
     """A function that threads may share, by default compiled with Numba."""
-    function = pytensor.function(inputs, outputs, mode=mode, on_unused_input="ignore")
+    with COMPILING:
+        function = pytensor.function(inputs, outputs, mode=mode, on_unused_input="ignore")
     lock = threading.Lock()  # a PyTensor function keeps its arguments in itself
 
     def call(*arguments: Any) -> Any:

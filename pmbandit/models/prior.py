@@ -15,7 +15,15 @@ from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit.models import graphs
 from pmbandit.models.evaluation import AtPoints
-from pmbandit.models.graphs import Graph, Layout, logp, parameters_of, shape_of, without_checks
+from pmbandit.models.graphs import (
+    COMPILING,
+    Graph,
+    Layout,
+    logp,
+    parameters_of,
+    shape_of,
+    without_checks,
+)
 from pmbandit.numerics.jit import Floats
 
 
@@ -116,7 +124,8 @@ class Prior:
     def _draw(self, n: int, rng: Generator) -> Floats:
         ops = [rv.owner.op for rv in self.variables]
         if not all(isinstance(op, RandomVariable) for op in ops):
-            draws = pm.draw(self.variables, max(n, 2), random_seed=rng, mode=Mode("py", None))
+            with COMPILING:
+                draws = pm.draw(self.variables, max(n, 2), random_seed=rng, mode=Mode("py", None))
             return self.layout.pack(draws)[:n]
         values = np.zeros((n, self.layout.size))  # all at once is a hundred times faster
         parts = zip(ops, self._parameters, self.layout.slices, self.layout.shapes, strict=True)

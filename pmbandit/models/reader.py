@@ -27,7 +27,7 @@ from pmbandit.models.copying import (
 )
 from pmbandit.models.density import Density
 from pmbandit.models.drift import DriftPredictor
-from pmbandit.models.graphs import Graph, substitute
+from pmbandit.models.graphs import COMPILING, Graph, substitute
 from pmbandit.models.independence import check_independence
 from pmbandit.models.joint_likelihood import JointLikelihood, row_likelihood
 from pmbandit.models.likelihood import Likelihood, Linked, portable_term
@@ -392,13 +392,14 @@ class ReadModel:
         """At each point one reward of each arm, or one draw of another random ``graph``."""
         graph = self.likelihood.reward if graph is None else graph
         symbols = {rv: rv.type() for rv in self.prior.variables}
-        draw = pm.compile(
-            list(symbols.values()),
-            substitute(graph, symbols),
-            random_seed=int(rng.integers(2**63)),
-            mode=Mode("py", None),
-            on_unused_input="ignore",
-        )
+        with COMPILING:
+            draw = pm.compile(
+                list(symbols.values()),
+                substitute(graph, symbols),
+                random_seed=int(rng.integers(2**63)),
+                mode=Mode("py", None),
+                on_unused_input="ignore",
+            )
         rows = zip(*self.values(points).values(), strict=True)
         return np.array([draw(*row) for row in rows], dtype=np.float64)
 

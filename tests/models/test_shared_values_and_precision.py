@@ -1,5 +1,8 @@
 """A model is read as it is at that moment, in double precision, and with its initial values."""
 
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -109,3 +112,17 @@ def test_a_learned_correlation_keeps_its_prior_without_data():
     tree = pmb.ThompsonSampling(model, "smc", seed=1).posterior(2000, 1, log_densities=True)
     correlation = tree.posterior["root"].values[0, :, 1, 0]
     assert (correlation**2).mean() == pytest.approx(1 / 6, abs=4 * 0.19 / 1000**0.5)
+
+
+def test_models_read_in_threads_leave_the_users_mode_alone():
+    before, built = pytensor.config.mode, [pmb.models.probit(3) for _ in range(8)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(pmb.ThompsonSampling, built))
+        after = pytensor.config.mode
+    finally:
+        sys.setswitchinterval(interval)
+        pytensor.config.mode = before
+    assert after == before

@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from pmbandit.errors import SamplingBudgetExceeded, UnsupportedModel
 from pmbandit.models import graphs
 from pmbandit.models.copying import frozen, is_single_precision
-from pmbandit.models.graphs import Graph, Layout, depends_on
+from pmbandit.models.graphs import COMPILING, Graph, Layout, depends_on
 from pmbandit.models.likelihood import binomial_data
 from pmbandit.models.predictor import LinearForm, NotRecognised, gaussian_parameters
 from pmbandit.numerics.jit import Floats
@@ -80,7 +80,8 @@ class Conditional:
         parents |= {model.values_to_rvs[successes]: [trials] for _, successes, trials in probit}
         parents |= {term: [term] for term in model.potentials}
         self._parents = {child: model.replace_rvs_by_values(x) for child, x in parents.items()}
-        self._start = model.initial_point(random_seed=0)
+        with COMPILING:
+            self._start = model.initial_point(random_seed=0)
         block = [model[name] for name in names or order]
         if names is None:
             block = self._largest_block(block)

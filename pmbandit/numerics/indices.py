@@ -194,6 +194,16 @@ def draw_means(rule: CompiledRule, table: Floats, mask: Mask, stream: Stream, ou
 
 
 @inline
+def _fill_bounds(
+    kind: int, scale: float, sign: float, budget: float, table: Floats, mask: Mask, out: Floats
+) -> None:
+    pulls, totals, squares = table[COUNT], table[TOTAL], table[SQUARES]
+    for a in range(out.size):
+        index = _bound(kind, scale, budget, pulls[a], sign * totals[a], squares[a])
+        out[a] = index if mask[a] else -math.inf
+
+
+@inline
 def fill_indices(
     rule: CompiledRule,
     scheduled: float,
@@ -215,10 +225,10 @@ def fill_indices(
         return
     now = moment_of(rule, scheduled, t, table)
     if not needs_solving(rule):
-        for a in range(out.size):
-            total = rule.sign * table[TOTAL, a]
-            index = _bound(kind, scale, now.budget, table[COUNT, a], total, table[SQUARES, a])
-            out[a] = index if mask[a] else -math.inf
+        if kind == UCB:  # With a constant kind, the loop runs on vector instructions.
+            _fill_bounds(UCB, scale, rule.sign, now.budget, table, mask, out)
+        else:
+            _fill_bounds(kind, scale, rule.sign, now.budget, table, mask, out)
         return
     _fill_solved(rule, now, table, kept, mask, out, leaders_only)
 

@@ -115,7 +115,10 @@ class Auto(Backend):
             points = sample.points.reshape(-1, model.size)
             return _checked({**report, "warned": before["warned"], "points": points})
 
-        work = None if "nuts_failed" in state else self._work(model, first, statistics)
+        work = self._work(model, first, statistics)
+        # Where modes may hide, each NUTS refit would search for them, which costs more than SMC.
+        if work is not None and ("nuts_failed" in state or can_hide_modes(model)):
+            work = None
         new = self._repairing(model, first, run, work)
         if statistics.rows is not None and tried[-2:] == [_NUTS, self._smc]:
             return {**new, "nuts_failed": np.ones(len(new["weights"]), bool)}

@@ -124,7 +124,8 @@ class CensoredTime(pm.Continuous):  # type: ignore[misc]
     @classmethod
     def dist(cls, lam: Any, censored: Any, **options: Any) -> Graph:
         """The distribution outside a model."""
-        return super().dist([pt.as_tensor(x).astype("float64") for x in (lam, censored)], **options)
+        given = lam, np.asarray(censored) if isinstance(censored, bool) else censored
+        return super().dist([pt.as_tensor(x).astype("float64") for x in given], **options)
 
     def logp(value: Graph, lam: Graph, censored: Graph) -> Graph:
         """The log density of a time that ended, and else the log chance of lasting so long."""

@@ -131,6 +131,11 @@ def record(
 
     A total of several trials is kept as zeros and ones.
     """
+    if len(batch) == 1 and not kept.last.size:  # Passing ``kept`` on would take most of the time.
+        for i in range(columns.size):
+            pool(table, columns[i], 1.0, batch[0, i], 0.0, step)
+            table[LOG_BASE, columns[i]] += log_base(family, 1.0, batch[0, i])
+        return
     for i, column in enumerate(columns):
         n, total = (1.0, batch[0, i]) if len(batch) == 1 else (batch[COUNT, i], batch[TOTAL, i])
         if n == 1:

@@ -158,7 +158,7 @@ class Arms:
         )
 
     def mask(self, available: Labels | None, context: Mapping[str, Any] | None) -> Mask:
-        """Which arms are both available and in the context."""
+        """Which arms are both available and in the context, whose names are among the columns."""
         if available is None and not context:
             return self.everything
         mask = self.everything.copy()
@@ -171,11 +171,6 @@ class Arms:
             mask[:] = False
             mask[self.positions(labels, "available")] = True
         for name, value in (context or {}).items():
-            if name not in self.table.columns:
-                raise ValueError(
-                    f"the context names {name!r}, but the arms' columns are "
-                    f"{list(self.table.columns)}; with a hand-written model, pass arms=table"
-                )
             if not is_one_label(value):
                 raise TypeError(f"the context takes one value of {name!r}, not {value!r}")
             matches = self.table[name].to_numpy() == value

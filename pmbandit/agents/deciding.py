@@ -55,11 +55,15 @@ class Deciding(Core):
         """
 
         def read_all(rule: Rule, now: Situation) -> Floats:
+            groups = list(visitors.alike())
             if visitors.inputs is not None:
-                distinct = max(1, sum(1 for _ in visitors.alike()))
-                now = now._replace(most_draws=max(_LEAST_DRAWS, _DRAWS_IN_ALL // distinct))
+                draws = max(_LEAST_DRAWS, _DRAWS_IN_ALL // max(1, len(groups)))
+                now = now._replace(most_draws=draws)
             kept = visitors if need is None else self.admitted(visitors, now, need)
-            return kept.read(width, lambda mask, inputs: read(rule, now.at(inputs), mask))
+            out = np.empty((visitors.size, width))
+            for rows, mask, inputs in groups if kept is visitors else kept.alike():
+                out[rows] = read(rule, now.at(inputs), mask)
+            return out
 
         return self.decide_with(read_all, fit=True)
 

@@ -59,13 +59,6 @@ class Visitors(NamedTuple):
             for equal in equal_rows(self.inputs[rows].T, len(rows)):
                 yield rows[equal], mask, self.inputs[rows[equal[:1]]]
 
-    def read(self, width: int, read: Callable[[Mask, Floats | None], Any]) -> Floats:
-        """A row of ``width`` figures for each visitor, computed once for those who are alike."""
-        out = np.empty((self.size, width))
-        for rows, mask, inputs in self.alike():
-            out[rows] = read(mask, inputs)
-        return out
-
     def by_arm(self, arms: Arms, values: NDArray[Any], name: str) -> Any:
         """A row of values for each visitor, as a DataFrame of rows by arms, or else a Series."""
         if self.labels is None:

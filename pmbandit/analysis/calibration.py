@@ -17,11 +17,12 @@ from pmbandit import checks
 from pmbandit.agents.bayesian_policies import ThompsonSampling
 from pmbandit.analysis.measure import sampling_warnings
 from pmbandit.backends import Backend
-from pmbandit.display import printable, progress_bar
+from pmbandit.display import printable
 from pmbandit.errors import SamplingWarning
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.plots.scalars import scalar_draws, scalar_labels
+from pmbandit.progress import progress_bar
 from pmbandit.simulation.from_model import model_visitors, prior_points
 from pmbandit.simulation.population import VisitorSource, draw_visitors
 

@@ -18,7 +18,7 @@ from pmbandit.agents.bayesian import BayesianAgent
 from pmbandit.analysis import COMPARED, EXACT, PLAIN_GIBBS
 from pmbandit.analysis.measure import Choice, measure, sample
 from pmbandit.backends import Backend, Gibbs, resolve
-from pmbandit.display import as_text, progress_bar, titled_html
+from pmbandit.display import as_text, titled_html
 from pmbandit.errors import (
     SampleCollapsed,
     SamplingBudgetExceeded,
@@ -29,6 +29,7 @@ from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.samples import win_shares
 from pmbandit.plots.chains import plot_chains
 from pmbandit.plots.scalars import scalar_draws, scalar_labels
+from pmbandit.progress import progress_bar
 
 _REFUSALS = UnsupportedModel, SamplingBudgetExceeded, SampleCollapsed
 _MOST_LATENTS = 5e8  # in a Gibbs row that nobody asked for: a few seconds

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 import pmbandit as pmb
-from pmbandit.display import progress_bar
+from pmbandit.progress import progress_bar
 
 _PARTS = 10
 

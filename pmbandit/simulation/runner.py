@@ -10,8 +10,8 @@ import xarray as xr
 from pmbandit import checks
 from pmbandit.agents.base import Agent
 from pmbandit.agents.profitable import Profitable
-from pmbandit.display import progress_bar
 from pmbandit.numerics.threads import as_worker, one_blas_thread, parallel_each
+from pmbandit.progress import progress_bar
 from pmbandit.simulation.endings import ending_variables
 from pmbandit.simulation.environment import Environment
 from pmbandit.simulation.player import Outcome, Player, Runs

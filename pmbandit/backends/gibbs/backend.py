@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from arviz_stats.base import array_stats
 from numpy.random import Generator
 
 from pmbandit import checks
@@ -21,6 +20,8 @@ _FEWEST_TO_CHECK, _LEAST_EFFECTIVE_SHARE = 100, 0.2
 
 def _mixes(points: Floats) -> bool:
     """Whether enough of a chain's draws are effective, in every coordinate."""
+    from arviz_stats.base import array_stats  # It takes a second, which other backends save.
+
     ess = array_stats.ess(points.T[:, None], method="mean")
     return bool(ess.min() >= _LEAST_EFFECTIVE_SHARE * len(points))
 
@@ -130,6 +131,8 @@ class Gibbs(SampleBackend):
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
         """ArviZ's bulk ESS and split R-hat of the live chain, for its worst coordinate."""
+        from arviz_stats.base import array_stats
+
         points = state["points"]
         ess = r_hat = np.nan
         if half := len(points) // 2 if len(points) >= 8 else 0:

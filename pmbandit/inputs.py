@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import accumulate, pairwise
 from numbers import Real
@@ -73,6 +74,7 @@ class Inputs:
         """The columns under which a vector may be given, unless another input has one of them."""
         are_numbers = len(self) > 1 and all(field == Input(field.name) for field in self.fields)
         self._numbers = itemgetter(*self.names) if are_numbers else None
+        self._format = f"{self.width}d"
         self._latest: tuple[tuple[Any, ...] | None, Floats | None] = None, None
 
     def __iter__(self) -> Iterator[Input]:
@@ -164,7 +166,8 @@ class Inputs:
             if values == earlier:  # A reward mostly follows the decision for the same visitor.
                 return row
             if PLAIN_NUMBERS.issuperset(map(type, values)) and math.isfinite(math.fsum(values)):
-                row = np.array(values, np.float64, ndmin=2)
+                row = np.empty((1, self.width))
+                struct.pack_into(self._format, row, 0, *values)  # It is twice as fast as NumPy.
                 self._latest = values, row
                 return row
         except (KeyError, TypeError, ValueError, OverflowError):

@@ -90,6 +90,7 @@ class BayesianAgent(Agent):
     _posterior: Posterior
     """That of the last decision. It is brought up to date when the next one is made."""
     _recipe: Recipe | None
+    _limits_blas: bool
     min_admissible: MinAdmissible = MinAdmissible()
 
     def __init__(
@@ -126,7 +127,7 @@ class BayesianAgent(Agent):
                 f"{backend!r} needs whole counts, so it cannot take discount={self.discount}; "
                 "use backend='smc' or 'nuts'"
             )
-        self._random = Randomness.start(seed, has_backend=True)
+        self._random, self._kept_rule = Randomness.start(seed, has_backend=True), None
         self._posterior = Posterior.start(model, backend, self._sign, self._random.for_backend)
 
     def _closed_form(self, kind: int, **settings: Any) -> Compiled | None:
@@ -138,6 +139,10 @@ class BayesianAgent(Agent):
     def _rule(self) -> Rule:
         rule = super()._rule()
         return ImproperFirst(rule) if self._posterior.model.prior.flat else rule
+
+    def _keep_rule(self) -> Rule:
+        self._limits_blas = self._posterior.backend.limits_blas(self._posterior.model)
+        return super()._keep_rule()
 
     def _fitted(self) -> Posterior:
         data, random = self._observations, self._random
@@ -151,11 +156,11 @@ class BayesianAgent(Agent):
         return Situation(self._observations, self._random, posterior, self._visitor)
 
     def _run[R](self, decide: Callable[[Rule, Situation], R], fit: bool) -> R:
-        rule, posterior = self._rule(), self._posterior
+        rule, posterior = self._kept_rule or self._keep_rule(), self._posterior
         posterior.model.warn_if_data_changed()
         if rule.compiled() and not fit:
             return decide(rule, super()._situation())
-        if posterior.backend.limits_blas(posterior.model):
+        if self._limits_blas:
             return decide(rule, self._situation())
         with one_blas_thread():
             return decide(rule, self._situation())

@@ -143,6 +143,11 @@ class InformationDirected(BayesianAgent):
         batch = self.batch or self._observations.count - seen or last_batch
         return rules.LeastRatio(self.horizon, batch)
 
+    def _keep_rule(self) -> Rule:
+        rule = super()._keep_rule()
+        self._kept_rule = None  # The size of the batch changes with the data.
+        return rule
+
     def _decide(
         self, rule: Rule, now: Situation, n: int, mask: Mask, inputs: Floats | None
     ) -> Ints:

@@ -81,6 +81,8 @@ class Core:
     """What each file held when this agent, or the one it came from, last loaded or saved it."""
     _shortcut: Callable[..., int] | None
     """A kernel that makes one plain decision, from the table and the stream."""
+    _kept_rule: Rule | None
+    """The rule of the last decision, until a setting or the model changes."""
     _pool: Pool | None
     _is_limited: bool = False
     """Whether the model has a constraint, which the short ways to a decision know nothing of."""
@@ -98,7 +100,12 @@ class Core:
     ) -> None:
         discount = checks.number("discount", discount, above=0, most=1)
         family = families.family_named(family) if isinstance(family, str) else family
-        self._lock, self._shortcut, self._pool = threading.RLock(), None, None
+        self._lock, self._shortcut, self._kept_rule, self._pool = (
+            threading.RLock(),
+            None,
+            None,
+            None,
+        )
         self._arms, self._asked, self._visitor = Arms(arms), False, None
         self._sign = 1.0 if checks.one_of("goal", goal, ("max", "min")) == "max" else -1.0
         self._inputs, rows = self._new_rows(keep_rewards or family.needs == "rewards")
@@ -110,7 +117,7 @@ class Core:
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
         in_slots = {k: v for k, v in attributes(self).items() if k not in vars(self)}
-        return vars(self) | dict.fromkeys(["_lock", "_shortcut", "_pool"]), in_slots
+        return vars(self) | dict.fromkeys(["_lock", "_shortcut", "_kept_rule", "_pool"]), in_slots
 
     def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
         vars(self).update(state[0], _lock=threading.RLock())
@@ -211,7 +218,11 @@ class Core:
                 raise interrupt_behind(error) from None
 
     def _run[R](self, decide: Callable[[Rule, Situation], R], fit: bool) -> R:
-        return decide(self._rule(), self._situation())
+        return decide(self._kept_rule or self._keep_rule(), self._situation())
+
+    def _keep_rule(self) -> Rule:
+        self._kept_rule = self._rule()
+        return self._kept_rule
 
     def read_with[R](self, read: Callable[[Self], R]) -> R:
         """Call a function of a copy that shares all but the random numbers, which it may use up."""

@@ -233,6 +233,13 @@ class Posterior:
         if (held := self.held) and inputs is None and self.model.latent is None:
             # A graph's overhead is paid once per move, not per draw.
             return held.scores.take(categorical(random.stream, held.weights, n), axis=1)
+        model = self.model
+        if not held and inputs is not None and self.improper is None and not model.has_own_mean:
+            rows = inputs if len(inputs) == n else inputs.repeat(n, axis=0)
+            scores = self.backend.draw_scores(model, self.state, rows, random.stream)
+            # Inputs at which the predictor is undefined are left to ``scores``, which names them.
+            if scores is not None and (not model.family.first_impossible or _is_finite(scores)):
+                return scores if self.sign > 0 else -scores
         return self.scores(self.points(n, random), inputs)
 
     def _drawn(self, random: Randomness, size: int) -> Sample:
@@ -288,6 +295,10 @@ class Posterior:
                 self.admissible.clear()
             self.admissible[key] = chances
         return chances
+
+
+def _is_finite(values: Floats) -> bool:
+    return bool(np.isfinite(values).all())
 
 
 def _signed(sign: float, values: Floats, improper: Mask | None = None) -> Floats:

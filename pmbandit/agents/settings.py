@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pmbandit import checks
 from pmbandit.agents import schedules
@@ -30,15 +30,16 @@ class Setting[T]:
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
-    def __get__(self, agent: object, owner: type) -> T:
-        value: T = self if agent is None else vars(agent)[self.name]  # type: ignore[assignment]
-        return value
+    if TYPE_CHECKING:  # Without this method, Python reads the value straight from the agent.
+
+        def __get__(self, agent: object, owner: type) -> T: ...
 
     def __set__(self, agent: object, value: Any) -> None:
         if self.fixed and self.name in vars(agent):
             raise AttributeError(f"{self.name} is fixed when an agent is built")
         checked = None if value is None and self.optional else self.check(self.name, value)
-        vars(agent).update({self.name: checked, "_shortcut": None})  # That held the old value.
+        # The rule and the shortcut held the old value.
+        vars(agent).update({self.name: checked, "_shortcut": None, "_kept_rule": None})
 
 
 def attributes(thing: object) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from pmbandit.models.predictor import LinearPredictor
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.links import LOGIT, PROBIT
-from pmbandit.numerics.random import categorical, new_streams
+from pmbandit.numerics.random import Stream, categorical, new_streams
 from pmbandit.numerics.terms import IDENTITY, LOG
 
 _LINKS = {PROBIT: "probit", LOGIT: "logit", LOG: "log", IDENTITY: "the identity"}
@@ -62,6 +62,16 @@ class Backend(ABC):
     @abstractmethod
     def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
         """``n`` joint draws from an updated state, as an array of shape (n, ``model.size``)."""
+
+    def draw_scores(
+        self, model: ReadModel, state: State, inputs: Floats, stream: Stream
+    ) -> Floats | None:
+        """A joint draw of the arms' predictors at each row of inputs, as (arms, rows).
+
+        It is for a backend that can do without drawing the parameters. Others give None.
+        """
+        serving = self.serving(model, state)
+        return None if serving is self else serving.draw_scores(model, state, inputs, stream)
 
     def serving(self, model: ReadModel, state: State) -> "Backend":
         """The backend that a state belongs to, which is another only if this one delegates."""

@@ -8,7 +8,7 @@ from pmbandit.history import Statistics
 from pmbandit.models.conjugacy import ConjugateArms
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
-from pmbandit.numerics.random import new_streams
+from pmbandit.numerics.random import Stream, new_streams
 
 
 def _arms(model: ReadModel) -> ConjugateArms:
@@ -56,6 +56,12 @@ class Conjugate(Backend):
         if (exact := model.running_fit) is not None:
             return exact.draw(state, n, new_streams(rng))
         return _arms(model).draw(saved_statistics(state), n, rng)
+
+    def draw_scores(
+        self, model: ReadModel, state: State, inputs: Floats, stream: Stream
+    ) -> Floats | None:
+        exact = model.linear_gaussian
+        return exact and exact.draw_scores(state, inputs, stream)
 
     def closed_form(self, model: ReadModel) -> bool:
         return model.conjugate is not None and not model.has_own_mean

@@ -16,7 +16,7 @@ from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.ep import approximate, shift
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.links import LOGIT, PROBIT
-from pmbandit.numerics.random import new_streams, standard_normal
+from pmbandit.numerics.random import Stream, new_streams, standard_normal
 from pmbandit.numerics.rows import Span, observed_rows
 from pmbandit.numerics.terms import LOG
 
@@ -114,6 +114,12 @@ class EP(Backend):
         stream, mean = new_streams(rng), state["mean"]
         inside = shift(mean, state["root"], standard_normal(stream, n, len(mean)))
         return Span(state["columns"], state["basis"]).complete(stream, inside, model.size)
+
+    def draw_scores(
+        self, model: ReadModel, state: State, inputs: Floats, stream: Stream
+    ) -> Floats | None:
+        online = _online(model)
+        return online and online.draw_scores(state, inputs, stream)
 
     def chains(
         self,

@@ -4,6 +4,7 @@ import numpy as np
 
 from pmbandit.backends.base import State
 from pmbandit.history import Statistics
+from pmbandit.models.gaussian_scores import GaussianScores
 from pmbandit.models.linear_gaussian import packing_of
 from pmbandit.models.row_predictor import RowPredictor
 from pmbandit.numerics import gaussian, online_ep
@@ -20,6 +21,7 @@ class OnlineEP:
     def __init__(self, latent: RowPredictor) -> None:
         self._latent, self._packing = latent, packing_of(latent)
         self._model = self._packing, latent.tape, latent.rows, latent.link
+        self._scores = GaussianScores(latent, self._packing)
         self._empty: State = {
             "factors": gaussian.standard(self._packing),
             "records": online_ep.new_records(self._packing),
@@ -53,6 +55,10 @@ class OnlineEP:
     def draw(self, state: State, n: int, stream: Stream) -> Floats:
         """Independent draws, one per row."""
         return gaussian.draw(stream, state["factors"], self._packing, self._latent.group, n)
+
+    def draw_scores(self, state: State, inputs: Floats, stream: Stream) -> Floats | None:
+        """See ``Backend.draw_scores``."""
+        return self._scores.draw(state["factors"], inputs, stream)
 
     def log_evidence(
         self, state: State, statistics: Statistics, limits: tuple[float, int]

@@ -8,6 +8,7 @@ from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
 from pmbandit.history import Statistics
+from pmbandit.models.gaussian_scores import GaussianScores
 from pmbandit.models.predictor import NotRecognised
 from pmbandit.models.row_predictor import RowPredictor
 from pmbandit.numerics import gaussian, linear, tape
@@ -74,6 +75,7 @@ class LinearGaussian:
         )
         program = latent.tape, latent.rows, latent.noise_register, latent.noise_of_arm
         self._model = self._packing, *program
+        self._scores = GaussianScores(latent, self._packing, self._prior)
         typical = _flat_part(latent, latent.typical_rows)
         self._typical = sparse.csr_array(typical, (latent.arms, len(flat)))
         self._needs = abs(self._typical)
@@ -103,6 +105,10 @@ class LinearGaussian:
         return gaussian.draw_with_noise(
             stream, fit["factors"], self._packing, self._group, n, self._prior, fit["sums"]
         )
+
+    def draw_scores(self, fit: Fit, inputs: Floats, stream: Stream) -> Floats | None:
+        """See ``Backend.draw_scores``."""
+        return self._scores.draw(fit["factors"], inputs, stream, fit["sums"])
 
     def log_evidence(self, fit: Fit) -> float:
         """The log probability of the rewards, under a proper prior."""

@@ -15,7 +15,7 @@ from pmbandit.models.predictor import LinearPredictor, NotRecognised
 from pmbandit.models.prior import Prior
 from pmbandit.models.reach import entries_by_arm
 from pmbandit.models.tracing import Tracer
-from pmbandit.numerics import linear, tally, tape
+from pmbandit.numerics import linear, paired, tally, tape
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.terms import IDENTITY, LOG
 
@@ -65,8 +65,8 @@ class RowPredictor(LinearPredictor):
         program = tracer.program
         self.noise_register = program.register(factor)
         self.tape, used = program.finished(traced)
-        self._depends = tape.dependence(self.tape)
         self._read_design(_table(tracer.pieces, [program.factors[entry] for entry in used]))
+        self.program: paired.Program = self.tape, self.rows, tape.dependence(self.tape)
 
         known = tape.registers(self.tape, *every_arm)
         levels = [len(x.levels or ()) for x in likelihood.inputs or () for _ in np.ndindex(x.shape)]
@@ -128,7 +128,7 @@ class RowPredictor(LinearPredictor):
         """η at point i and row i of the inputs, of shape (arms, points)."""
         if len(points) != len(inputs):
             raise ValueError(f"{len(points)} points do not pair with {len(inputs)} rows")
-        return tape.predict_paired(self.tape, self.rows, self._depends, self.arms, points, inputs)
+        return paired.predict(self.program, self.arms, points, inputs)
 
 
 def _link_and_predictor(prior: Prior, likelihood: Likelihood) -> tuple[int, Graph]:

@@ -123,6 +123,23 @@ def marginal(factor: Floats, x: Floats) -> tuple[float, float]:
     return mean, variance
 
 
+@inline
+def marginals(factor: Floats, design: Floats, means: Floats, variances: Floats) -> None:
+    """Add ``marginal`` of each leading column of the design to its mean and its variance."""
+    size, lanes = len(design), np.uint64(means.size)
+    for j in range(size):
+        at, loads = _start(size, j), design[j]
+        centre, inverse = factor[at + 1], 1.0 / factor[at]
+        for i in range(lanes):
+            means[i] += loads[i] * centre
+            variances[i] += loads[i] * loads[i] * inverse
+        base = np.uint64(at + 1 - j)
+        for k in range(np.uint64(j + 1), np.uint64(size)):
+            entry = factor[base + k]
+            for i in range(lanes):
+                design[k, i] -= loads[i] * entry
+
+
 @kernel
 def block_mean(factor: Floats, size: int) -> Floats:
     """The mean of a block."""
@@ -268,6 +285,15 @@ def draw(stream: Stream, factors: Floats, packing: Packing, group: Ints, n: int)
     return points
 
 
+@inline
+def noise_sd(stream: Stream, prior: Floats, sums: Floats, noise: int) -> float:
+    """A posterior draw of a learned noise's sd. ``prior`` is each one's shape and rate."""
+    shape = prior[0, noise] + 0.5 * sums[WEIGHT, noise]
+    root = math.sqrt(prior[1, noise] + 0.5 * sums[SQUARES, noise])
+    # Under a tiny shape a draw underflows, and its sd would be infinite.
+    return root / math.sqrt(max(gamma(stream, shape), 1e-200))
+
+
 @kernel
 def draw_with_noise(
     stream: Stream,
@@ -278,12 +304,10 @@ def draw_with_noise(
     prior: Floats,
     sums: Floats,
 ) -> Floats:
-    """Draws of the coefficients and then of each noise's sd. ``prior`` is its shape and rate."""
+    """Draws of the coefficients and then of each noise's sd."""
     points = np.empty((n, group.size + prior.shape[1]))
     for noise in range(prior.shape[1]):
-        shape = prior[0, noise] + 0.5 * sums[WEIGHT, noise]
-        root = math.sqrt(prior[1, noise] + 0.5 * sums[SQUARES, noise])
-        for i in range(n):  # Under a tiny shape a draw underflows, and its sd would be infinite.
-            points[i, group.size + noise] = root / math.sqrt(max(gamma(stream, shape), 1e-200))
+        for i in range(n):
+            points[i, group.size + noise] = noise_sd(stream, prior, sums, noise)
     _fill(stream, factors, packing, group, points)
     return points

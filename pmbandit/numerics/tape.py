@@ -94,7 +94,7 @@ def _rare(operation: int, x: float, y: float) -> float:
 
 
 @kernel
-def _run(tape: Tape, arms: Ints, inputs: Floats, wanted: Mask, out: Floats) -> None:
+def run(tape: Tape, arms: Ints, inputs: Floats, wanted: Mask, out: Floats) -> None:
     """Fill lane i of the registers for ``arms[i]`` and ``inputs[i]``. An empty mask wants all."""
     code, constants, _ = tape
     lanes = arms.size
@@ -144,7 +144,7 @@ def _run(tape: Tape, arms: Ints, inputs: Floats, wanted: Mask, out: Floats) -> N
 def registers(tape: Tape, arms: Ints, inputs: Floats) -> Floats:
     """The values of all registers, of shape (registers, rows)."""
     out = np.empty((len(tape[0]), arms.size))
-    _run(tape, arms, inputs, np.empty(0, np.bool_), out)
+    run(tape, arms, inputs, np.empty(0, np.bool_), out)
     return out
 
 
@@ -174,7 +174,7 @@ def design(
     work, slot = np.empty((len(code), min(arms.size, _LANES))), np.full(size, -1)
     for first in range(0, arms.size, _LANES):
         end = min(first + _LANES, arms.size)
-        _run(tape, arms[first:end], inputs[first:end], every, work)
+        run(tape, arms[first:end], inputs[first:end], every, work)
         for row in range(first, end):
             start, level = starts[row], 0.0
             if start + size > columns.size:
@@ -215,42 +215,3 @@ def dependence(tape: Tape) -> Mask:
         own = operation in (ARM, PICK), operation in (INPUT, PICK)
         depends[:, r] = depends[:, list(operands(operation, *fields))].any(axis=1) | own
     return depends
-
-
-@kernel
-def predict_paired(
-    tape: Tape, table: Rows, depends: Mask, arms: int, points: Floats, inputs: Floats
-) -> Floats:
-    """η of each arm at point i and row i of the inputs, of shape (arms, points)."""
-    code, constants, terms = tape
-    from_, to, loads, levels = table
-    out, most = np.zeros((arms, len(points))), min(len(points), _LANES)
-    work, played = np.empty((len(code), most)), np.empty(most, np.int64)
-    for first in range(0, len(points), _LANES):
-        lanes, some, rows = min(_LANES, len(points) - first), points[first:], inputs[first:]
-        for arm in range(arms):
-            for i in range(lanes):
-                played[i] = arm
-            _run(tape, played[:lanes], rows, depends[0, : len(code) if arm else 0], work)
-            eta = out[arm, first:]
-            for t in range(len(terms)):
-                factor, chooser = np.uint64(terms[t, 0]), np.uint64(terms[t, 1])
-                # An entry that no input chooses is the same in all lanes.
-                run = 1 if depends[1, chooser] else lanes
-                start = 0
-                while start < lanes:
-                    part, position = (
-                        range(np.uint64(start), np.uint64(start + run)),
-                        work[chooser, start],
-                    )
-                    entry = int(constants[terms[t, 2] + int(position)]) if position >= 0 else 0
-                    level = levels[entry] if position >= 0 else math.nan
-                    if level != 0:
-                        for i in part:
-                            eta[i] += work[factor, i] * level if work[factor, i] != 0 else 0.0
-                    for k in range(from_[entry], from_[entry + 1]):
-                        load, column = loads[k], np.uint64(to[k])
-                        for i in part:
-                            eta[i] += work[factor, i] * load * some[i, column]
-                    start += run
-    return out

@@ -16,7 +16,7 @@ type Labels = Sequence[Any] | NDArray[Any] | pd.Index[Any] | pd.Series[Any]
 type ArmsLike = int | Labels | pd.DataFrame
 type PerArm = float | Labels | Mapping[Any, float]
 
-MAX_FACTORIAL = 10_000_000
+MOST_LABELS = 10_000_000
 
 
 def is_one_label(value: object) -> bool:
@@ -61,8 +61,8 @@ def factorial(**factors: int | Iterable[Any]) -> pd.DataFrame:
         name: distinct_labels(f"levels of {name!r}", given) for name, given in factors.items()
     }
     sizes = [len(index) for index in levels.values()]
-    if math.prod(sizes) > MAX_FACTORIAL:
-        raise ValueError(f"{math.prod(sizes):,} arms are past the limit of {MAX_FACTORIAL:,}")
+    advice = "leave out factors or levels, or pass a table of the combinations that you will try"
+    checks.fits("the number of arms", math.prod(sizes), advice, MOST_LABELS)
     codes = np.indices(sizes).reshape(len(sizes), -1)
     table = pd.DataFrame(
         {
@@ -75,12 +75,16 @@ def factorial(**factors: int | Iterable[Any]) -> pd.DataFrame:
 
 def distinct_labels(what: str, given: Any) -> "pd.Index[Any]":
     """A list of labels, or a number n for 0 to n − 1, as an index without repeats."""
+    if isinstance(given, Integral | range):
+        count = len(given) if isinstance(given, range) else int(given)
+        checks.fits(f"the number of {what}", count, "try fewer at a time", MOST_LABELS)
     if isinstance(given, Integral):
         return pd.Index(np.arange(checks.whole(f"the number of {what}", given)))
     if is_one_label(given) or isinstance(given, set | frozenset):
         raise TypeError(f"{what} must be a number or a list, not {given!r}")
     values = list(given)
-    for position, value in enumerate(values):
+    is_plain = set(map(type, values)) <= {str, int}  # Looking at each label is slow.
+    for position, value in enumerate(() if is_plain else values):
         if not is_one_label(value) or pd.isna(value):
             raise ValueError(
                 f"{what} must be strings or numbers, not {value!r} at position {position}"
@@ -100,7 +104,7 @@ def arm_table(arms: ArmsLike) -> pd.DataFrame:
         return pd.DataFrame(index=distinct_labels("arms", arms).rename("arm"))
     if arms.columns.has_duplicates:
         raise ValueError(f"the column {arms.columns[arms.columns.duplicated()][0]!r} stands twice")
-    return arms.set_axis(distinct_labels("arms", arms.index).rename("arm")).copy()
+    return arms.set_axis(distinct_labels("arms", arms.index.tolist()).rename("arm")).copy()
 
 
 class Arms:

@@ -10,6 +10,28 @@ from pmbandit.numerics.jit import Floats
 
 type Seed = int | np.random.Generator | None
 
+MOST_NUMBERS = 250_000_000
+"""In one result, which then takes 2 GB."""
+MOST_SAMPLED = 100_000_000
+"""Draws times parameters in a sampler, which holds several copies of them."""
+
+
+def fits(what: str, count: int, advice: str, most: int = MOST_NUMBERS) -> None:
+    """Refuse a size that is past its limit, before any memory or time is spent on it."""
+    if count > most:
+        raise ValueError(f"{what} would be {count:,}, past the limit of {most:,}: {advice}")
+
+
+def sample_fits(draws: int, parameters: int, setting: str) -> None:
+    """Refuse a sample that is too large. ``setting`` is the backend's way to ask for less."""
+    fewer = MOST_SAMPLED // parameters
+    advice = "use a model with fewer arms or coefficients"
+    if fewer >= 100:
+        advice += f", or at most {fewer:,} draws, through backend=pmb.backends.{setting}"
+    fits(
+        f"{draws:,} draws times {parameters:,} parameters", draws * parameters, advice, MOST_SAMPLED
+    )
+
 
 def whole(name: str, value: object, least: int = 1) -> int:
     """``value`` as an int of at least ``least``."""

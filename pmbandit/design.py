@@ -1,17 +1,45 @@
 """Design matrices: the arms' features as numbers."""
 
-from collections.abc import Hashable
+import math
+from collections.abc import Hashable, Iterable
 from functools import reduce
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
+from scipy import linalg, sparse
 
 from pmbandit import checks
 from pmbandit.arms import ArmsLike, arm_table, distinct_labels
 from pmbandit.numerics.jit import Floats
+
+_MOST_IN_FORMULA = 50_000_000  # arms times columns, since formulaic writes out every 0
+
+
+class Columns(NamedTuple):
+    """Named columns with a row per arm. They are sparse, as a factor may have very many levels."""
+
+    names: list[str]
+    matrix: "sparse.csr_array"
+
+    @classmethod
+    def of(cls, names: Iterable[str], values: Any) -> "Columns":
+        """From any matrix."""
+        return cls(list(names), sparse.csr_array(values, dtype=float))
+
+    @classmethod
+    def of_factor(cls, name: Hashable, factor: "pd.Categorical[Any]") -> "Columns":
+        """A column for each level."""
+        ones = sparse.eye_array(len(factor.categories), format="csr")
+        return cls.of((f"{name}[{level}]" for level in factor.categories), ones[factor.codes])
+
+    @classmethod
+    def joined(cls, parts: "Iterable[Columns]", arms: int) -> "Columns":
+        """Side by side."""
+        every = [cls.of([], np.empty((arms, 0))), *parts]
+        names = (name for part in every for name in part.names)
+        return cls.of(names, sparse.hstack([part.matrix for part in every]))
 
 
 def as_factor(column: "pd.Series[Any]") -> "pd.Categorical[Any] | None":
@@ -42,15 +70,21 @@ def design_matrix(arms: ArmsLike, formula: str | None = None) -> pd.DataFrame:
            [1., 1.]])
     """
     table = arm_table(arms)
+    names, matrix = design_columns(table, formula)
+    advice = "pass the arms to a model, which stores only the entries that are not 0"
+    checks.fits("arms times columns", math.prod(matrix.shape), advice)
+    return pd.DataFrame(matrix.toarray(), table.index, pd.Index(names, name="coef"))
+
+
+def design_columns(table: pd.DataFrame, formula: str | None) -> Columns:
+    """The columns of ``design_matrix``."""
     factors = {name: as_factor(column) for name, column in table.items()}
     if formula is not None:
-        design = pd.DataFrame(evaluate_formula(table, formula), index=table.index, dtype=float)
-    elif table.columns.empty:
-        design = pd.DataFrame(np.eye(len(table)), table.index, table.index.astype(str))
-    else:
-        design = _main_effects(table, factors)
-    checks.finite("the design matrix", design)
-    return design.rename_axis(columns="coef")
+        design = evaluate_formula(table, formula)
+        return Columns.of(design.columns, checks.finite("the design matrix", design))
+    if table.columns.empty:
+        return Columns.of(table.index.astype(str), sparse.eye_array(len(table)))
+    return _main_effects(table, factors)
 
 
 def check_formula(formula: object) -> None:
@@ -68,11 +102,29 @@ def evaluate_formula(table: pd.DataFrame, formula: str, full_rank: bool = True) 
     if "~" in formula.strip().removeprefix("~"):
         raise ValueError(f"the formula {formula!r} must have no left-hand side")
     try:
+        _check_width(table, formulaic.Formula(formula))
         return _model_matrix(table, formula, full_rank)
     except (formulaic.errors.FormulaicError, TypeError) as error:
         raise ValueError(
             f"cannot read the formula {formula!r} over the columns {list(table.columns)}: {error}"
         ) from None
+
+
+def _check_width(table: pd.DataFrame, formula: Any) -> None:
+    """Count the levels of a formula's terms before any column is made."""
+
+    def width(factor: Any) -> int:
+        named = (table[name] for name in factor.required_variables if name in table.columns)
+        is_coded = factor.expr.startswith("C(")
+        if not is_coded and factor.expr not in table.columns:
+            return 1
+        return math.prod(x.nunique() for x in named if is_coded or as_factor(x) is not None)
+
+    terms = (term for term in formula if hasattr(term, "factors"))
+    columns = sum(math.prod(map(width, term.factors)) for term in terms)
+    advice = "drop the widest interactions, or the formula: main effects alone have no such limit"
+    what = f"{len(table):,} arms times the formula's {columns:,} columns"
+    checks.fits(what, len(table) * columns, advice, _MOST_IN_FORMULA)
 
 
 def _model_matrix(table: pd.DataFrame, formula: Any, full_rank: bool) -> Any:
@@ -99,7 +151,7 @@ def centre_and_scale(values: Floats) -> tuple[float, float]:
 
 def term_columns(
     table: pd.DataFrame, formula: str | None, margins: bool = False
-) -> dict[str, pd.DataFrame]:
+) -> dict[str, Columns]:
     """The columns of each term but the intercept: one for every level, and numbers standardised.
 
     ``margins`` adds the terms that centring brings in, such as ``a`` for ``a:x``.
@@ -107,13 +159,11 @@ def term_columns(
     factors = {name: as_factor(column) for name, column in table.items()}
     if formula is None:
         return {
-            str(name): pd.DataFrame({str(name): _standardised(table[name].to_numpy(float), [])})
-            if factor is None
-            else pd.DataFrame(
-                factor.codes[:, None] == np.arange(len(factor.categories)),
-                columns=[f"{name}[{level}]" for level in factor.categories],
-                dtype=float,
+            str(name): Columns.of(
+                [str(name)], _standardised(table[name].to_numpy(float), [])[:, None]
             )
+            if factor is None
+            else Columns.of_factor(name, factor)
             for name, factor in factors.items()
         }
     spec = evaluate_formula(table, formula, full_rank=False).model_spec
@@ -124,10 +174,11 @@ def term_columns(
             numbers = [factor for factor in term if factor not in spec.factor_contrasts]
             for count in range(1, len(numbers) + 1):
                 terms += [[f for f in term if f not in out] for out in combinations(numbers, count)]
-    return {
+    products = {
         ":".join(map(str, term)): reduce(_interact, (blocks[factor] for factor in term))
         for term in {frozenset(term): term for term in terms if term}.values()
     }
+    return {name: Columns.of(x.columns, x.to_numpy()) for name, x in products.items()}
 
 
 def _factor_columns(table: pd.DataFrame, spec: Any) -> dict[Any, pd.DataFrame]:
@@ -172,18 +223,19 @@ def _interact(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(linalg.khatri_rao(second.to_numpy().T, first.to_numpy().T).T, columns=names)
 
 
-def _main_effects(table: pd.DataFrame, factors: dict[Hashable, Any]) -> pd.DataFrame:
-    columns: list[tuple[str, Floats]] = []
+def _main_effects(table: pd.DataFrame, factors: dict[Hashable, Any]) -> Columns:
+    parts: list[Columns] = []
     needs_intercept = True
     for name, factor in factors.items():
         if factor is None:
             values = table[name].to_numpy(float)
             needs_intercept &= not (values[0] != 0 and np.all(values == values[0]))
-            columns.append((str(name), values))
+            parts.append(Columns.of([str(name)], values[:, None]))
         else:
-            levels = enumerate(factor.categories[1:], 1)
-            columns += [(f"{name}[{level}]", factor.codes == code) for code, level in levels]
+            names, matrix = Columns.of_factor(name, factor)
+            parts.append(Columns(names[1:], matrix[:, 1:]))
     if needs_intercept:
-        columns.insert(0, ("Intercept", np.ones(len(table))))
-    names = distinct_labels("coefficient names", [name for name, _ in columns])
-    return pd.DataFrame(np.column_stack([c for _, c in columns]), table.index, names, dtype=float)
+        parts.insert(0, Columns.of(["Intercept"], np.ones((len(table), 1))))
+    design = Columns.joined(parts, len(table))
+    distinct_labels("coefficient names", design.names)
+    return design

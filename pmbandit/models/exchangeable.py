@@ -11,11 +11,13 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
-from pmbandit.design import as_factor, centre_and_scale, term_columns
+from pmbandit import checks
+from pmbandit.design import Columns, as_factor, centre_and_scale, term_columns
 from pmbandit.numerics.jit import Floats
 
 # Up to this many coefficients, a full covariance matrix costs the samplers little.
 _MOST_DENSE = 12
+_MOST_DECOMPOSED = 2500  # The work grows with the cube of the coefficients.
 
 
 class CoefficientPrior(NamedTuple):
@@ -28,38 +30,46 @@ class CoefficientPrior(NamedTuple):
 
 def exchangeable_prior(
     table: pd.DataFrame,
-    design: pd.DataFrame,
+    design: Columns,
     formula: str | None,
     common_sd: float,
     effect_sd: float,
 ) -> CoefficientPrior:
-    """The prior of the coefficients of ``design``, which is ``design_matrix(table, formula)``.
+    """The prior of the coefficients of ``design``, which is ``design_columns(table, formula)``.
 
     The rows need not be arms: they only supply the levels, and the scales of the numbers.
     """
     if formula is not None:
-        loadings = _of_formula(table, design.to_numpy(), formula)
+        _check_width(len(design.names))
+        loadings = _of_formula(table, design.matrix.toarray(), formula)
     elif table.columns.empty:
-        return CoefficientPrior(np.full(design.shape[1], common_sd))
+        return CoefficientPrior(np.full(len(design.names), common_sd))
     else:
         loadings = _of_main_effects(table, design)
     sds = np.r_[common_sd, np.full(loadings.shape[1] - 1, effect_sd)]
     prior = _from_loadings(sparse.csc_array(loadings @ sparse.diags_array(sds)))
     if prior.cov is not None:
-        _check_precision(prior.cov, design.columns)
+        _check_precision(prior.cov, design.names)
     return prior
 
 
-def _of_main_effects(table: pd.DataFrame, design: pd.DataFrame) -> "sparse.csc_array":
+def _check_width(coefficients: int) -> None:
+    advice = "give sigma= for independent ones, or use models.hierarchical"
+    what = "the correlated coefficients of the default prior"
+    checks.fits(what, coefficients, advice, _MOST_DECOMPOSED)
+
+
+def _of_main_effects(table: pd.DataFrame, design: Columns) -> "sparse.csc_array":
     """What one unit of each effect adds to the coefficients. The common term comes first.
 
     The closed form spares a factor with thousands of levels a dense decomposition.
     """
-    matrix = design.to_numpy()
+    matrix = design.matrix.tocsc()
+    low, high = matrix.min(axis=0).toarray(), matrix.max(axis=0).toarray()
     # A constant column of the table may stand in for the intercept.
-    intercept = int(np.argmax((matrix == matrix[0]).all(axis=0) & (matrix[0] != 0)))
-    unit = 1 / matrix[0, intercept]
-    position = {name: at for at, name in enumerate(design.columns)}
+    intercept = int(np.argmax((low == high) & (low != 0)))
+    unit = 1 / low[intercept]
+    position = {name: at for at, name in enumerate(design.names)}
     effects: list[dict[int, float]] = [{intercept: unit}]
     for name, column in table.items():
         if (factor := as_factor(column)) is not None:
@@ -67,7 +77,7 @@ def _of_main_effects(table: pd.DataFrame, design: pd.DataFrame) -> "sparse.csc_a
             effects.append({intercept: unit} | dict.fromkeys(dummies, -1.0))
             effects += [{at: 1.0} for at in dummies]
         elif (at := position[str(name)]) != intercept:
-            centre, scale = centre_and_scale(matrix[:, at])
+            centre, scale = centre_and_scale(column.to_numpy(float))
             effects.append({at: 1 / scale, intercept: -unit * centre / scale})
     entries = [(row, at, x) for at, effect in enumerate(effects) for row, x in effect.items()]
     rows, columns, values = zip(*entries, strict=True)
@@ -77,7 +87,7 @@ def _of_main_effects(table: pd.DataFrame, design: pd.DataFrame) -> "sparse.csc_a
 def _of_formula(table: pd.DataFrame, design: Floats, formula: str) -> "sparse.csc_array":
     """The same for any contrasts, by regressing each effect's column on the design."""
     terms = term_columns(table, formula, margins=True).values()
-    effects = np.hstack([np.ones((len(table), 1)), *terms])
+    effects = np.hstack([np.ones((len(table), 1)), *(x.matrix.toarray() for x in terms)])
     lengths = np.abs(design).max(axis=0)
     lengths[lengths == 0] = 1
     u, s, vt = np.linalg.svd(design / lengths, full_matrices=len(design) < len(lengths))
@@ -108,10 +118,11 @@ def _from_loadings(loadings: "sparse.csc_array") -> CoefficientPrior:
     cov = loadings[:, ~apart] @ loadings[:, ~apart].T
     if cov.count_nonzero() == cov.shape[0]:
         return CoefficientPrior(np.sqrt(cov.diagonal()), None, baseline)
+    _check_width(cov.shape[0])
     return CoefficientPrior(np.ones(cov.shape[0]), cov.toarray(), baseline)
 
 
-def _check_precision(cov: Floats, coefs: "pd.Index[str]") -> None:
+def _check_precision(cov: Floats, coefs: list[str]) -> None:
     """Refuse a coefficient that the earlier ones fix to within rounding errors."""
     root, failed_at = linalg.lapack.dpotrf(cov)
     left = np.diag(root) ** 2 / np.diag(cov)

@@ -1,6 +1,6 @@
 """Reads a predictor that is linear in Gaussian variables, for the backends and ``AlbertChib``."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from pmbandit.numerics.linear import Rows
 
 POWERS = graphs.RATIONAL | {"Abs", "Sign"}
 """The ops by which PyMC and users turn a variance or a precision into an sd."""
+_FEW_COLUMNS, _NUMBERS_AT_ONCE = 128, 2**20
 
 
 class NotRecognised(Exception):
@@ -60,7 +61,7 @@ class LinearForm:
         self.refusal = NotRecognised(f"its predictor is not linear in {', '.join(layout.names)}")
         if not graphs.is_polynomial(eta, layout.variables):
             raise self.refusal
-        self._size = layout.size
+        self._size, self._slices = layout.size, layout.slices
         self._matrix, (self._at_rows,) = layout.vectorize([eta])
         self._predict = graphs.interpreted([self._matrix, *given], self._at_rows)
 
@@ -70,14 +71,45 @@ class LinearForm:
         return rows[0], (rows[1:] - rows[0]).T
 
     def read(self, *given: Floats) -> tuple[Floats, "sparse.csr_array"]:
-        """The offset and the design, read off unit vectors a few at a time to bound the memory."""
-        size, blocks = self._size, []
-        offset = self._predict(np.zeros((1, size)), *given)[0].copy()
-        for start in range(0, size, 512):
-            block = self._predict(np.eye(min(512, size - start), size, start), *given) - offset
-            block[np.abs(block) <= 1e-13 * np.abs(offset)] = 0
-            blocks.append(sparse.csr_array(block.T))
+        """The offset and the design."""
+        offset = self._predict(np.zeros((1, self._size)), *given)[0].copy()
+        parts = self._slices if self._size > _FEW_COLUMNS else [slice(0, self._size)]
+        blocks = [x for at in parts for x in self._columns(at.start, at.stop, offset, given)]
         return offset, sparse.csr_array(sparse.hstack(blocks))
+
+    def _change(self, x: Floats, start: int, offset: Floats, given: Sequence[Floats]) -> Floats:
+        """What rows of values for the variables from ``start`` on add to the offset."""
+        padded = np.zeros((len(x), self._size))
+        padded[:, start : start + x.shape[1]] = x
+        change: Floats = self._predict(padded, *given) - offset
+        change[np.abs(change) <= 1e-13 * np.abs(offset)] = 0
+        return change
+
+    def _columns(
+        self, start: int, end: int, offset: Floats, given: Sequence[Floats]
+    ) -> Iterator["sparse.csr_array"]:
+        """Some columns of the design, a few at a time.
+
+        Unit vectors would take a time that grows with the square of the arms. If no row has two
+        entries here, as with the levels of a factor, three vectors do: ones give each row's value,
+        the positions give its column, and random numbers show that there is no other.
+        """
+        width = end - start
+        if width <= min(_FEW_COLUMNS, max(8, _NUMBERS_AT_ONCE // max(self._size, len(offset)))):
+            yield sparse.csr_array(self._change(np.eye(width), start, offset, given).T)
+            return
+        x = np.array([np.ones(width), np.arange(width), np.random.default_rng(0).random(width)])
+        values, marked, tried = self._change(x, start, offset, given)
+        with np.errstate(all="ignore"):
+            columns = np.rint(np.nan_to_num(marked / values).clip(0, width - 1)).astype(np.int64)
+            slack = 1e-12 * (np.abs(offset) + np.abs(values))
+            is_single = (np.abs(tried - values * x[2, columns]) <= slack).all()
+        if is_single:
+            rows = np.flatnonzero(values)
+            yield sparse.csr_array((values[rows], (rows, columns[rows])), (len(offset), width))
+        else:
+            yield from self._columns(start, start + width // 2, offset, given)
+            yield from self._columns(start + width // 2, end, offset, given)
 
     def confirm(
         self, offset: Floats, design: "sparse.csr_array", *given: Floats, rounding: float = 0

@@ -14,12 +14,13 @@ from numpy.typing import ArrayLike
 
 from pmbandit import checks
 from pmbandit.arms import ArmsLike, PerArm, arm_table, per_label, positive
-from pmbandit.design import design_matrix, term_columns
+from pmbandit.design import Columns, design_columns, term_columns
 from pmbandit.models.exchangeable import exchangeable_prior
 from pmbandit.models.periods import Periods
 from pmbandit.models.recipe import new_model
 from pmbandit.models.row_priors import Coefficients, covariance
 from pmbandit.models.row_regression import LINKS, binary_rows, hierarchical_rows, linear_rows
+from pmbandit.models.stored_design import StoredDesign, product, stored
 from pmbandit.numerics.jit import Floats
 
 # The default sds of the common term and of each effect. A logit spans about twice a probit's range.
@@ -119,14 +120,14 @@ def _regression(
             raise ValueError("a formula needs a table of arms, not an array")
         matrix = checks.finite("the design matrix", arms)
         table = arm_table(len(matrix))
-        design = pd.DataFrame(matrix, columns=[f"x{j}" for j in range(matrix.shape[1])])
+        design = Columns.of((f"x{j}" for j in range(matrix.shape[1])), matrix)
     else:
         table = arm_table(arms)
-        design = design_matrix(table, formula)
-    coefs = design.columns
+        design = design_columns(table, formula)
+    coefs = pd.Index(design.names)
     if coefs.empty:
         raise ValueError("the design matrix has no columns")
-    build = partial(linear_from_design, name, table, design.to_numpy(), coefs.tolist())
+    build = partial(linear_from_design, name, table, stored(design.matrix), design.names)
     if mu is None and sigma is None and cov is None and not is_array:
         prior = exchangeable_prior(table, design, formula, *_DEFAULT_SDS[name])
         return build(np.zeros(len(coefs)), *prior)
@@ -142,7 +143,7 @@ def _regression(
 def linear_from_design(
     name: str,
     table: pd.DataFrame,
-    design: Floats,
+    design: StoredDesign,
     coefs: list[str],
     mu: Floats,
     sigma: Floats,
@@ -159,7 +160,7 @@ def linear_from_design(
             theta = pm.Normal("theta", mu, sigma, dims="coef")
         else:
             theta = pm.MvNormal("theta", mu, cov=cov, dims="coef")
-        pm.Bernoulli("reward", p=LINKS[name](pm.math.dot(design, theta)), dims="arm")
+        pm.Bernoulli("reward", p=LINKS[name](product(design, theta)), dims="arm")
     return model
 
 
@@ -217,17 +218,17 @@ def hierarchical(
     table = arm_table(arms)
     terms = term_columns(table, formula)
     # A term that tells all arms apart already is the arms' own effect.
-    own = [name for name, block in terms.items() if _separates(block.to_numpy())]
+    own = [name for name, block in terms.items() if _separates(block.matrix)]
     shared = {name: block for name, block in terms.items() if name not in own}
     priors = [effect_scale] * len(shared) + [effect_scale if own or not terms else arm_scale]
-    design = np.hstack([np.empty((len(table), 0)), *shared.values()])
-    levels = {name: block.columns.tolist() for name, block in shared.items()}
+    design = stored(Columns.joined(shared.values(), len(table)).matrix)
+    levels = {name: block.names for name, block in shared.items()}
     return hierarchical_from_design(table, design, levels, np.array(priors), mu, sigma)
 
 
 def hierarchical_from_design(
     table: pd.DataFrame,
-    design: Floats,
+    design: StoredDesign,
     levels: dict[str, list[str]],
     scales: Floats,
     mu: float,
@@ -246,7 +247,7 @@ def hierarchical_from_design(
         if levels:
             model.add_coord("level", [level for names in levels.values() for level in names])
             z = pm.Normal("z", dims="level")
-            eta += pm.math.dot(design, pm.Deterministic("effect", scale[term_of] * z, dims="level"))
+            eta += product(design, pm.Deterministic("effect", scale[term_of] * z, dims="level"))
         pm.Bernoulli("reward", p=pm.math.invprobit(eta), dims="arm")
     return model
 
@@ -308,5 +309,5 @@ def linear(
 
 
 def _separates(block: Any) -> bool:
-    used = block != 0
-    return bool((block.max(axis=1) == 1).all() and used.sum() == len(block) == used.any(0).sum())
+    has_ones = (block.max(axis=1).toarray() == 1).all()
+    return bool(has_ones and block.nnz == block.shape[0] == len(np.unique(block.indices)))

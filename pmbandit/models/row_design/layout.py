@@ -1,5 +1,6 @@
 """Lays the terms' coefficients out in one vector, and writes the predictor into a model."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import product
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import sparse
 
+from pmbandit import checks
 from pmbandit.arms import distinct_labels
 from pmbandit.models.graphs import Graph
 from pmbandit.models.row_design.expressions import ONES, Expression, graph_builder, values_at
@@ -18,6 +20,8 @@ from pmbandit.models.row_design.scaling import Scaling
 from pmbandit.models.row_design.tables import Tables, encoded
 from pmbandit.models.row_design.terms import INTERCEPT, Factor, Term
 from pmbandit.numerics.jit import Mask
+
+_MOST_COEFFICIENTS = 1_000_000
 
 type Block = tuple[Expression | None, int, tuple[Expression, ...]]
 """A pull's cell, the number of cells, and the features. Each cell has a coefficient per feature."""
@@ -89,6 +93,9 @@ def lay_out(tables: Tables, terms: Sequence[Term]) -> tuple[RowDesign, list[Term
     term_of: list[Term] = []
     for members in grouped.values():
         levels = {f.name: f.value for f in members[0][0].factors if isinstance(f.value, Levels)}
+        count = len(coefs) + len(members) * math.prod(len(f.labels) for f in levels.values())
+        advice = "write a formula with fewer interactions, such as 'arm + age'"
+        checks.fits("the number of coefficients", count, advice, _MOST_COEFFICIENTS)
         cells = list(product(*([f"{n}[{x}]" for x in f.labels] for n, f in levels.items())))
         blocks.append((_cell(levels), len(cells), tuple(feature for *_, feature in members)))
         coefs += [":".join(cell + names) or INTERCEPT for cell in cells for _, names, _ in members]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmbandit.numerics.jit import Floats, inline, kernel, reduction
-from pmbandit.numerics.linear import Rows, add_binomial
+from pmbandit.numerics.linear import Rows, add_binomial, predict_arm
 from pmbandit.numerics.links import LOGIT, PROBIT, binomial_terms
 from pmbandit.numerics.vectors import exp_negative
 
@@ -24,26 +24,6 @@ class Regression(NamedTuple):
     link: int
     pulls: Floats
     total: Floats
-
-
-@inline
-def _predict(rows: Rows, row: int, points: Floats, first: int, eta: Floats) -> None:
-    """η of one row. Four columns at a time save most of the loads and stores."""
-    starts, columns, values, offset = rows
-    k, end, level = starts[row], starts[row + 1], offset[row]
-    for i in range(eta.size):
-        eta[i] = level
-    while k + 4 <= end:
-        a, b, c, d = values[k], values[k + 1], values[k + 2], values[k + 3]
-        w, x = points[columns[k], first:], points[columns[k + 1], first:]
-        y, z = points[columns[k + 2], first:], points[columns[k + 3], first:]
-        for i in range(eta.size):
-            eta[i] = eta[i] + a * w[i] + b * x[i] + c * y[i] + d * z[i]
-        k += 4
-    for m in range(k, end):
-        a, w = values[m], points[columns[m], first:]
-        for i in range(eta.size):
-            eta[i] += a * w[i]
 
 
 @inline
@@ -69,7 +49,7 @@ def add_log_likelihood(
     """Add the log likelihood of ``eta.size`` points from ``first`` on. Poisson's lacks −log r!."""
     for row in range(data.pulls.size):
         pulls, total = data.pulls[row], data.total[row]
-        _predict(data.rows, row, points, first, eta)
+        predict_arm(data.rows, row, points, first, eta)
         if data.link == PROBIT:
             add_binomial(PROBIT, eta, total, pulls - total, out)
         elif data.link == LOGIT:
@@ -110,7 +90,7 @@ def add_gradient(data: Regression, points: Floats, slopes: Floats, out: Floats) 
     """Add the log likelihood's gradient at ``LANES`` points. ``slopes`` is room for one row."""
     starts, columns, values, _ = data.rows
     for row in range(data.pulls.size):
-        _predict(data.rows, row, points, 0, slopes)
+        predict_arm(data.rows, row, points, 0, slopes)
         _to_slope(data, row, slopes)
         for k in range(starts[row], starts[row + 1]):
             value, line = values[k], out[columns[k]]
@@ -147,7 +127,7 @@ def fit_quadratic(data: Regression, points: Floats) -> tuple[Floats, Floats]:
     precision, shift = np.zeros((size, size)), np.zeros(size)
     eta, slopes = np.empty(n), np.empty(n)
     for row in range(data.pulls.size):
-        _predict(data.rows, row, points, 0, eta)
+        predict_arm(data.rows, row, points, 0, eta)
         mean = mean_slope = variance = covariance = 0.0
         for i in range(n):
             slopes[i] = eta[i]

@@ -41,6 +41,11 @@ def _fitted(particles: Floats) -> tuple[Floats, Floats] | None:
         return None
 
 
+def _degrees(size: int, factor: float = 1.0) -> float:
+    """A proposal's degrees of freedom. An even number of them is the fastest to draw."""
+    return 2.0 * math.floor(0.5 * factor * max(6.0, 0.75 * size) + 0.5)
+
+
 class Independence:
     """Proposals from a Student-t fitted to the particles, which it moves in place.
 
@@ -52,7 +57,7 @@ class Independence:
         self.misfit = math.inf
         """How much the density's ratio to the proposal varies over the particles, in nats."""
         if (fitted := _fitted(particles)) is not None:
-            nu = nu_factor * max(6.0, 0.75 * len(particles))
+            nu = _degrees(len(particles), nu_factor)
             self.law = fitted[0], fitted[1] * math.sqrt(1 - 1 / nu), nu
             self.level = log_density(particles) - kernels.student_log_density(*self.law, particles)
             self.misfit = float(np.nan_to_num(self.level.std(), nan=math.inf))
@@ -163,7 +168,7 @@ def _mixture_step(
     laws = [law for x in groups if x.shape[1] > 2 * len(block) and (law := _fitted(x))]
     if not laws:
         return
-    nu, proposals = max(6.0, 0.75 * len(block)), particles.copy()
+    nu, proposals = _degrees(len(block)), particles.copy()
     chosen = rng.integers(len(laws), size=n)
     for k, law in enumerate(laws):
         count = int(np.count_nonzero(chosen == k))

@@ -62,6 +62,11 @@ def design_matrix(arms: ArmsLike, formula: str | None = None) -> pd.DataFrame:
         A formulaic formula such as ``"colour * font + layout"``. By default there is an
         intercept, a dummy for each level but the first of each factor, and each numeric column.
 
+    Returns
+    -------
+    DataFrame
+        The design, with the arms' labels as its index and the coefficients' names as its columns.
+
     Examples
     --------
     >>> from pmbandit import factorial

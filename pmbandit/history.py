@@ -15,19 +15,33 @@ class Statistics(NamedTuple):
     """What a backend sees of the data: one entry per arm, in the model's order, or per data row.
 
     Counts are floats, and fractional under a discount.
+
+    Parameters
+    ----------
+    pulls, total
+        The number of rewards, and their sum.
+    squares
+        The sum of squared deviations from the entry's mean; NaN if totals came without it.
+    rewards
+        Rows of (arm position, reward, weight), only where the likelihood needs rewards. A backend
+        gets equal rewards pooled, or a few stand-ins with the same likelihood as all.
+    rows
+        For a model with a row per pull, the ``arms`` and the encoded ``inputs`` of the entries.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> agent = pmb.UCB(["a", "b"])
+    >>> agent.update(["a", "b"], [10, 108], trials=[20, 180])
+    >>> agent.statistics.pulls.tolist(), agent.statistics.failures.tolist()
+    ([20.0, 180.0], [10.0, 72.0])
     """
 
     pulls: Floats
     total: Floats
     squares: Floats
-    """The sum of squared deviations from the arm's mean; NaN if totals came without it."""
     rewards: Floats = NO_REWARDS
-    """Rows of (arm position, reward, weight), only where the likelihood needs rewards.
-
-    A backend gets equal rewards pooled, or a few stand-ins with the same likelihood as all.
-    """
     rows: DataRows | None = None
-    """For a model with a row per pull, the arm and the inputs of each entry."""
 
     @classmethod
     def empty(cls, arms: int) -> "Statistics":

@@ -22,22 +22,56 @@ PLAIN_NUMBERS = frozenset({int, float, bool, np.int64, np.float64, np.float32, n
 
 
 class Input(NamedTuple):
-    """Something that is known of each pull."""
+    """Something that is known of each pull.
+
+    Parameters
+    ----------
+    name
+        Its name in a context.
+    shape
+        That of one pull's value.
+    levels
+        The labels, if the model sees the value as a position among them.
+    columns
+        The labels of a vector's entries, under which it may also be given.
+    whole
+        Whether it must be a whole number.
+    decides
+        Whether a decision depends on it. If not, it comes only with the reward.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> agent = pmb.LinUCB(["a", "b"], ["age", "income"])
+    >>> [(field.name, field.decides) for field in agent.inputs]
+    [('age', True), ('income', True)]
+    """
 
     name: str
     shape: tuple[int, ...] = ()
-    """That of one pull's value."""
     levels: tuple[Any, ...] | None = None
-    """The labels, if the model sees the value as a position among them."""
     columns: tuple[Any, ...] | None = None
-    """The labels of a vector's entries, under which it may also be given."""
     whole: bool = False
     decides: bool = True
-    """Whether a decision depends on it. If not, it comes only with the reward."""
 
 
 class Inputs:
-    """A model's inputs. A pull's values are encoded as ``width`` floats, levels as positions."""
+    """A model's inputs, as ``agent.inputs`` gives them. Iterating yields each ``Input``.
+
+    A pull's values are encoded as ``width`` floats, with levels as positions.
+
+    Parameters
+    ----------
+    fields
+        The inputs, in order.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> agent = pmb.LinUCB(["a", "b"], ["age", "income"])
+    >>> agent.inputs.names, agent.inputs.width
+    (['age', 'income'], 2)
+    """
 
     def __init__(self, fields: Iterable[Input] = ()) -> None:
         self.fields = tuple(fields)
@@ -130,7 +164,25 @@ class Inputs:
         }
 
     def frame(self, matrix: Floats) -> pd.DataFrame:
-        """Encoded rows as a user would pass them."""
+        """Encoded rows as a user would pass them.
+
+        Parameters
+        ----------
+        matrix
+            Rows as ``encode`` gives them.
+
+        Returns
+        -------
+        DataFrame
+            A column for each input, with levels by label.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.LinUCB(["a", "b"], ["age", "income"])
+        >>> agent.inputs.frame(np.array([[40, 3.5]])).to_dict("records")
+        [{'age': 40.0, 'income': 3.5}]
+        """
         columns: dict[Any, Any] = {}
         for field, values in zip(self.fields, self.split(matrix).values(), strict=True):
             if field.levels is not None:
@@ -142,10 +194,26 @@ class Inputs:
         return pd.DataFrame(columns, pd.RangeIndex(len(matrix)))
 
     def encode(self, context: Context, deciding: bool = False) -> Floats:
-        """A row for a mapping, or one for each row of a DataFrame. Other names are ignored.
+        """Turn a context into rows of numbers. Names that are no inputs are ignored.
 
-        With ``deciding``, only the inputs on which a decision depends are read. The result must
-        not be written to.
+        Parameters
+        ----------
+        context
+            A mapping for one visitor, or a DataFrame.
+        deciding
+            Read only the inputs on which a decision depends.
+
+        Returns
+        -------
+        array
+            Of shape (visitors, ``width``). It must not be written to.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.LinUCB(["a", "b"], ["age", "income"])
+        >>> agent.inputs.encode({"income": 3.5, "age": 40}).tolist()
+        [[40.0, 3.5]]
         """
         if type(context) is dict and (row := self._plain_row(context, deciding)) is not None:
             return row

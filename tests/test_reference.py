@@ -4,6 +4,7 @@ import inspect
 import pkgutil
 import re
 from pathlib import Path
+from types import MethodType
 
 import pytest
 import yaml
@@ -20,15 +21,12 @@ def members(thing, options):
     if "members" in options:
         names = options["members"] or []
     elif inspect.ismodule(thing):
-        own = (k for k, v in vars(thing).items() if getattr(v, "__module__", "") == thing.__name__)
-        names = getattr(thing, "__all__", list(own))
-    elif inspect.isclass(thing):
-        names = list(vars(thing))
+        names = thing.__all__
     else:
-        names = []
+        names = dir(thing) if options.get("inherited_members") else vars(thing)
+        names = [name for name in names if not name.startswith("_")]
     kinds = inspect.isfunction, inspect.ismethod, inspect.isclass
-    public = (name for name in names if not name.startswith("_"))
-    return [name for name in public if any(kind(getattr(thing, name)) for kind in kinds)]
+    return [name for name in names if any(kind(getattr(thing, name)) for kind in kinds)]
 
 
 def calls(path, options):
@@ -52,7 +50,11 @@ def faults(path):
 
 
 @pytest.mark.parametrize("path", list(listed()))
-def test_a_public_call_is_documented(path):
+def test_a_public_call_is_documented(path, monkeypatch):
+    if inspect.isclass(thing := pkgutil.resolve_name(path)) and "__init__" in vars(thing):
+        # The ``__new__`` of PyMC's step methods takes anything, and would hide the parameters.
+        own = inspect.signature(MethodType(thing.__init__, thing))
+        monkeypatch.setattr(thing, "__signature__", own, raising=False)
     assert not faults(path)
 
 

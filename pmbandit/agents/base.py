@@ -93,6 +93,16 @@ class Agent(Deciding, Saving):
         context
             The inputs: a DataFrame with a row for each reward, paired by position, or a mapping
             that holds for all of them.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.UCB(["a", "b"])
+        >>> agent.update("a", 1)
+        >>> agent.update(["a", "b", "b"], [0, 1, 1])
+        >>> agent.update(["a", "b"], [12, 15], trials=100)
+        >>> agent.summary()["total"].tolist()
+        [13.0, 17.0]
         """
         with self._lock:
             data = self._observations
@@ -132,7 +142,21 @@ class Agent(Deciding, Saving):
                 self._observations = data.summarised(played, batch, elapsed, inputs, stand_ins)
 
     def summary(self) -> pd.DataFrame:
-        """Each arm's pulls, total and mean reward, which is NaN without data."""
+        """Each arm's data so far.
+
+        Returns
+        -------
+        DataFrame
+            By arm, ``pulls``, ``total`` and the ``mean`` reward, which is NaN without data.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.UCB(["a", "b"])
+        >>> agent.update(["a", "b"], [10, 108], trials=[20, 180])
+        >>> agent.summary()["mean"].tolist()
+        [0.5, 0.6]
+        """
         with self._lock:
             data = self._observations
             pulls, total = data.by_arm()[:2]
@@ -145,14 +169,54 @@ class Agent(Deciding, Saving):
         return pd.DataFrame({"pulls": pulls, "total": total, "mean": mean}, self.arms)
 
     def copy(self, seed: checks.Seed = None) -> Self:
-        """An agent with the same settings and history, and random numbers of its own."""
+        """An agent with the same settings and history, and random numbers of its own.
+
+        Parameters
+        ----------
+        seed
+            An int or a ``numpy.random.Generator``. By default the new agent gets fresh random
+            numbers.
+
+        Returns
+        -------
+        Agent
+            The copy. What it learns does not reach this agent.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.UCB(["a", "b"])
+        >>> agent.update(["a", "b"], [10, 108], trials=[20, 180])
+        >>> agent.copy(seed=2)
+        <UCB: 2 arms, 200 observations>
+        """
         with self._lock:
             other: Self = copy.deepcopy(self)
         other._restart(seed)
         return other
 
     def without_history(self, seed: checks.Seed = None) -> Self:
-        """A copy that has seen nothing, not even what its model has ``observed=``."""
+        """A copy that has seen nothing, not even what its model has ``observed=``.
+
+        Parameters
+        ----------
+        seed
+            An int or a ``numpy.random.Generator``. By default the new agent gets fresh random
+            numbers.
+
+        Returns
+        -------
+        Agent
+            The copy, with the same settings.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.UCB(["a", "b"])
+        >>> agent.update(["a", "b"], [10, 108], trials=[20, 180])
+        >>> agent.without_history()
+        <UCB: 2 arms, 0 observations>
+        """
         other: Self = self.copy()
         data = other._observations
         settings = data.family, data.discount, data.step_size, data.keeps_rewards
@@ -173,9 +237,29 @@ class Agent(Deciding, Saving):
 
     @reading
     def with_arms(self, arms: ArmsLike, *, drop: bool = False, seed: checks.Seed = None) -> Self:
-        """A new agent on these arms, with the history matched by label.
+        """A new agent on other arms, with the history matched by label.
 
-        An arm that has data may be left out only with ``drop=True``.
+        Parameters
+        ----------
+        arms
+            A number of arms, their labels, or a table.
+        drop
+            Whether arms that have data may be left out.
+        seed
+            By default the new agent's random numbers follow from this one's seed, if it has one.
+
+        Returns
+        -------
+        Agent
+            The new agent. This one stays as it is.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.UCB(["a", "b"])
+        >>> agent.update(["a", "b"], [10, 108], trials=[20, 180])
+        >>> agent.with_arms(["b", "c"], drop=True).summary()["pulls"].to_dict()
+        {'b': 180.0, 'c': 0.0}
         """
         other: Self = self._moved(arms, self._outcomes(), drop)
         other._restart(self._random.seed_of_successor(seed))

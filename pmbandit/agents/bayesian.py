@@ -188,13 +188,30 @@ class BayesianAgent(Agent):
 
     @reading
     def sample(self, draws: int = 4000, *, context: Context = None) -> tuple[Floats, Floats]:
-        """Joint posterior draws of the mean rewards, of shape (draws, arms), and their weights.
+        """Joint posterior draws of the mean rewards. They stay the same until new data.
 
-        They stay the same until new data. A backend that holds a sample gives all of it. The draws
-        of an independent arm whose posterior is still improper are NaN.
+        Parameters
+        ----------
+        draws
+            How many to make. A backend that holds a sample gives all of it.
+        context
+            One visitor. By default the means are averaged over the visitors seen, or inside a
+            policy of your own they are for the visitor at hand.
 
-        They are for the one visitor of ``context``, or else averaged over the visitors seen.
-        Inside a policy of your own, they are for the visitor at hand.
+        Returns
+        -------
+        means, weights
+            An array of shape (draws, arms), and the weights of the draws, which sum to 1. The draws
+            of an independent arm whose posterior is still improper are NaN.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]), seed=1)
+        >>> agent.update(["a", "b"], [12, 15], trials=100)
+        >>> means, weights = agent.sample()
+        >>> (weights @ means).round(2).tolist()
+        [0.13, 0.16]
         """
         visitors = self.visitors(None, context, or_everybody=True)
         if visitors.size != 1:
@@ -223,7 +240,21 @@ class BayesianAgent(Agent):
 
     @reading
     def diagnostics(self) -> dict[str, Any]:
-        """The health of the live sample, such as its effective size and distinct particles."""
+        """The health of the live sample, such as its effective size and distinct particles.
+
+        Returns
+        -------
+        dict
+            The ``backend``'s name, whether it is ``approximate``, and that backend's own figures.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]), seed=1)
+        >>> agent.update(["a", "b"], [12, 15], trials=100)
+        >>> agent.diagnostics()
+        {'backend': 'conjugate', 'approximate': False}
+        """
         (posterior := self._fitted()).require(~self._arms.everything)
         about = {"backend": self.backend.name, "approximate": self.backend.approximate}
         if posterior.improper is not None:
@@ -241,8 +272,26 @@ class BayesianAgent(Agent):
     def prob_best(self, *, available: Labels | None = None, context: Context = None) -> Any:
         """The posterior probability that each arm has the largest mean among those available.
 
-        It is a Series by arm, or for a DataFrame of visitors a DataFrame of rows by arms. Without
-        inputs, the means are those over the visitors seen: which one arm is best for everybody.
+        Parameters
+        ----------
+        available
+            The labels of the arms that take part. By default all do.
+        context
+            The visitor or visitors, as in ``select``. Without inputs, the means are averaged over
+            the visitors seen. That says which one arm is best for everybody.
+
+        Returns
+        -------
+        Series or DataFrame
+            The probabilities by arm. For a DataFrame of visitors, a DataFrame of rows by arms.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]), seed=1)
+        >>> agent.update(["a", "b"], [12, 15], trials=100)
+        >>> agent.prob_best().round(2).to_dict()
+        {'a': 0.27, 'b': 0.73}
         """
         return self._by_arm(readings.prob_best, "prob_best", available, context)
 
@@ -250,9 +299,17 @@ class BayesianAgent(Agent):
     def prob_admissible(self, *, context: Context = None) -> Any:
         """The posterior probability that each arm meets the model's constraint ``admissible``.
 
-        It is a Series by arm, or for a DataFrame of visitors a DataFrame of rows by arms. Without
-        inputs it is the least among the visitors seen, so that an arm counts as admissible for
-        everybody only if it could be played for each of them.
+        Parameters
+        ----------
+        context
+            The visitor or visitors, as in ``select``. Without inputs it is the least probability
+            among the visitors seen, so that an arm counts as admissible for everybody only if it
+            could be played for each of them.
+
+        Returns
+        -------
+        Series or DataFrame
+            The probabilities by arm. For a DataFrame of visitors, a DataFrame of rows by arms.
 
         Examples
         --------
@@ -299,6 +356,20 @@ class BayesianAgent(Agent):
             Add ``prior``: as many draws without the rewards.
         seed
             By default the draws follow from the agent's own seed and state.
+
+        Returns
+        -------
+        xarray.DataTree
+            The groups ``posterior`` and ``sample_stats``, the data, and the groups that were asked
+            for.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]), seed=1)
+        >>> agent.update(["a", "b"], [12, 15], trials=100)
+        >>> agent.posterior(draws=500)["posterior"]["rate"].shape
+        (4, 500, 2)
         """
         draws, chains = checks.whole("draws", draws), checks.whole("chains", chains)
         model, statistics, backend = self.read_model, self.row_statistics, self._posterior.backend
@@ -325,6 +396,19 @@ class BayesianAgent(Agent):
         """The log probability of the sequence of rewards, without binomial coefficients.
 
         A backend that does not compute it, such as ``gibbs`` or ``nuts``, leaves it to SMC.
+
+        Returns
+        -------
+        float
+            The log evidence. Its difference between two models is their log Bayes factor.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]))
+        >>> agent.update("a", [1, 1])
+        >>> round(agent.log_evidence(), 4)  # log(1/2 * 2/3)
+        -1.0986
         """
         model = self.read_model
         if model.prior.flat:
@@ -354,21 +438,40 @@ class BayesianAgent(Agent):
     ) -> pd.DataFrame:
         """Each available arm's data and the posterior of its mean reward.
 
-        The columns are ``pulls``, ``total``, ``mean``, ``sd``, the equal-tailed interval ``lower``
-        to ``upper``, ``prob_best``, and ``expected_loss``, which is E[max μ − μ]. What an improper
-        posterior leaves undefined is NaN.
+        Parameters
+        ----------
+        interval
+            The probability of each equal-tailed interval.
+        available
+            The labels of the arms that take part. By default all do.
+        context
+            The visitor or visitors, as in ``select``. Without inputs, the means are averaged over
+            the visitors seen. A DataFrame gives a table for each visitor, under its row's label.
+            The data are always those of all visitors.
+        control
+            The label of an arm to compare with. It adds ``lift``, the median of arm/control − 1,
+            its interval ``lift_lower`` to ``lift_upper``, and ``prob_beats_control``. The lift is
+            NaN if the control's own interval holds 0.
 
-        The posterior is for the visitor of ``context``, or else averaged over the visitors seen. A
-        DataFrame of visitors gives such a table for each, under its row's label. The data are
-        always those of all visitors.
+        Returns
+        -------
+        DataFrame
+            By arm, ``pulls``, ``total``, ``mean``, ``sd``, the interval ``lower`` to ``upper``,
+            ``prob_best`` and ``expected_loss``. What an improper posterior leaves undefined is NaN.
+            With several outcomes, ``total`` gives way to ``NAME_pulls`` and ``NAME_total`` for
+            each. A constraint adds ``prob_admissible``; an arm that it rules out has a
+            ``prob_best`` of 0 and no ``expected_loss``.
 
-        With several outcomes, ``total`` gives way to ``NAME_pulls`` and ``NAME_total`` for each.
-        A constraint adds ``prob_admissible``. An arm that it rules out has a ``prob_best`` of 0 and
-        no ``expected_loss``.
-
-        The label of a ``control`` adds ``lift``, the median of arm/control − 1, its equal-tailed
-        interval ``lift_lower`` to ``lift_upper``, and ``prob_beats_control``. The lift is NaN if
-        the control's own interval holds 0.
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]), seed=1)
+        >>> agent.update(["a", "b"], [12, 15], trials=100)
+        >>> agent.summary()[["mean", "lower", "upper", "prob_best"]].round(2)
+             mean  lower  upper  prob_best
+        arm
+        a    0.13   0.07   0.20       0.27
+        b    0.16   0.09   0.23       0.73
         """
         outside = (1 - checks.number("interval", interval, above=0, below=1)) / 2
         visitors, data = self.visitors(available, context, or_everybody=True), super().summary()
@@ -395,8 +498,27 @@ class BayesianAgent(Agent):
     def expected_loss(self, *, available: Labels | None = None, context: Context = None) -> Any:
         """E[max μ − μ]: what each pull would lose if one committed to an arm now.
 
-        A Series holds the available arms. For a DataFrame of visitors it is a DataFrame of rows
-        by arms, with NaN for the others.
+        Parameters
+        ----------
+        available
+            The labels of the arms that take part. By default all do.
+        context
+            The visitor or visitors, as in ``select``. Without inputs, the means are averaged over
+            the visitors seen.
+
+        Returns
+        -------
+        Series or DataFrame
+            The losses of the available arms. For a DataFrame of visitors, a DataFrame of rows by
+            arms, with NaN for the others.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]), seed=1)
+        >>> agent.update(["a", "b"], [12, 15], trials=100)
+        >>> agent.expected_loss().round(2).to_dict()
+        {'a': 0.04, 'b': 0.01}
         """
         losses = self._by_arm(readings.expected_loss, "expected_loss", available, context)
         return losses.dropna() if losses.ndim == 1 else losses
@@ -407,9 +529,31 @@ class BayesianAgent(Agent):
     ) -> Any:
         """A quantile of (max μ − μ)/|μ| for the arm most likely to be best.
 
-        Below 0.01, another arm is unlikely to beat it by more than 1%. It is infinite while that
-        arm has no data, since it then leads by its prior alone. For a DataFrame of visitors it is
-        a Series by row.
+        Below 0.01, another arm is unlikely to beat it by more than 1%.
+
+        Parameters
+        ----------
+        quantile
+            The level of the quantile.
+        available
+            The labels of the arms that take part. By default all do.
+        context
+            The visitor or visitors, as in ``select``. Without inputs, the means are averaged over
+            the visitors seen.
+
+        Returns
+        -------
+        float or Series
+            The value, or for a DataFrame of visitors a Series by row. It is infinite while the
+            leading arm has no data, since it then leads by its prior alone.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]), seed=1)
+        >>> agent.update(["a", "b"], [12, 15], trials=100)
+        >>> round(agent.value_remaining(), 1)
+        0.4
         """
         level = checks.number("quantile", quantile, above=0, below=1)
         visitors = self.visitors(available, context, or_everybody=True)
@@ -433,10 +577,34 @@ class BayesianAgent(Agent):
     ) -> Self:
         """A new agent that believes another model, on the same history, matched by label.
 
-        The model may add arms and levels. It may lack an arm or an outcome that has data only with
-        ``drop=True``, and its inputs must be among those of the history. What it has
-        ``observed=`` is not added. Without ``backend``, it takes what this agent was given.
-        A model that adds a constraint needs ``min_admissible``, and one that gives it up None.
+        Parameters
+        ----------
+        model
+            It may add arms and levels. Its inputs must be among those of the history. What it has
+            ``observed=`` is not added.
+        backend
+            By default what this agent was given.
+        arms
+            The arms' table, as in ``BayesianAgent``.
+        drop
+            Whether the model may lack an arm or an outcome that has data.
+        min_admissible
+            A model that adds a constraint needs a number, and one that gives it up None.
+        seed
+            By default the new agent's random numbers follow from this one's seed, if it has one.
+
+        Returns
+        -------
+        BayesianAgent
+            The new agent. This one stays as it is.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]), seed=1)
+        >>> agent.update(["a", "b"], [12, 15], trials=100)
+        >>> agent.with_model(pmb.models.bernoulli(["a", "b", "c"], alpha=1, beta=9))
+        <ThompsonSampling: 3 arms, 200 observations>
         """
         read, recipe = ReadModel(model), recipe_of(model)
         read.warn_of_unused_variables()
@@ -451,7 +619,28 @@ class BayesianAgent(Agent):
 
     @reading
     def with_backend(self, backend: str | Backend, *, seed: checks.Seed = None) -> Self:
-        """A new agent with the same model and history, and another backend."""
+        """A new agent with the same model and history, and another backend.
+
+        Parameters
+        ----------
+        backend
+            A name, or an object of ``pmb.backends``.
+        seed
+            By default the new agent's random numbers follow from this one's seed, if it has one.
+
+        Returns
+        -------
+        BayesianAgent
+            The new agent. This one stays as it is.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]), seed=1)
+        >>> agent.update(["a", "b"], [12, 15], trials=100)
+        >>> agent.with_backend("smc").backend.name
+        'smc'
+        """
         other: Self = self._moved(self._arms.table, self._outcomes(), False)
         other._posterior = _unstarted(self.read_model, backend)
         other._restart(self._random.seed_of_successor(seed))

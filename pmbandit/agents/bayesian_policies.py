@@ -21,7 +21,7 @@ class ThompsonSampling(BayesianAgent):
 
     Parameters
     ----------
-    model, backend, **options
+    model, backend
         See ``BayesianAgent``.
     draws
         The decisions of one ``select`` share this many joint draws (probability matching). By
@@ -29,6 +29,8 @@ class ThompsonSampling(BayesianAgent):
     average
         Decide on the mean of this many draws, which explores less: with 4, as if the posterior
         were half as wide. The posterior itself, and all that is read from it, stay as they are.
+    **options
+        The keywords of ``BayesianAgent`` and ``Agent``, such as ``seed`` and ``floor``.
 
     Examples
     --------
@@ -65,10 +67,12 @@ class BayesUCB(BayesianAgent):
 
     Parameters
     ----------
-    model, backend, **options
+    model, backend
         See ``BayesianAgent``.
     c
         At least 0. The proofs use 5, and 0 does better.
+    **options
+        The keywords of ``BayesianAgent`` and ``Agent``, such as ``seed`` and ``floor``.
 
     Examples
     --------
@@ -103,7 +107,7 @@ class InformationDirected(BayesianAgent):
 
     Parameters
     ----------
-    model, backend, **options
+    model, backend
         See ``BayesianAgent``.
     horizon
         The number of pulls in the whole experiment. Information is then priced by the pulls left to
@@ -111,6 +115,8 @@ class InformationDirected(BayesianAgent):
     batch
         The number of decisions between two updates. By default, the number of rewards that came
         in since the decision before.
+    **options
+        The keywords of ``BayesianAgent`` and ``Agent``, such as ``seed`` and ``floor``.
 
     Examples
     --------
@@ -171,11 +177,13 @@ class TopTwo(BayesianAgent):
 
     Parameters
     ----------
-    model, backend, **options
+    model, backend
         See ``BayesianAgent``.
     beta
         The chance of playing a Thompson draw's best arm, rather than the best arm of a draw in
         which another wins.
+    **options
+        The keywords of ``BayesianAgent`` and ``Agent``, such as ``seed`` and ``floor``.
 
     Examples
     --------
@@ -210,8 +218,10 @@ class EvenSplit(BayesianAgent):
 
     Parameters
     ----------
-    model, backend, **options
+    model, backend, arms, min_admissible
         See ``BayesianAgent``.
+    **options
+        The keywords of ``Agent``, such as ``seed`` and ``floor``.
 
     Examples
     --------

@@ -189,11 +189,51 @@ class Core:
         return self._random.generator
 
     def compute_indices(self, t: float) -> ArrayLike:
-        """Each arm's index at time t, in the order of ``arms``. The largest is played."""
+        """Write this for an index policy of your own. The largest index is played.
+
+        Parameters
+        ----------
+        t
+            The time, which is the number of observations.
+
+        Returns
+        -------
+        array
+            An index for each arm, in the order of ``arms``.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> class LeastTried(pmb.Agent):
+        ...     def compute_indices(self, t):
+        ...         return -self.statistics.pulls
+        >>> LeastTried(2).probabilities().tolist()
+        [0.5, 0.5]
+        """
         return self._built_in_rule().indices(self._situation(), t)
 
     def compute_probabilities(self, available: Mask) -> ArrayLike:
-        """Each arm's chance, or a weight in proportion to it. Unavailable arms' are ignored."""
+        """Write this for a policy of your own that gives chances.
+
+        Parameters
+        ----------
+        available
+            Whether each arm may be played. The chances of the others are ignored.
+
+        Returns
+        -------
+        array
+            Each arm's chance, or a weight in proportion to it, in the order of ``arms``.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> class FixedSplit(pmb.Agent):
+        ...     def compute_probabilities(self, available):
+        ...         return [3, 1]
+        >>> FixedSplit(2).probabilities().tolist()
+        [0.75, 0.25]
+        """
         if type(self).compute_indices is Core.compute_indices:
             return self._built_in_rule().chances(self._situation(), available)
         return Rule.chances(self._rule(), self._situation(), available)

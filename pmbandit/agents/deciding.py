@@ -95,13 +95,26 @@ class Deciding(Core):
 
         Returns
         -------
-        A label, or an array of labels with an axis for a DataFrame's rows and one for ``n``. With
-        ``propensity``, those and their propensities.
+        label or array
+            A label, or an array of labels with an axis for a DataFrame's rows and one for ``n``.
+            With ``propensity``, a pair of those and their propensities.
 
         Raises
         ------
         NoAdmissibleArm
             If the model's constraint leaves a visitor too few arms. Nothing is then decided.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.UCB(["a", "b"])
+        >>> agent.update(["a", "b"], [10, 108], trials=[20, 180])
+        >>> agent.select()
+        'a'
+        >>> agent.select(2, distinct=True).tolist()
+        ['a', 'b']
+        >>> agent.select(available=["b"], propensity=True)
+        ('b', 1.0)
         """
         if n is None and available is None and not propensity:  # The usual calls take short ways.
             if context is None:
@@ -160,8 +173,27 @@ class Deciding(Core):
     ) -> Any:
         """The chance that ``select`` picks each arm now: the propensity to log.
 
-        With ``n`` and ``distinct=True``, the chance of being among the ``n``. It is a Series by
-        arm, or for a DataFrame of visitors a DataFrame of rows by arms.
+        Parameters
+        ----------
+        available
+            The labels of the arms that take part. By default all do.
+        context
+            A mapping for one visitor, or a DataFrame with a row for each, as in ``select``.
+        n, distinct
+            With both, the chance of being among the ``n`` arms of ``select(n, distinct=True)``.
+
+        Returns
+        -------
+        Series or DataFrame
+            The chances by arm. For a DataFrame of visitors, a DataFrame of rows by arms.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]), seed=1)
+        >>> agent.update(["a", "b"], [12, 15], trials=100)
+        >>> agent.probabilities().round(2).to_dict()
+        {'a': 0.27, 'b': 0.73}
         """
         visitors = self.visitors(available, context)
         slate = (1 if n is None else checks.whole("n", n, 0)) if distinct else None
@@ -182,10 +214,30 @@ class Deciding(Core):
 
     @reading
     def indices(self, t: float | None = None, *, context: Context = None) -> Any:
-        """An index policy's indices at time t, by default the number of observations.
+        """An index policy's indices.
 
-        The largest is played, or under ``goal="min"`` the smallest. An arm that a constraint rules
-        out has NaN.
+        The largest is played, or under ``goal="min"`` the smallest.
+
+        Parameters
+        ----------
+        t
+            The time. By default the number of observations.
+        context
+            A mapping for one visitor, or a DataFrame with a row for each, as in ``select``.
+
+        Returns
+        -------
+        Series or DataFrame
+            The indices by arm. For a DataFrame of visitors, a DataFrame of rows by arms. An arm
+            that a constraint rules out has NaN.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.UCB(["a", "b"])
+        >>> agent.update(["a", "b"], [10, 108], trials=[20, 180])
+        >>> agent.indices().round(2).to_dict()
+        {'a': 1.23, 'b': 0.84}
         """
         t = None if t is None else checks.number("t", t, least=0)
         visitors = self.visitors(None, context)

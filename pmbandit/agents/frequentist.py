@@ -35,12 +35,14 @@ class EpsilonGreedy(_ValuePolicy):
 
     Parameters
     ----------
-    arms, **options
-        See ``Agent``.
+    arms
+        A number of arms, their labels, or a table.
     epsilon
         A number in [0, 1], or a schedule of t = observations so far + 1.
     step_size
         Move estimates by this constant step, in place of taking means. They start at 0.
+    **options
+        The keywords of ``Agent``, such as ``seed`` and ``floor``.
 
     Examples
     --------
@@ -72,12 +74,14 @@ class Softmax(_ValuePolicy):
 
     Parameters
     ----------
-    arms, **options
-        See ``Agent``.
+    arms
+        A number of arms, their labels, or a table.
     temperature
         A number above 0, or a schedule of t = observations so far + 1.
     step_size
         As in ``EpsilonGreedy``.
+    **options
+        The keywords of ``Agent``, such as ``seed`` and ``floor``.
 
     Examples
     --------
@@ -113,12 +117,14 @@ class UCB(Agent):
 
     Parameters
     ----------
-    arms, **options
-        See ``Agent``.
+    arms
+        A number of arms, their labels, or a table.
     sigma
         The rewards' sub-Gaussian scale.
     delta
         A number in (0, 1], or a schedule of t = observations so far. By default 1/t.
+    **options
+        The keywords of ``Agent``, such as ``seed`` and ``floor``.
 
     Examples
     --------
@@ -147,7 +153,14 @@ class UCB(Agent):
 
 
 class UCBTuned(Agent):
-    """UCB with each arm's own variance, for rewards in [0, 1]. See ``Agent`` for the arguments.
+    """UCB with each arm's own variance, for rewards in [0, 1].
+
+    Parameters
+    ----------
+    arms
+        A number of arms, their labels, or a table.
+    **options
+        The keywords of ``Agent``, such as ``seed`` and ``floor``.
 
     Examples
     --------
@@ -165,7 +178,16 @@ class UCBTuned(Agent):
 
 
 class UCBV(Agent):
-    """The empirical Bernstein index, for rewards in [0, bound]. See ``Agent`` for the rest.
+    """The empirical Bernstein index, for rewards in [0, bound].
+
+    Parameters
+    ----------
+    arms
+        A number of arms, their labels, or a table.
+    bound
+        The largest possible reward.
+    **options
+        The keywords of ``Agent``, such as ``seed`` and ``floor``.
 
     Examples
     --------
@@ -188,8 +210,8 @@ class KLUCB(Agent):
 
     Parameters
     ----------
-    arms, **options
-        See ``Agent``.
+    arms
+        A number of arms, their labels, or a table.
     family
         ``"bernoulli"``, ``"poisson"``, ``"exponential"`` or ``"gaussian"``: the divergence d.
     c
@@ -200,6 +222,8 @@ class KLUCB(Agent):
         The standard deviation of Gaussian rewards.
     bound
         With ``"bernoulli"``, take any reward in [0, bound], not only 0 and 1.
+    **options
+        The keywords of ``Agent``, such as ``seed`` and ``floor``.
 
     Examples
     --------
@@ -242,7 +266,16 @@ class KLUCB(Agent):
 
 
 class EmpiricalKLUCB(Agent):
-    """kl-UCB over all distributions on [0, bound]. It keeps each reward. See ``Agent`` too.
+    """The kl-UCB index over all distributions on [0, bound]. It keeps each reward.
+
+    Parameters
+    ----------
+    arms
+        A number of arms, their labels, or a table.
+    bound
+        The largest possible reward.
+    **options
+        The keywords of ``Agent``, such as ``seed`` and ``floor``.
 
     Examples
     --------

@@ -86,14 +86,16 @@ class LinUCB(Agent):
 
     Parameters
     ----------
-    arms, **options
-        See ``Agent``.
+    arms
+        A number of arms, their labels, or a table.
     features
         The names of the context's columns. They must hold numbers, best of about unit scale.
     alpha
         The width of the bound. A smaller one explores less.
     ridge
         The penalty on each coefficient, the intercept too: A = ridge·I + Σ xx'.
+    **options
+        The keywords of ``Agent``, such as ``seed`` and ``floor``.
 
     Examples
     --------

@@ -97,13 +97,20 @@ def load(
         schedule, which may also go by its setting's name, such as ``epsilon=``; ``wrapper=`` your
         subclass of ``Profitable``; and by its name, each attribute that a file cannot hold.
 
+    Returns
+    -------
+    Agent or Profitable
+        The agent as it was saved.
+
     Examples
     --------
+    >>> from tempfile import TemporaryDirectory
     >>> import pmbandit as pmb
-    >>> path = getfixture("tmp_path") / "agent.nc"
     >>> agent = pmb.EpsilonGreedy(["a", "b"], epsilon=0.5, seed=1)
-    >>> agent.save(path)
-    >>> load(path).select(20).tolist() == agent.select(20).tolist()
+    >>> with TemporaryDirectory() as folder:
+    ...     agent.save(f"{folder}/agent.nc")
+    ...     resumed = pmb.load(f"{folder}/agent.nc")
+    >>> resumed.select(20).tolist() == agent.select(20).tolist()
     True
     """
     contents, digest = storage.read(path)
@@ -132,17 +139,28 @@ def load(
 def editing(path: storage.PathLike, /, *args: Any, **kwargs: Any) -> Iterator[Any]:
     """Load an agent and save it at the end of the block, while all other savers wait.
 
-    If the block raises, nothing is saved. If it saves another agent to the path, such as the
-    result of ``with_model``, that one stands. The arguments are those of ``load``.
+    If the block raises, nothing is saved. If it saves another agent to the path, such as the result
+    of ``with_model``, that one stands.
+
+    Parameters
+    ----------
+    path, *args, **kwargs
+        As in ``load``.
+
+    Yields
+    ------
+    Agent or Profitable
+        The agent to use inside the block.
 
     Examples
     --------
+    >>> from tempfile import TemporaryDirectory
     >>> import pmbandit as pmb
-    >>> path = getfixture("tmp_path") / "agent.nc"
-    >>> pmb.UCB(["a", "b"]).save(path)
-    >>> with editing(path) as agent:
-    ...     agent.update("b", 1)
-    >>> load(path)
+    >>> with TemporaryDirectory() as folder:
+    ...     pmb.UCB(["a", "b"]).save(f"{folder}/agent.nc")
+    ...     with pmb.editing(f"{folder}/agent.nc") as agent:
+    ...         agent.update("b", 1)
+    ...     pmb.load(f"{folder}/agent.nc")
     <UCB: 2 arms, 1 observations>
     """
     with storage.locked(path):

@@ -88,10 +88,28 @@ class Profitable:
         return self._thresholds if self.agent.goal == "max" else -self._thresholds
 
     def select(self, *, available: Labels | None = None, context: Context = None) -> Any:
-        """The labels of the arms to serve this round, possibly none.
+        """Decide which arms to serve this round.
 
-        For a DataFrame of applicants, a DataFrame of rows by arms that is true where an arm serves
-        a row. Each row has a decision of its own.
+        Parameters
+        ----------
+        available
+            The labels of the arms that take part. By default all do.
+        context
+            A mapping for one applicant, or a DataFrame in which each row has a decision of its own.
+
+        Returns
+        -------
+        array or DataFrame
+            The labels, possibly none. For a DataFrame of applicants, a DataFrame of rows by arms
+            that is true where an arm serves a row.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> lender = pmb.Profitable(pmb.KLUCB(["young", "old"]), thresholds=0.9)
+        >>> lender.update(["young", "old"], [60, 95], trials=100)
+        >>> lender.select().tolist()
+        ['old']
         """
         arms, visitors = self.agent.current_parts().arms, self.agent.visitors(available, context)
 
@@ -111,7 +129,26 @@ class Profitable:
         )
 
     def probabilities(self, *, available: Labels | None = None, context: Context = None) -> Any:
-        """Each arm's chance of being played now, by row for a DataFrame. They need not sum to 1."""
+        """Each arm's chance of being played now. They need not sum to 1.
+
+        Parameters
+        ----------
+        available, context
+            As in ``select``.
+
+        Returns
+        -------
+        Series or DataFrame
+            The chances by arm. For a DataFrame of visitors, a DataFrame of rows by arms.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> lender = pmb.Profitable(pmb.KLUCB(["young", "old"]), thresholds=0.9)
+        >>> lender.update(["young", "old"], [60, 95], trials=100)
+        >>> lender.probabilities().to_dict()
+        {'young': 0.0, 'old': 1.0}
+        """
         arms, floor = self.agent.current_parts().arms, self.agent.current_parts().floor.by_arm
         visitors = self.agent.visitors(available, context)
 
@@ -125,12 +162,52 @@ class Profitable:
         return visitors.by_arm(arms, chances, "probability")
 
     def indices(self, t: float | None = None, *, context: Context = None) -> Any:
-        """The wrapped agent's indices, by default at the clock's time."""
+        """The wrapped agent's indices.
+
+        Parameters
+        ----------
+        t
+            The time. By default the clock's.
+        context
+            As in ``select``.
+
+        Returns
+        -------
+        Series or DataFrame
+            The indices by arm. For a DataFrame of visitors, a DataFrame of rows by arms.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> lender = pmb.Profitable(pmb.KLUCB(["young", "old"]), thresholds=0.9)
+        >>> lender.update(["young", "old"], [60, 95], trials=100)
+        >>> (lender.indices() >= lender.thresholds).to_dict()
+        {'young': False, 'old': True}
+        """
         by_rounds = t is None and not getattr(self.agent, "plus", False)
         return self.agent.indices(self.rounds if by_rounds else t, context=context)
 
     def summary(self, *args: Any, **kwargs: Any) -> pd.DataFrame:
-        """The wrapped agent's summary, with ``threshold`` and, if Bayesian, ``prob_profitable``."""
+        """The wrapped agent's summary, beside the thresholds.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            Those of the wrapped agent's ``summary``.
+
+        Returns
+        -------
+        DataFrame
+            That summary, with ``threshold`` and, for a Bayesian agent, ``prob_profitable``.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> lender = pmb.Profitable(pmb.KLUCB(["young", "old"]), thresholds=0.9)
+        >>> lender.update(["young", "old"], [60, 95], trials=100)
+        >>> lender.summary().columns.tolist()
+        ['pulls', 'total', 'mean', 'threshold']
+        """
 
         def above(_: Rule, now: Situation, mask: Mask) -> Floats:
             return np.where(mask, now.prob_above(self._levels()), -1.0)
@@ -156,31 +233,153 @@ class Profitable:
         return type(self)(agent, thresholds, self._clock)
 
     def copy(self, seed: checks.Seed = None) -> Self:
-        """A wrapper around ``agent.copy(seed)``."""
+        """A wrapper around a copy of the agent.
+
+        Parameters
+        ----------
+        seed
+            An int or a ``numpy.random.Generator``. By default the new agent gets fresh random
+            numbers.
+
+        Returns
+        -------
+        Profitable
+            The copy, with the same thresholds and clock.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> lender = pmb.Profitable(pmb.KLUCB(["young", "old"]), thresholds=0.9)
+        >>> lender.update(["young", "old"], [60, 95], trials=100)
+        >>> lender.copy().rounds
+        100.0
+        """
         other = copy.copy(self)
         other.agent = self.agent.copy(seed)
         return other
 
     def without_history(self, seed: checks.Seed = None) -> Self:
-        """A wrapper around ``agent.without_history(seed)``, whose clock has not started."""
+        """A wrapper around a copy of the agent that has seen nothing.
+
+        Parameters
+        ----------
+        seed
+            An int or a ``numpy.random.Generator``. By default the new agent gets fresh random
+            numbers.
+
+        Returns
+        -------
+        Profitable
+            The copy, whose clock has not started.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> lender = pmb.Profitable(pmb.KLUCB(["young", "old"]), thresholds=0.9)
+        >>> lender.update(["young", "old"], [60, 95], trials=100)
+        >>> lender.without_history().rounds
+        0.0
+        """
         other: Self = copy.copy(self)
         other.agent, other._clock = self.agent.without_history(seed), None
         return other
 
     def with_model(self, *args: Any, thresholds: PerArm | None = None, **kwargs: Any) -> Self:
-        """A wrapper around ``agent.with_model(...)``. New arms may need ``thresholds``."""
+        """A wrapper around a new agent that believes another model.
+
+        Parameters
+        ----------
+        *args
+            Those of ``BayesianAgent.with_model``.
+        thresholds
+            As in ``Profitable``. New arms need them, unless all arms have the same.
+        **kwargs
+            Its keywords.
+
+        Returns
+        -------
+        Profitable
+            The new wrapper, with the same history and clock.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["young", "old"]))
+        >>> lender = pmb.Profitable(agent, thresholds=0.9)
+        >>> lender.with_model(pmb.models.bernoulli(["young", "old", "new"])).thresholds.tolist()
+        [0.9, 0.9, 0.9]
+        """
         return self._around(self.__getattr__("with_model")(*args, **kwargs), thresholds)
 
     def with_backend(self, *args: Any, **kwargs: Any) -> Self:
-        """A wrapper around ``agent.with_backend(...)``."""
+        """A wrapper around a new agent with another backend.
+
+        Parameters
+        ----------
+        *args, **kwargs
+            Those of ``BayesianAgent.with_backend``.
+
+        Returns
+        -------
+        Profitable
+            The new wrapper, with the same history and clock.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["young", "old"]))
+        >>> lender = pmb.Profitable(agent, thresholds=0.9)
+        >>> lender.with_backend("smc").backend.name
+        'smc'
+        """
         return self._around(self.__getattr__("with_backend")(*args, **kwargs), None)
 
     def with_arms(self, *args: Any, thresholds: PerArm | None = None, **kwargs: Any) -> Self:
-        """A wrapper around ``agent.with_arms(...)``. New arms may need ``thresholds``."""
+        """A wrapper around a new agent on other arms.
+
+        Parameters
+        ----------
+        *args
+            Those of ``Agent.with_arms``.
+        thresholds
+            As in ``Profitable``. New arms need them, unless all arms have the same.
+        **kwargs
+            Its keywords.
+
+        Returns
+        -------
+        Profitable
+            The new wrapper, with the same history and clock.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> lender = pmb.Profitable(pmb.KLUCB(["young", "old"]), thresholds=0.9)
+        >>> lender.update(["young", "old"], [60, 95], trials=100)
+        >>> lender.with_arms(["young", "old", "new"]).select().tolist()
+        ['old', 'new']
+        """
         return self._around(self.agent.with_arms(*args, **kwargs), thresholds)
 
     def save(self, path: storage.PathLike) -> None:
-        """Write the agent, the thresholds and the clock to one NetCDF file."""
+        """Write the agent, the thresholds and the clock to one NetCDF file.
+
+        Parameters
+        ----------
+        path
+            The file to write, as in ``Agent.save``.
+
+        Examples
+        --------
+        >>> from tempfile import TemporaryDirectory
+        >>> import pmbandit as pmb
+        >>> lender = pmb.Profitable(pmb.KLUCB(["young", "old"]), thresholds=0.9)
+        >>> lender.update(["young", "old"], [60, 95], trials=100)
+        >>> with TemporaryDirectory() as folder:
+        ...     lender.save(f"{folder}/lender.nc")
+        ...     pmb.load(f"{folder}/lender.nc").thresholds.tolist()
+        [0.9, 0.9]
+        """
         self.agent.save_with(path, self._saved_part)
 
     def _saved_part(self) -> Mapping[str, Any]:

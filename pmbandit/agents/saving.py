@@ -17,6 +17,22 @@ class Saving(Core):
 
         If the file has changed since this agent loaded or saved it, it stays as it is, and
         ``SaveConflict`` is raised. ``pmb.editing`` lets processes take turns.
+
+        Parameters
+        ----------
+        path
+            The file to write.
+
+        Examples
+        --------
+        >>> from tempfile import TemporaryDirectory
+        >>> import pmbandit as pmb
+        >>> agent = pmb.UCB(["a", "b"])
+        >>> agent.update(["a", "b"], [10, 108], trials=[20, 180])
+        >>> with TemporaryDirectory() as folder:
+        ...     agent.save(f"{folder}/agent.nc")
+        ...     pmb.load(f"{folder}/agent.nc")
+        <UCB: 2 arms, 200 observations>
         """
         self.save_with(path, dict)
 

@@ -46,7 +46,14 @@ class _Positive:
 
 @dataclass(frozen=True)
 class InverseSqrt(_Positive):
-    """min(most, scale/√t).
+    """The schedule min(most, scale/√t).
+
+    Parameters
+    ----------
+    scale
+        The value at t = 1, unless that is above ``most``.
+    most
+        The largest value that it takes.
 
     Examples
     --------
@@ -63,7 +70,14 @@ class InverseSqrt(_Positive):
 
 @dataclass(frozen=True)
 class Inverse(_Positive):
-    """min(most, scale/t). Auer's ε for K arms and gaps of at least d has scale = cK/d².
+    """The schedule min(most, scale/t).
+
+    Parameters
+    ----------
+    scale
+        Auer's ε for K arms and gaps of at least d has the scale cK/d².
+    most
+        The largest value that it takes.
 
     Examples
     --------
@@ -80,7 +94,14 @@ class Inverse(_Positive):
 
 @dataclass(frozen=True)
 class Exponential(_Positive):
-    """Falls from ``start`` toward ``end``, halving the distance every ``half_life``.
+    """A schedule that falls exponentially.
+
+    Parameters
+    ----------
+    half_life
+        The time in which the distance to ``end`` halves.
+    start, end
+        The value at t = 1, and the one that it approaches.
 
     Examples
     --------

@@ -33,14 +33,25 @@ MISFIT = "(misfit)"
 class Calibration:
     """The result of ``check_calibration``. It is true if the check passed.
 
-    Attributes
+    Parameters
     ----------
-    ranks : DataFrame
+    ranks
         By simulation and quantity, the truth's place among the posterior draws, between 0 and 1.
         Under a right posterior each column is uniform.
-    table : DataFrame
+    table
         By quantity: ``mean_rank`` (0.5 is right), ``coverage_90`` (how often the central 90%
         interval held the truth), ArviZ's ``p_value`` of uniformity, and ``passed``.
+    backend
+        The name of the backend that was checked.
+    level
+        As given to ``check_calibration``.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> result = pmb.check_calibration(pmb.models.bernoulli(2), simulations=20, seed=1)
+    >>> result.passed, len(result.ranks)
+    (True, 20)
     """
 
     ranks: pd.DataFrame
@@ -54,16 +65,25 @@ class Calibration:
         return bool(self.table["passed"].all())
 
     def plot(self, quantities: str | list[str] | None = None, **options: Any) -> Any:
-        """ArviZ's ``plot_ecdf_pit`` of the ranks, which takes ``options``.
+        """Plot the ranks against their uniform law.
 
         Parameters
         ----------
-        quantities : str or list of str, optional
+        quantities
             Rows of ``table``. By default the twelve with the smallest p-values.
+        **options
+            Those of ArviZ's ``plot_ecdf_pit``.
 
         Returns
         -------
         arviz.PlotCollection
+            A panel for each quantity.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> result = pmb.check_calibration(pmb.models.bernoulli(2), simulations=20, seed=1)
+        >>> panels = result.plot("(misfit)")
         """
         if quantities is None:
             quantities = list(self.table["p_value"].nsmallest(12).index)
@@ -113,29 +133,31 @@ def check_calibration(
 
     Parameters
     ----------
-    model : pymc.Model
+    model
         A bandit model with a proper prior. What it has observed is left out.
-    backend : str or Backend
+    backend
         As an agent takes it.
-    context : DataFrame or callable, optional
+    context
         For a model with inputs, the visitors: rows to draw with replacement, or a function of
         ``(n, rng)`` that returns n rows. By default the model's own data.
-    simulations : int
+    simulations
         The number of fits. More of them find smaller errors.
-    pulls : int
+    pulls
         Rewards per arm in each simulation.
-    draws, thin : int
+    draws, thin
         The truth is ranked among ``draws`` draws, ``thin`` apart. A Markov chain that remembers
         further back than that can fail although it is right in the long run.
-    level : float
+    level
         About the chance that a right backend fails.
-    seed : int or numpy.random.Generator, optional
-    progress : bool
+    seed
+        An int or a ``numpy.random.Generator``.
+    progress
         Whether to show a progress bar.
 
     Returns
     -------
     Calibration
+        The ranks and the tests. It is true if the check passed.
 
     Examples
     --------

@@ -51,18 +51,27 @@ _FORMATS = {
 class Comparison:
     """The result of ``compare_backends``. It prints as a table, also in a notebook.
 
-    Attributes
+    Parameters
     ----------
-    table : DataFrame
+    table
         A row per backend. ``ess_bulk``, ``ess_tail``, ``ess_per_draw``, ``ess_per_second`` and
         ``r_hat`` are each for the worst parameter, and ``worst`` names the one with the least bulk
         ESS. ``mean_error`` is the largest distance of a parameter's mean from that of the exact
         draws, in posterior sds, and ``prob_best_error`` that of an arm's P(best), for any of the
         visitors. ``note`` holds a refusal, a warning or "approximate".
-    posteriors : dict of str to DataTree
+    posteriors
         The draws of each backend that gave some.
-    exact : DataTree or None
+    exact
         Separate draws of ``conjugate`` or ``sun``, if one of them serves the model.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]), seed=1)
+    >>> agent.update(["a", "b"], [12, 15], trials=100)
+    >>> comparison = pmb.compare_backends(agent, ["conjugate"], draws=200, seed=1)
+    >>> comparison.table.index.tolist()
+    ['conjugate']
     """
 
     table: pd.DataFrame
@@ -83,6 +92,16 @@ class Comparison:
         Returns
         -------
         array of Axes
+            Four for each backend.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]), seed=1)
+        >>> agent.update(["a", "b"], [12, 15], trials=100)
+        >>> comparison = pmb.compare_backends(agent, ["conjugate"], draws=200, seed=1)
+        >>> comparison.plot().shape
+        (1, 4)
         """
         if not self.posteriors:
             raise ValueError("no backend gave draws to plot; table['note'] says why")
@@ -146,24 +165,26 @@ def compare_backends(
 
     Parameters
     ----------
-    agent : BayesianAgent
+    agent
         Holds the model and the data.
-    backends : list or mapping, optional
+    backends
         Names or objects, or a mapping from row names to those. By default all built-in backends,
         ``"gibbs-plain"``, which is ``Gibbs(expand=False)``, and the agent's own. One that cannot
         serve gets a row with the reason, as does a default Gibbs row of more than a few seconds.
-    draws, chains : int
+    draws, chains
         As in ``agent.posterior``.
-    seed : int or numpy.random.Generator, optional
-    context : DataFrame or mapping, optional
+    seed
+        An int or a ``numpy.random.Generator``.
+    context
         For a model with inputs, the visitors whose P(best) is compared; by default those seen so
         far. Of more than 20, that many are taken, evenly spaced.
-    progress : bool
+    progress
         Whether to show a progress bar.
 
     Returns
     -------
     Comparison
+        The table, and the draws behind it.
 
     Examples
     --------

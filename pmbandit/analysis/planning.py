@@ -113,7 +113,7 @@ def operating_characteristics(result: xr.Dataset, tolerance: float = 0.0) -> pd.
 class CalibratedStop:
     """What ``calibrate_stop`` found.
 
-    Attributes
+    Parameters
     ----------
     rule
         The given rule with the new threshold, ready for ``stop=``.
@@ -121,6 +121,15 @@ class CalibratedStop:
         That threshold, and by how much it varies from seed to seed.
     wrong, wrong_se
         The share of the simulated runs in which the rule chose wrongly, and its standard error.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> agent, equal = pmb.EvenSplit(pmb.models.bernoulli(2)), pmb.Environment([0.3, 0.3])
+    >>> rule = pmb.stopping.ProbBest(0.95)
+    >>> found = pmb.calibrate_stop(agent, equal, 5, rule, runs=1000, batch=100, seed=1)
+    >>> found.rule.threshold == found.threshold
+    True
     """
 
     rule: StoppingRule
@@ -185,9 +194,11 @@ def calibrate_stop(
         The wanted share of runs that choose wrongly, as ``operating_characteristics`` counts them.
     runs
         The true rate is ``wrong`` to within about √(wrong / runs).
+    batch
+        See ``simulate``.
     tolerance
         See ``operating_characteristics``.
-    batch, seed, executor, progress
+    seed, executor, progress
         See ``simulate``.
 
     Returns

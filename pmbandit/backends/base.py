@@ -41,6 +41,19 @@ class Backend(ABC):
     A state is a dict of arrays that is replaced, never changed, so that it can be saved and
     undone. A point is a vector of ``model.size`` numbers; ``model.points`` makes points from named
     values, and ``model.values`` reads them. Subclasses write ``update`` and ``draw``.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> class BetaDraws(pmb.backends.Backend):
+    ...     def update(self, model, state, statistics, rng):
+    ...         return {"a": 1 + statistics.total, "b": 1 + statistics.failures}
+    ...     def draw(self, model, state, n, rng):
+    ...         return model.points({"rate": rng.beta(state["a"], state["b"], (n, model.arms))})
+    >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(2), BetaDraws(), seed=1)
+    >>> agent.update([0, 1], [5, 45], trials=50)
+    >>> agent.select()
+    1
     """
 
     name: str = "custom"
@@ -50,18 +63,90 @@ class Backend(ABC):
     """Whether discounted data must be refused."""
 
     def start(self, model: ReadModel, rng: Generator) -> State:
-        """The state before any data. Raise ``UnsupportedModel`` here, and keep this cheap."""
+        """The state before any data. Raise ``UnsupportedModel`` here, and keep this cheap.
+
+        Parameters
+        ----------
+        model
+            The model, as the agent has read it.
+        rng
+            The only source of random numbers to use.
+
+        Returns
+        -------
+        dict
+            Arrays by name. By default there are none.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> model = pmb.ThompsonSampling(pmb.models.bernoulli(2)).read_model
+        >>> pmb.backends.Conjugate().start(model, np.random.default_rng(1))
+        {}
+        """
         return {}
 
     @abstractmethod
     def update(
         self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
     ) -> State:
-        """The state given ``statistics``, which describe all data so far, possibly none."""
+        """Fit the data. The earlier state may save work, and must not be changed.
+
+        Parameters
+        ----------
+        model
+            The model, as the agent has read it.
+        state
+            The one from ``start``, or from the last ``update``.
+        statistics
+            All data so far, possibly none.
+        rng
+            The only source of random numbers to use.
+
+        Returns
+        -------
+        dict
+            The new state, as arrays by name.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.probit(2))
+        >>> agent.update([0, 1], [2, 7], trials=10)
+        >>> model, backend, rng = agent.read_model, pmb.backends.SMC(1000), np.random.default_rng(1)
+        >>> state = backend.update(model, backend.start(model, rng), agent.statistics, rng)
+        """
 
     @abstractmethod
     def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
-        """``n`` joint draws from an updated state, as an array of shape (n, ``model.size``)."""
+        """Make joint draws from the posterior.
+
+        Parameters
+        ----------
+        model
+            The model, as the agent has read it.
+        state
+            One that ``update`` returned.
+        n
+            The number of draws.
+        rng
+            The only source of random numbers to use.
+
+        Returns
+        -------
+        array
+            Points, of shape (n, ``model.size``).
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.probit(2))
+        >>> agent.update([0, 1], [2, 7], trials=10)
+        >>> model, backend, rng = agent.read_model, pmb.backends.SMC(1000), np.random.default_rng(1)
+        >>> state = backend.fit(model, agent.statistics, rng)
+        >>> backend.draw(model, state, 5, rng).shape
+        (5, 2)
+        """
 
     def draw_scores(
         self, model: ReadModel, state: State, inputs: Floats, stream: Stream
@@ -78,7 +163,31 @@ class Backend(ABC):
         return self
 
     def atoms(self, model: ReadModel, state: State) -> tuple[Floats, Floats] | None:
-        """The points and normalised weights that ``draw`` picks from, if they are finite."""
+        """The finite sample that ``draw`` picks from, which makes propensities exact.
+
+        Parameters
+        ----------
+        model
+            The model, as the agent has read it.
+        state
+            One that ``update`` returned.
+
+        Returns
+        -------
+        tuple or None
+            The points and their weights, which sum to 1. None if every draw is new.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.probit(2))
+        >>> agent.update([0, 1], [2, 7], trials=10)
+        >>> model, backend, rng = agent.read_model, pmb.backends.SMC(1000), np.random.default_rng(1)
+        >>> state = backend.fit(model, agent.statistics, rng)
+        >>> points, weights = backend.atoms(model, state)
+        >>> points.shape, weights.shape
+        ((1000, 2), (1000,))
+        """
         return None
 
     def closed_form(self, model: ReadModel) -> bool:
@@ -94,7 +203,30 @@ class Backend(ABC):
         return False
 
     def fit(self, model: ReadModel, statistics: Statistics, rng: Generator) -> State:
-        """A fresh state given ``statistics``."""
+        """Fit the data from the start.
+
+        Parameters
+        ----------
+        model
+            The model, as the agent has read it.
+        statistics
+            All data so far, possibly none.
+        rng
+            The only source of random numbers to use.
+
+        Returns
+        -------
+        dict
+            A state, as ``update`` returns it.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.probit(2))
+        >>> agent.update([0, 1], [2, 7], trials=10)
+        >>> model, backend, rng = agent.read_model, pmb.backends.SMC(1000), np.random.default_rng(1)
+        >>> state = backend.fit(model, agent.statistics, rng)
+        """
         return self.update(model, self.start(model, rng), statistics, rng)
 
     def chains(
@@ -106,18 +238,97 @@ class Backend(ABC):
         chains: int,
         rng: Generator,
     ) -> Chains:
-        """Chains that are independent of each other; by default each from a fresh fit."""
+        """Chains that are independent of each other; by default each from a fresh fit.
+
+        Parameters
+        ----------
+        model
+            The model, as the agent has read it.
+        statistics
+            All data so far, possibly none.
+        live
+            A function that gives the agent's own state, brought up to date.
+        draws, chains
+            The length and the number of the chains.
+        rng
+            The only source of random numbers to use.
+
+        Returns
+        -------
+        Chains
+            A record of ``points``, of shape (chains, draws, ``model.size``), and ArviZ's ``stats``.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.probit(2))
+        >>> agent.update([0, 1], [2, 7], trials=10)
+        >>> model, backend, rng = agent.read_model, pmb.backends.SMC(1000), np.random.default_rng(1)
+        >>> state = backend.fit(model, agent.statistics, rng)
+        >>> backend.chains(model, agent.statistics, lambda: state, 100, 2, rng).points.shape
+        (2, 100, 2)
+        """
         fits = (self.fit(model, statistics, rng) for _ in range(chains))
         return Chains(np.stack([self.draw(model, fit, draws, rng) for fit in fits]))
 
     def log_evidence(
         self, model: ReadModel, statistics: Statistics, live: Live, rng: Generator
     ) -> float | None:
-        """The log probability of the rewards. None leaves it to a run of SMC."""
+        """The log probability of the rewards.
+
+        Parameters
+        ----------
+        model
+            The model, as the agent has read it.
+        statistics
+            All data so far, possibly none.
+        live
+            A function that gives the agent's own state, brought up to date.
+        rng
+            The only source of random numbers to use.
+
+        Returns
+        -------
+        float or None
+            None, the default, leaves it to a run of SMC.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.probit(2))
+        >>> agent.update([0, 1], [2, 7], trials=10)
+        >>> model, backend, rng = agent.read_model, pmb.backends.SMC(1000), np.random.default_rng(1)
+        >>> state = backend.fit(model, agent.statistics, rng)
+        >>> round(backend.log_evidence(model, agent.statistics, lambda: state, rng))
+        -14
+        """
         return None
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
-        """The health of the live sample."""
+        """The health of the live sample.
+
+        Parameters
+        ----------
+        model
+            The model, as the agent has read it.
+        state
+            One that ``update`` returned.
+
+        Returns
+        -------
+        dict
+            Figures by name, which ``agent.diagnostics()`` passes on.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.probit(2))
+        >>> agent.update([0, 1], [2, 7], trials=10)
+        >>> model, backend, rng = agent.read_model, pmb.backends.SMC(1000), np.random.default_rng(1)
+        >>> state = backend.fit(model, agent.statistics, rng)
+        >>> backend.diagnostics(model, state)["particles"]
+        1000
+        """
         return {}
 
     def __repr__(self) -> str:
@@ -131,7 +342,20 @@ def _weighted(state: State) -> tuple[Floats, Floats]:
 
 
 class SampleBackend(Backend):
-    """A backend whose state holds a finite sample: ``points`` and, if unequal, ``weights``."""
+    """A backend whose state holds a finite sample: ``points`` and, if unequal, ``weights``.
+
+    Subclasses write only ``update``.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> class BetaSample(pmb.backends.SampleBackend):
+    ...     def update(self, model, state, statistics, rng):
+    ...         rates = rng.beta(1 + statistics.total, 1 + statistics.failures, (500, model.arms))
+    ...         return {"points": model.points({"rate": rates})}
+    >>> pmb.ThompsonSampling(pmb.models.bernoulli(2), BetaSample()).sample()[0].shape
+    (500, 2)
+    """
 
     def atoms(self, model: ReadModel, state: State) -> tuple[Floats, Floats] | None:
         return _weighted(state) if "points" in state else None

@@ -15,6 +15,18 @@ from pmbandit.numerics.jit import Floats
 def bernoulli(arms: ArmsLike, alpha: PerArm = 1, beta: PerArm = 1) -> pm.Model:
     """Rewards of 0 or 1, with a Beta(alpha, beta) prior on each arm's ``rate``.
 
+    Parameters
+    ----------
+    arms
+        A number of arms, their labels, or a table.
+    alpha, beta
+        One number, a sequence in the arms' order, or a mapping by label.
+
+    Returns
+    -------
+    pymc.Model
+        A model for any Bayesian agent.
+
     Examples
     --------
     >>> bernoulli(["a", "b"], alpha=1, beta={"a": 9, "b": 19}).free_RVs
@@ -62,6 +74,11 @@ def normal(
         The prior on each ``mean`` is N(mu, sigma²/kappa): worth kappa rewards. 0 is flat.
     alpha, beta
         Without ``sigma``, the Gamma(alpha, rate beta) prior on each ``precision``, 1/sigma².
+
+    Returns
+    -------
+    pymc.Model
+        A model for any Bayesian agent.
 
     Examples
     --------

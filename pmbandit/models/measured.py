@@ -52,7 +52,7 @@ def revenue(
 
     Parameters
     ----------
-    arms, formula, context, periods
+    arms, formula, context
         As in ``hierarchical``. The chance and the amount each have such a predictor.
     rate, amount
         Guesses of the share of visitors who buy, and of the mean amount of a sale.
@@ -61,6 +61,13 @@ def revenue(
     effect_scale, arm_scale
         As in ``hierarchical``, for the log amount; twice as much for the chance's logit. Arms
         without factors differ with the fixed sd ``effect_scale``.
+    periods
+        As in ``hierarchical``.
+
+    Returns
+    -------
+    pymc.Model
+        A model for any Bayesian agent.
 
     Examples
     --------
@@ -125,12 +132,19 @@ def counts(
 
     Parameters
     ----------
-    arms, formula, context, periods
+    arms, formula, context
         As in ``hierarchical``, for the logarithm of the mean.
     mean, prior_sd
         A guess of the mean count, and how far off it may be, as an sd of its logarithm.
     effect_scale, arm_scale
         As in ``hierarchical``. Arms without factors differ with the fixed sd ``effect_scale``.
+    periods
+        As in ``hierarchical``.
+
+    Returns
+    -------
+    pymc.Model
+        A model for any Bayesian agent.
 
     Examples
     --------
@@ -184,14 +198,21 @@ def ratings(
 
     Parameters
     ----------
-    arms, formula, context
-        As in ``hierarchical``. Pass the arms' labels alone to ignore their factors.
+    arms
+        A number of arms, their labels, or a table. Pass the labels alone to ignore their factors.
     scores
         The possible rewards, in rising order.
+    formula, context
+        As in ``hierarchical``.
     alpha
         The Dirichlet prior, in ratings already seen: one number, or one for each score.
     effect_scale, arm_scale
         As in ``hierarchical``; the log odds have twice as much.
+
+    Returns
+    -------
+    pymc.Model
+        A model for any Bayesian agent.
 
     Examples
     --------

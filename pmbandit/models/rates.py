@@ -49,6 +49,11 @@ def poisson(
         log rate has such a predictor, and ``alpha`` and ``beta`` describe the typical rate. Pass
         the arms' labels alone to keep them independent.
 
+    Returns
+    -------
+    pymc.Model
+        A model for any Bayesian agent.
+
     Examples
     --------
     >>> poisson(3, alpha=2, beta=1).free_RVs
@@ -91,6 +96,11 @@ def exponential(
         The mean reward is the mean of the whole times, so ``select`` needs no input.
     formula, context
         With ``censored``, as in ``poisson``.
+
+    Returns
+    -------
+    pymc.Model
+        A model for any Bayesian agent.
 
     Examples
     --------

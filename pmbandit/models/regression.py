@@ -69,6 +69,11 @@ def probit(
         that is common to all arms, and a little noise by arm and period, which the mean reward
         leaves out. The other arguments are then read as with a context.
 
+    Returns
+    -------
+    pymc.Model
+        A model for any Bayesian agent.
+
     Examples
     --------
     >>> from pmbandit import factorial
@@ -91,6 +96,16 @@ def logit(
     periods: Periods = None,
 ) -> pm.Model:
     """As ``probit``, with rates 1/(1 + exp(−Xθ)) and a default prior twice as wide.
+
+    Parameters
+    ----------
+    arms, formula, mu, sigma, cov, context, periods
+        As in ``probit``.
+
+    Returns
+    -------
+    pymc.Model
+        A model for any Bayesian agent.
 
     Examples
     --------
@@ -200,6 +215,11 @@ def hierarchical(
     periods
         The labels or the number of periods, as in ``probit``: for a base rate that moves.
 
+    Returns
+    -------
+    pymc.Model
+        A model for any Bayesian agent.
+
     Examples
     --------
     >>> from pmbandit import factorial
@@ -284,6 +304,11 @@ def linear(
         Without ``sigma``, the Gamma(alpha, rate beta) prior on the ``precision``, 1/sigma².
     periods
         As in ``probit``. The walk and the noise by arm and period are in units of sigma.
+
+    Returns
+    -------
+    pymc.Model
+        A model for any Bayesian agent.
 
     Examples
     --------

@@ -45,6 +45,11 @@ def arms(
     truth
         True means to mark: a sequence in the arms' order, or a mapping or Series by label.
 
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
     Examples
     --------
     >>> import pmbandit as pmb
@@ -98,6 +103,11 @@ def prob_best(agent_or_series: Any, ax: Axes | None = None, *, most: int | None 
         Where to draw. By default a new figure.
     most
         The arms beyond so many share one grey bar. None shows all, without their names beyond 50.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
 
     Examples
     --------
@@ -153,6 +163,11 @@ def allocation(probabilities: Any, ax: Axes | None = None, *, most: int = 8) -> 
         Where to draw. By default a new figure.
     most
         Only so many arms, those with the largest average share, get an area of their own.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
 
     Examples
     --------

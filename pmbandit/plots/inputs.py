@@ -54,6 +54,7 @@ def along(
     Returns
     -------
     array of two Axes
+        Those of the mean rewards, and those of the probabilities.
 
     Examples
     --------

@@ -73,6 +73,11 @@ def effects(
     truth
         True values to mark, one for each element shown: a sequence, or a mapping by label.
 
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
     Examples
     --------
     >>> import pmbandit as pmb
@@ -116,6 +121,11 @@ def prior_posterior(
         As in ``effects``. ``"mean_reward"`` shows what the prior says of the arms.
     labels
         The elements to show. By default the first 12.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
 
     Examples
     --------

@@ -32,6 +32,11 @@ def power(
     tolerance
         See ``operating_characteristics``.
 
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
     Examples
     --------
     >>> import pmbandit as pmb

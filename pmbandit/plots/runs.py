@@ -72,6 +72,11 @@ def regret(
     log_x
         Put the rounds on a log scale, where logarithmic regret is a straight line.
 
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
     Examples
     --------
     >>> import pmbandit as pmb
@@ -141,6 +146,11 @@ def regret_boxes(
     windows
         The rounds are cut into at most so many stretches, each with a box per policy.
 
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
     Examples
     --------
     >>> import pmbandit as pmb
@@ -189,6 +199,11 @@ def regret_density(result: xr.Dataset | xr.DataArray, ax: Axes | None = None) ->
     ----------
     result, ax
         As in ``regret``.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
 
     Examples
     --------

@@ -39,17 +39,63 @@ def _beta(arms: int, rng: Generator) -> Floats:
 
 
 def beta_means(arms: int = 10) -> Environment:
-    """Bernoulli arms whose means each run draws from Beta(1, 6)."""
+    """Bernoulli arms whose means each run draws from Beta(1, 6).
+
+    Parameters
+    ----------
+    arms
+        Their number.
+
+    Returns
+    -------
+    Environment
+        The bed, for ``simulate``.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> len(pmb.beds.beta_means(3).means(np.random.default_rng(1)))
+    3
+    """
     return Environment(partial(_beta, checks.whole("arms", arms)))
 
 
 def five_arms() -> Environment:
-    """Bernoulli arms with the means 0.58, 0.4, 0.3, 0.2 and 0.1."""
+    """Bernoulli arms with the means 0.58, 0.4, 0.3, 0.2 and 0.1.
+
+    Returns
+    -------
+    Environment
+        The bed, for ``simulate``.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> round(pmb.beds.five_arms().lower_bound(1000), 1)
+    46.3
+    """
     return Environment([0.58, 0.4, 0.3, 0.2, 0.1])
 
 
 def factorial_arms(size: int = 30) -> pd.DataFrame:
-    """The arms of ``factorial_bed``: 2×3×5, 2×3×4×5 or 2×6×20×2, with factors a, b, c, d."""
+    """The arms of ``factorial_bed``: 2×3×5, 2×3×4×5 or 2×6×20×2, with factors a, b, c, d.
+
+    Parameters
+    ----------
+    size
+        The number of arms: 30, 120 or 480.
+
+    Returns
+    -------
+    DataFrame
+        A table of arms, with a column for each factor.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> pmb.beds.factorial_arms(30).shape
+    (30, 3)
+    """
     levels = _LEVELS[checks.one_of("size", size, tuple(_LEVELS))]
     return factorial(**dict(zip("abcd", levels, strict=False)))
 
@@ -65,7 +111,19 @@ def factorial_bed(size: int = 30, interactions: float = 0.0) -> Environment:
     """Probit rates around 5% on ``factorial_arms(size)``, drawn anew for each run.
 
     The intercept is N(Φ⁻¹(0.05), variance 0.1). The other coefficients have variance 0.25, or 0.1
-    at 120 arms. ``interactions`` is the variance of a further term for each arm.
+    at 120 arms.
+
+    Parameters
+    ----------
+    size
+        The number of arms: 30, 120 or 480.
+    interactions
+        The variance of a further term for each arm.
+
+    Returns
+    -------
+    Environment
+        The bed, for ``simulate``.
 
     Examples
     --------
@@ -80,8 +138,17 @@ def factorial_bed(size: int = 30, interactions: float = 0.0) -> Environment:
 def profitable(name: str = "bernoulli", cap: float | None = None) -> Environment:
     """Five arms with thresholds; arm a = 1..5 has 1 + Poisson(a + 1) clients per round.
 
-    ``name`` is ``"bernoulli"``, ``"exponential close"``, ``"exponential wide"`` or
-    ``"poisson wide"``, and ``cap`` is as in ``Environment``.
+    Parameters
+    ----------
+    name
+        ``"bernoulli"``, ``"exponential close"``, ``"exponential wide"`` or ``"poisson wide"``.
+    cap
+        As in ``Environment``.
+
+    Returns
+    -------
+    Environment
+        The bed, for ``simulate``.
 
     Examples
     --------

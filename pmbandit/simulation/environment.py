@@ -35,7 +35,20 @@ class Truth(NamedTuple):
 
 @dataclass(frozen=True)
 class PoissonClients:
-    """``least`` + Poisson(``mean``) clients per round, where ``mean`` may be one per arm."""
+    """A random number of clients per round, for ``Environment(clients=)``.
+
+    Parameters
+    ----------
+    mean
+        That of the Poisson part: one number, or one for each arm.
+    least
+        The clients who always come.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> bed = pmb.Environment([0.1, 0.3], clients=pmb.beds.PoissonClients(4))
+    """
 
     mean: float | tuple[float, ...]
     least: int = 1
@@ -126,6 +139,11 @@ class Environment:
         **options
             ``thresholds``, as in ``Environment``.
 
+        Returns
+        -------
+        Environment
+            The bed, for ``simulate``.
+
         Examples
         --------
         >>> import pmbandit as pmb
@@ -172,6 +190,11 @@ class Environment:
             column ``reward`` for agents with one outcome.
         **options
             ``clients``, ``thresholds`` and ``cap``, as in ``Environment``.
+
+        Returns
+        -------
+        Environment
+            The bed, for ``simulate``.
 
         Examples
         --------
@@ -281,11 +304,29 @@ class Environment:
         return terms.mean(axis=0)
 
     def lower_bound(self, horizon: Any, *, runs: int = 1000, seed: checks.Seed = 0) -> Any:
-        """The asymptotic least regret after ``horizon`` rounds, a number or an array.
+        """The asymptotic least regret.
 
         It is Lai and Robbins' bound, or with thresholds that of profitable bandits. Good policies
-        may lie below it for long. A random truth is averaged over ``runs`` draws. As there are no
-        agents here, thresholds without labels are taken in the order of the means.
+        may lie below it for long. As there are no agents here, thresholds without labels are taken
+        in the order of the means.
+
+        Parameters
+        ----------
+        horizon
+            The number of rounds: a number or an array.
+        runs, seed
+            A random truth is averaged over so many draws, from this seed.
+
+        Returns
+        -------
+        float or array
+            The regret at each horizon.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> pmb.beds.five_arms().lower_bound([1000, 10_000]).round(1).tolist()
+        [46.3, 61.7]
         """
         return _grown(self._bound_terms(runs, seed).sum(), horizon)
 
@@ -298,7 +339,29 @@ class Environment:
         runs: int = 1000,
         seed: checks.Seed = 0,
     ) -> Any:
-        """The asymptotic regret of the profitable policies, given each arm's range of clients."""
+        """The asymptotic regret of the profitable policies.
+
+        Parameters
+        ----------
+        horizon
+            The number of rounds: a number or an array.
+        fewest, most
+            The range of the clients in a round: each a number, or one for each arm.
+        runs, seed
+            A random truth is averaged over so many draws, from this seed.
+
+        Returns
+        -------
+        float or array
+            The regret at each horizon.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> bed = pmb.beds.profitable()
+        >>> bool(bed.upper_bound(1000, fewest=1, most=10) > bed.lower_bound(1000))
+        True
+        """
         if self.thresholds is None:
             raise ValueError("the upper bound is for profitable bandits: give thresholds=")
         low, high = checks.finite("fewest", fewest), checks.finite("most", most)

@@ -26,6 +26,14 @@ class Stop:
         The winner's label, or None if the experiment ends without one.
     reason
         A plain sentence.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]))
+    >>> agent.update(["a", "b"], [30, 50], trials=100)
+    >>> pmb.stopping.ProbBest(0.975)(agent).chosen
+    'b'
     """
 
     chosen: Any
@@ -43,7 +51,15 @@ def is_bayesian(agent: Agent) -> bool:
 
 
 class StoppingRule(ABC):
-    """Call a rule with an agent to get a ``Stop``, or None to go on. ``|`` joins rules."""
+    """Call a rule with an agent to get a ``Stop``, or None to go on. ``|`` joins rules.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> rule = pmb.stopping.ProbBest(0.99) | pmb.stopping.ExpectedLoss(0.001)
+    >>> len(rule.parts)
+    2
+    """
 
     @property
     @abstractmethod
@@ -69,6 +85,20 @@ class StoppingRule(ABC):
             ``every``. Without it, each call from ``after`` on is a look.
         available, context
             The arms that take part, and the visitor, as in ``agent.summary``.
+
+        Returns
+        -------
+        Stop or None
+            The verdict, or None to go on.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]))
+        >>> agent.update(["a", "b"], [30, 50], trials=100)
+        >>> rule = pmb.stopping.ProbBest(0.975, every=1000)
+        >>> rule(agent).chosen, rule(agent, since=100)
+        ('b', None)
         """
         self.check(agent)
         seen = rewards_seen(agent)

@@ -22,7 +22,17 @@ _KINDS: dict[str, Any] = {
 
 
 def to_dict(rule: StopLike) -> dict[str, Any]:
-    """A built-in rule, or several joined by ``|``, as a dict.
+    """Describe a rule in plain values.
+
+    Parameters
+    ----------
+    rule
+        A built-in rule, or several joined by ``|``.
+
+    Returns
+    -------
+    dict
+        A record that JSON can hold.
 
     Examples
     --------
@@ -40,6 +50,16 @@ def to_dict(rule: StopLike) -> dict[str, Any]:
 
 def from_dict(record: Mapping[str, Any]) -> StoppingRule:
     """The rule that ``to_dict`` described.
+
+    Parameters
+    ----------
+    record
+        What ``to_dict`` returned.
+
+    Returns
+    -------
+    StoppingRule
+        The rule.
 
     Examples
     --------

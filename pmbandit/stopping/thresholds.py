@@ -263,10 +263,12 @@ class Futility(_AgainstControl):
 
     Parameters
     ----------
-    control, after, every, lift
-        See ``BeatsControl``. With a ``lift``, the rule also ends a test of equal arms.
+    control
+        The control's label.
     threshold
         Between 0 and 1.
+    after, every, lift
+        See ``BeatsControl``. With a ``lift``, the rule also ends a test of equal arms.
 
     Examples
     --------

@@ -35,14 +35,16 @@ class AlbertChib(BlockedStep):  # type: ignore[misc]
 
     Parameters
     ----------
-    vars : list of variables, optional
+    vars
         The coefficients. By default all that can be sampled as one block.
-    expand : bool
+    expand
         Whether to use parameter expansion.
-    model : pymc.Model, optional
+    model
         By default the enclosing model.
-    rng : int or numpy.random.Generator, optional
+    rng
         For calls of ``step`` by hand. ``pm.sample`` seeds each chain itself.
+    blocked
+        For PyMC, whose step methods all take it. The coefficients are always one block.
 
     Raises
     ------

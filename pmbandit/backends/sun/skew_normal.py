@@ -25,17 +25,18 @@ class UnifiedSkewNormal:
 
     Parameters
     ----------
-    xi : array of shape (p,), or a number
-        ξ, the normal's mean.
-    cov : array of shape (p, p)
-        Σ, the normal's covariance.
-    delta : array of shape (p, n)
-        Δ, the covariance of the standardised normal with the latent values.
-    gamma : array of shape (n,), or a number
-        γ.
-    latent_cov : array of shape (n, n)
-        Γ, the covariance of the latent values. Γ − ΔᵀΣ̄⁻¹Δ must be positive definite.
-    budget : float
+    xi
+        The normal's mean ξ, of shape (p,), or one number.
+    cov
+        The normal's covariance Σ, of shape (p, p).
+    delta
+        The covariance Δ of the standardised normal with the latent values, of shape (p, n).
+    gamma
+        The limits γ, of shape (n,), or one number.
+    latent_cov
+        The covariance Γ of the latent values, of shape (n, n). Γ − ΔᵀΣ̄⁻¹Δ must be positive
+        definite.
+    budget
         As for ``TruncatedMultivariateNormal``.
 
     Examples
@@ -91,8 +92,31 @@ class UnifiedSkewNormal:
     ) -> Self:
         """The posterior of θ ~ N(``mean``, ``cov``) given rewards ~ Bernoulli(Φ(design @ θ)).
 
-        ``design`` has a row per reward, and ``cov`` defaults to the identity. Γ has a row and a
-        column per reward too; beyond a few hundred, draw with the ``sun`` backend instead.
+        Γ has a row and a column per reward. Beyond a few hundred, draw with the ``sun`` backend
+        instead.
+
+        Parameters
+        ----------
+        design
+            A row for each reward, and a column for each coefficient.
+        rewards
+            Zeros and ones.
+        mean, cov
+            The prior. By default it is N(0, I).
+        budget
+            As for ``TruncatedMultivariateNormal``.
+
+        Returns
+        -------
+        UnifiedSkewNormal
+            The posterior.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> posterior = pmb.UnifiedSkewNormal.from_probit([[1.0]], [1])
+        >>> posterior.delta.round(4).tolist()
+        [[0.7071]]
         """
         rows = checks.finite("design", design)
         if rows.ndim != 2 or not rows.size:
@@ -114,7 +138,27 @@ class UnifiedSkewNormal:
 
     @one_blas_thread()
     def rvs(self, size: Size = None, random_state: checks.Seed = None) -> Floats:
-        """Exact draws, of shape (``*size``, p)."""
+        """Make exact, independent draws.
+
+        Parameters
+        ----------
+        size
+            A number of draws, or their shape. By default one draw.
+        random_state
+            An int or a ``numpy.random.Generator``.
+
+        Returns
+        -------
+        array
+            Of shape (``*size``, p).
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> posterior = pmb.UnifiedSkewNormal.from_probit([[1.0]], [1])
+        >>> posterior.rvs(100, random_state=1).shape
+        (100, 1)
+        """
         shape, rng = draw_shape(size), checks.generator(random_state)
         latent = self._latent.rvs(shape, rng)
         # Draw the normal and its latent values freely, then correct by their regression.
@@ -124,11 +168,28 @@ class UnifiedSkewNormal:
         return np.asarray(self.xi + white @ self._root.T)
 
     def logpdf(self, x: ArrayLike) -> Floats:
-        """The log density at points of shape (..., p).
+        """The log density.
 
         Each Φₙ with correlated coordinates is estimated, as by
-        ``TruncatedMultivariateNormal.log_probability``. For a probit posterior that concerns
-        only the constant.
+        ``TruncatedMultivariateNormal.log_probability``. For a probit posterior that concerns only
+        the constant.
+
+        Parameters
+        ----------
+        x
+            Points, of shape (..., p).
+
+        Returns
+        -------
+        array
+            A value for each point.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> posterior = pmb.UnifiedSkewNormal.from_probit([[1.0]], [1])
+        >>> round(float(posterior.logpdf(0.0)), 4)
+        -0.9189
         """
         white, log_density = whiten(as_points(x, self.dim) - self.xi, self._root)
         limits = self.gamma + white @ self._loadings.T
@@ -144,7 +205,25 @@ class UnifiedSkewNormal:
         return np.asarray(log_density + skew - self.log_normalizer)[()]
 
     def pdf(self, x: ArrayLike) -> Floats:
-        """The density at points of shape (..., p)."""
+        """The density.
+
+        Parameters
+        ----------
+        x
+            Points, of shape (..., p).
+
+        Returns
+        -------
+        array
+            A value for each point.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> posterior = pmb.UnifiedSkewNormal.from_probit([[1.0]], [1])
+        >>> round(float(posterior.pdf(0.0)), 4)
+        0.3989
+        """
         return np.exp(self.logpdf(x))
 
     @cached_property

@@ -25,12 +25,13 @@ class TruncatedMultivariateNormal:
 
     Parameters
     ----------
-    mean : array of shape (d,), or a number for all coordinates
-    cov : array of shape (d, d)
-        Positive definite. Both describe the normal before it is cut.
-    lower, upper : array of shape (d,), or a number for all coordinates
-        The box. Limits may be infinite.
-    budget : float
+    mean
+        The mean before the cut, of shape (d,), or one number.
+    cov
+        The covariance before the cut, of shape (d, d). It must be positive definite.
+    lower, upper
+        The box, each of shape (d,), or one number. Limits may be infinite.
+    budget
         The most work that one call may be expected to take, in seconds of one core. Beyond it,
         ``SamplingBudgetExceeded`` is raised.
 
@@ -68,7 +69,27 @@ class TruncatedMultivariateNormal:
 
     @one_blas_thread()
     def rvs(self, size: Size = None, random_state: checks.Seed = None) -> Floats:
-        """Exact draws, of shape (``*size``, d)."""
+        """Make exact, independent draws.
+
+        Parameters
+        ----------
+        size
+            A number of draws, or their shape. By default one draw.
+        random_state
+            An int or a ``numpy.random.Generator``.
+
+        Returns
+        -------
+        array
+            Of shape (``*size``, d).
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> quadrant = pmb.TruncatedMultivariateNormal(0, np.eye(2), lower=0)
+        >>> quadrant.rvs(100, random_state=1).shape
+        (100, 2)
+        """
         shape, rng = draw_shape(size), checks.generator(random_state)
         count = math.prod(shape)
         out = np.empty((count, self.dim))
@@ -84,24 +105,94 @@ class TruncatedMultivariateNormal:
     def log_probability(self, random_state: checks.Seed = 0) -> float:
         """The log probability of the box.
 
-        Its standard error is at most 0.0025, or 0.01 where that would take over two seconds.
+        Parameters
+        ----------
+        random_state
+            An int or a ``numpy.random.Generator``.
+
+        Returns
+        -------
+        float
+            An estimate whose standard error is at most 0.0025, or 0.01 where that would take over
+            two seconds.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> quadrant = pmb.TruncatedMultivariateNormal(0, np.eye(2), lower=0)
+        >>> round(quadrant.log_probability(), 2)
+        -1.39
         """
         with self._explained("the probability"):
             return min(self._tilted[2].log_mass(checks.generator(random_state), self.budget), 0.0)
 
     def probability(self, random_state: checks.Seed = 0) -> float:
-        """The probability of the box; ``log_probability`` gives its relative error."""
+        """The probability of the box.
+
+        Parameters
+        ----------
+        random_state
+            An int or a ``numpy.random.Generator``.
+
+        Returns
+        -------
+        float
+            An estimate whose relative error is the error of ``log_probability``.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> quadrant = pmb.TruncatedMultivariateNormal(0, np.eye(2), lower=0)
+        >>> round(quadrant.probability(), 2)
+        0.25
+        """
         return math.exp(self.log_probability(random_state))
 
     def logpdf(self, x: ArrayLike) -> Floats:
-        """The log density at points of shape (..., d). Its constant is ``log_probability()``."""
+        """The log density. Its constant is ``log_probability()``.
+
+        Parameters
+        ----------
+        x
+            Points, of shape (..., d).
+
+        Returns
+        -------
+        array
+            A value for each point, which is −∞ outside the box.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> quadrant = pmb.TruncatedMultivariateNormal(0, np.eye(2), lower=0)
+        >>> quadrant.logpdf([[1, 1], [1, -1]]).round(2).tolist()
+        [-1.45, -inf]
+        """
         points = as_points(x, self.dim)
         _, log_density = whiten(points - self.mean, self._root)
         inside = ((self.lower <= points) & (points <= self.upper)).all(axis=-1)
         return np.where(inside, log_density - self._log_constant, -np.inf)[()]
 
     def pdf(self, x: ArrayLike) -> Floats:
-        """The density at points of shape (..., d)."""
+        """The density.
+
+        Parameters
+        ----------
+        x
+            Points, of shape (..., d).
+
+        Returns
+        -------
+        array
+            A value for each point.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> quadrant = pmb.TruncatedMultivariateNormal(0, np.eye(2), lower=0)
+        >>> quadrant.pdf([[1, 1], [1, -1]]).round(2).tolist()
+        [0.23, 0.0]
+        """
         return np.exp(self.logpdf(x))
 
     @cached_property

@@ -19,34 +19,44 @@ markdown_extensions:
   - pymdownx.superfences
   - pymdownx.snippets:
       check_paths: true
+validation:
+  anchors: warn
+  omitted_files: warn
 nav:
   - Start: index.md
-  - How to:
+  - Build a model:
       - models.md
-      - outcomes.md
+      - ready-made.md
+      - priors.md
       - context.md
-      - constraints.md
       - drift.md
-      - backends.md
-      - posterior.md
-      - diagnostics.md
+      - constraints.md
+  - Decide:
       - policies.md
       - profitable.md
-      - simulation.md
+  - Run an experiment:
       - planning.md
       - live-experiment.md
-      - database.md
-      - reports.md
       - saving.md
-      - evaluation.md
-      - plots.md
+  - Read the results:
+      - posterior.md
+      - reports.md
       - command-line.md
-  - Mathematics:
-      - mathematics.md
-      - exact-draws.md
-  - Results:
+  - Compare policies:
+      - simulation.md
+      - evaluation.md
+  - Check and speed up:
+      - Choose a backend: backends.md
+      - diagnostics.md
+      - limits.md
+  - Methods and measurements:
+      - Mathematics: mathematics.md
+      - Exact draws: exact-draws.md
       - results.md
       - performance.md
-  - architecture.md
-  - api.md
-  - changelog.md
+  - Reference:
+      - api.md
+      - file-format.md
+      - database.md
+      - architecture.md
+      - changelog.md

@@ -51,6 +51,13 @@ def test_the_commands_run_and_print_what_is_shown(page, command, shown, tmp_path
         assert found == pytest.approx(expected, rel=0.1, abs=0.002)
 
 
+def test_the_links_of_the_readme_lead_to_files():
+    """Those of the other pages are checked when the site is built."""
+    links = re.findall(r"\]\(([^)#]+)", (ROOT / "README.md").read_text("utf-8"))
+    assert links
+    assert not [link for link in links if not (ROOT / link).exists()]
+
+
 def test_every_example_is_listed():
     index = (ROOT / "docs" / "index.md").read_text("utf-8")
     for example in (ROOT / "examples").glob("*.*py*"):

@@ -22,7 +22,15 @@ import h5netcdf
 import h5py
 import numpy as np
 
-from pmbandit.encoding import Arrays, Oversized, Unstorable, claimed_bytes, decode, encode_checked
+from pmbandit.encoding import (
+    Arrays,
+    Oversized,
+    Unstorable,
+    claimed_bytes,
+    decode,
+    encode,
+    encode_checked,
+)
 
 FORMAT = 2
 """Each format so far only adds keys, so a file of an earlier one is read as it is."""
@@ -70,6 +78,12 @@ def same(first: Any, second: Any) -> bool:
     """Whether two values that a file can hold are equal."""
     ours, theirs = encode_checked(first), encode_checked(second)
     return ours[0] == theirs[0] and _checksum(ours[1]) == _checksum(theirs[1])
+
+
+def value_digest(value: Any) -> str:
+    """A text that two values share only if a file would hold them alike."""
+    arrays: Arrays = {}
+    return _digest(json.dumps(encode(value, "", arrays)).encode()) + _checksum(arrays)
 
 
 def _checksum(arrays: Arrays) -> str:

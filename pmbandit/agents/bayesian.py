@@ -9,7 +9,7 @@ import pymc as pm
 import xarray as xr
 
 from pmbandit import checks
-from pmbandit.agents import readings, saved_model
+from pmbandit.agents import readings, recent_models, saved_model
 from pmbandit.agents.admissibility import NO_CONSTRAINT, MinAdmissible, admitted
 from pmbandit.agents.base import Agent
 from pmbandit.agents.bayesian_rules import ImproperFirst
@@ -102,7 +102,7 @@ class BayesianAgent(Agent):
         min_admissible: float | None = None,
         **options: Unpack[Options],
     ) -> None:
-        read, self._recipe = ReadModel(model), recipe_of(model)
+        read, self._recipe = recent_models.read(model), recipe_of(model)
         read.warn_of_unused_variables()
         self._posterior = _unstarted(read, backend)
         self.min_admissible = min_admissible

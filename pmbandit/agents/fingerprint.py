@@ -1,6 +1,7 @@
 """Tells whether a model is the one that an agent was saved with, by its values at stored points."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,7 +33,8 @@ def _measure(
         ]
         means = functions.scores(rows, arms, inputs)
     elif likelihood.parameters:
-        by_arm = prior.layout.function(likelihood.parameters)(rows)
+        build = partial(prior.layout.function, likelihood.parameters)
+        by_arm = model.once("likelihood's parameters", build)(rows)
         if likelihood.link is not None:
             by_arm = [inverse_link(likelihood.link, np.ascontiguousarray(by_arm[0]))]
     else:

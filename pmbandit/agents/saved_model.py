@@ -7,8 +7,10 @@ from functools import partial
 from typing import Any
 
 import pymc as pm
+import pytensor
 
 from pmbandit import models, storage
+from pmbandit.agents import recent_models
 from pmbandit.agents.fingerprint import compare, fingerprint
 from pmbandit.agents.posterior import Posterior
 from pmbandit.agents.randomness import Randomness
@@ -83,7 +85,10 @@ def describe(
 def ready_made(saved: Mapping[str, Any]) -> pm.Model:
     """The model of a file's recipe."""
     recipe = Recipe(**saved["recipe"])
-    model = _BUILDERS[recipe.name](recipe.arms, **recipe.arguments)
+    key = storage.value_digest([saved["recipe"], pytensor.config.floatX])
+    if (model := recent_models.of_recipe(key)) is None:
+        model = _BUILDERS[recipe.name](recipe.arms, **recipe.arguments)
+        recent_models.remember(model, key)
     if added := [name for name in saved["variables"] if name not in model.named_vars]:
         raise ValueError(
             f"{added[0]!r} was added to the saved {recipe.name} model: build that model again "
@@ -115,7 +120,12 @@ def check_model(model: pm.Model, contents: Mapping[str, Any], is_passed: bool) -
     """Refuse another model than the saved one, and drop a saved state that does not fit it."""
     labels, saved = contents["arms"].index.tolist(), contents["model"]["fingerprint"]
     knows_constraints = "min_admissible" in contents["policy"]["settings"]["values"]
-    difference, same_points = compare(models.ReadModel(model), labels, saved, knows_constraints)
+    known = recent_models.known(model)
+    read = known or recent_models.remember(model)
+    difference, same_points = compare(read, labels, saved, knows_constraints)
+    if difference and known and is_passed:  # A function of the user's may read changed globals.
+        read = recent_models.remember(model)
+        difference, same_points = compare(read, labels, saved, knows_constraints)
     if difference and is_passed:
         raise ValueError(
             f"this is not the model that was saved: {difference}. Load the agent with the saved "

@@ -1,0 +1,75 @@
+"""The models of the latest loads, read once. Reading is most of the cost of ``load``.
+
+A server that takes turns on a file loads it for every request, each time with the same model.
+"""
+
+import hashlib
+from collections import deque
+from itertools import chain
+from typing import Any, NamedTuple
+
+import cloudpickle
+import pymc as pm
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors
+
+from pmbandit.models.copying import shared_data
+from pmbandit.models.reader import ReadModel
+
+_MOST_KEPT = 8
+
+
+class _Contents(NamedTuple):
+    """All that a user can change in a model: the objects that make it up, and their data."""
+
+    parts: list[Any]
+    digest: bytes
+
+    @classmethod
+    def of(cls, model: pm.Model) -> "_Contents":
+        graphs = [*model.named_vars.values(), *model.rvs_to_values.values()]
+        graphs += model.dim_lengths.values()
+        variables = list(ancestors(graphs))
+        tables = model.named_vars, model.named_vars_to_dims, model.coords
+        settings = model.rvs_to_transforms, model.rvs_to_initial_values
+        entries = (x for table in (*tables, *settings) for pair in table.items() for x in pair)
+        data = [x.data for x in variables if isinstance(x, Constant)]
+        data += [x.get_value(borrow=True) for x in shared_data(graphs)]
+        parts = chain(variables, entries, model.basic_RVs, model.potentials)
+        return cls(list(parts), hashlib.sha256(cloudpickle.dumps(data)).digest())
+
+    def is_like(self, other: "_Contents") -> bool:
+        return self.digest == other.digest and [*map(id, self.parts)] == [*map(id, other.parts)]
+
+
+class _Entry(NamedTuple):
+    model: pm.Model
+    contents: _Contents
+    read: ReadModel
+    recipe: str | None
+
+
+_entries: deque[_Entry] = deque(maxlen=_MOST_KEPT)
+
+
+def known(model: pm.Model) -> ReadModel | None:
+    """What was remembered of this very model, unless it has changed since."""
+    entry = next((x for x in reversed(_entries.copy()) if x.model is model), None)
+    return entry.read if entry and entry.contents.is_like(_Contents.of(model)) else None
+
+
+def read(model: pm.Model) -> ReadModel:
+    """The model as ``load`` has read it, or else anew."""
+    return known(model) or ReadModel(model)
+
+
+def remember(model: pm.Model, recipe: str | None = None) -> ReadModel:
+    """Read a model anew, and keep it in place of the oldest."""
+    fresh = ReadModel(model)
+    _entries.append(_Entry(model, _Contents.of(model), fresh, recipe))
+    return fresh
+
+
+def of_recipe(recipe: str) -> pm.Model | None:
+    """The ready-made model that was remembered with this digest of its recipe."""
+    return next((x.model for x in _entries.copy() if x.recipe == recipe), None)

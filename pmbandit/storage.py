@@ -18,7 +18,6 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import filelock
-import h5netcdf
 import h5py
 import numpy as np
 
@@ -34,6 +33,8 @@ from pmbandit.encoding import (
 
 FORMAT = 2
 """Each format so far only adds keys, so a file of an earlier one is read as it is."""
+
+_ONLY_A_DIMENSION = "This is a netCDF dimension but not a netCDF variable."  # fixed by NetCDF
 
 type PathLike = str | os.PathLike[str]
 
@@ -103,6 +104,23 @@ def _check_claims(document: Any, file_size: int) -> None:
         raise Oversized(f"arrays of {claimed:,} bytes in a file of {file_size:,}")
 
 
+def _netcdf(arrays: Arrays) -> memoryview:
+    """NetCDF-4 is HDF5 with a scale on each axis. h5netcdf takes three times as long to write it."""
+    image, dimensions = io.BytesIO(), dict[str, h5py.Dataset]()
+    with h5py.File(image, "w", track_order=True) as file:
+        file.attrs["pmbandit_format"] = np.array([FORMAT], np.int32)
+        file.attrs["sha256"] = _checksum(arrays)
+        for name, array in arrays.items():
+            variable = file.create_dataset(name, data=array, track_order=True)
+            for axis, size in enumerate(array.shape):
+                if (dimension := f"axis{axis}_{size}") not in dimensions:
+                    scale = file.create_dataset(dimension, (size,), ">f4", track_order=True)
+                    scale.make_scale(f"{_ONLY_A_DIMENSION}{size:10}")
+                    dimensions[dimension] = scale
+                h5py.h5ds.attach_scale(variable.id, dimensions[dimension].id, axis)
+    return image.getbuffer()
+
+
 def write(path: PathLike, contents: Mapping[str, Any], expected: str | None = None) -> str:
     """Replace the file at ``path``, and return the new file's digest.
 
@@ -114,16 +132,7 @@ def write(path: PathLike, contents: Mapping[str, Any], expected: str | None = No
     except Unstorable as error:
         raise Unstorable(f"a file cannot hold {error}: use strings, numbers or dates") from None
     arrays["contents"] = np.frombuffer(json.dumps(document, allow_nan=False).encode("ascii"), "S1")
-    image = io.BytesIO()
-    with h5netcdf.File(image, "w") as file:
-        file.attrs["pmbandit_format"] = np.int32(FORMAT)
-        file.attrs["sha256"] = _checksum(arrays)
-        for name, array in arrays.items():
-            sizes = {f"axis{axis}_{size}": size for axis, size in enumerate(array.shape)}
-            for dimension in sorted(sizes.keys() - set(file.dimensions)):
-                file.dimensions[dimension] = sizes[dimension]
-            file.create_variable(name, tuple(sizes), data=array)
-    path, data = resolved(path), image.getbuffer()
+    path, data = resolved(path), _netcdf(arrays)
     try:
         _check_claims(document, len(data))
     except Oversized as error:

@@ -16,7 +16,7 @@ from pmbandit.agents.bayesian import BayesianAgent
 from pmbandit.arms import Labels
 from pmbandit.history import Statistics
 from pmbandit.numerics.jit import Floats, Mask
-from pmbandit.reporting import ranking, verdict, visitors, wording
+from pmbandit.reporting import ranking, sequential, verdict, visitors, wording
 from pmbandit.reporting.findings import Findings, check_agent, findings_of
 from pmbandit.reporting.tables import outcome_columns, table_of
 from pmbandit.reporting.timeline import timeline_of
@@ -37,6 +37,7 @@ def report(
     by: Any = None,
     stop: StopLike | None = None,
     available: Labels | None = None,
+    concluded: Any = None,
     measure: str | None = None,
     notes: Iterable[str] = (),
 ) -> verdict.Verdict:
@@ -59,9 +60,12 @@ def report(
         and an allocation.
     stop
         A rule of ``pmb.stopping``, or a function of the agent, which then decides whether to stop.
-        By default that takes enough data, and a 99% chance of being best or within 2% of it.
+        By default an arm must be the best, or within 2% of it, so surely that looking at the report
+        again and again makes a false winner no likelier than about 1 in 20.
     available
         The labels of the arms that can still be played. The others are marked as paused.
+    concluded
+        The label of the arm with which the experiment has been ended. The page then says that.
     measure
         What a reward is, such as ``"signups per visitor"``.
     notes
@@ -87,7 +91,7 @@ def report(
 
     def read(reader: Agent) -> dict[str, Any]:
         found = findings_of(reader, control, interval, by, available)
-        return {"verdict": verdict.judged(reader, found, stop), **_contents(reader, found)}
+        return {"verdict": verdict.judged(reader, found, stop, concluded), **_contents(reader, found)}
 
     contents = agent.read_with(read)
     page = _template().render(
@@ -112,7 +116,9 @@ def _template() -> jinja2.Template:
     environment.filters.update(
         shortened=wording.shortened, counted=wording.counted, joined=wording.joined
     )
-    environment.globals.update(version=pmbandit.__version__, limits=verdict, ranking=ranking)
+    environment.globals.update(
+        version=pmbandit.__version__, limits=verdict, ranking=ranking, sequential=sequential
+    )
     return environment.get_template("report.html.jinja")
 
 

@@ -5,17 +5,19 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from pmbandit.numerics import samples
-from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.jit import Floats, Mask
 
 MARGIN = 0.02
 """The relative difference below which two options are practically equal."""
 CERTAINTY = 0.99
-"""High, because people look at a report every day and stop the first time that it lets them."""
+"""The least that a claim needs. ``sequential`` asks for more, to allow for repeated looks."""
 
 FIGURES = ["mean", "lower", "upper", "prob_best"]
 _LIFTS = ["lift", "lift_lower", "lift_upper", "prob_beats_control"]
+_LEADS = ["lead", "lead_sd"]
 
 
 class Draws(NamedTuple):
@@ -63,9 +65,11 @@ def ranked(data: pd.DataFrame, draws: Draws | None, reading: Reading) -> Ranking
 
     ``data`` has ``pulls``, ``total``, ``spread`` (the rewards' standard deviation) and ``allowed``.
     If it has ``FIGURES`` already, they stay. ``prob_near_best`` is the chance of being within
-    ``MARGIN`` of the best.
+    the ``margin`` of the best. Where that is likely, ``lead`` and ``lead_sd`` describe by how much
+    an option beats the best of the others.
     """
-    table = data.reindex(columns=data.columns.union([*FIGURES, *_LIFTS, "prob_near_best"], False))
+    added = [*FIGURES, *_LIFTS, *_LEADS, "margin", "prob_near_best"]
+    table = data.reindex(columns=data.columns.union(added, False))
     table["observed"] = table["total"] / table["pulls"].where(table["pulls"] > 0)
     is_relative, shortfall = True, math.nan
     if draws is not None:
@@ -79,7 +83,10 @@ def ranked(data: pd.DataFrame, draws: Draws | None, reading: Reading) -> Ranking
                 table["prob_best"] = samples.win_shares(scores, draws.weights, allowed)
         if can_rank:
             gaps = scores[allowed].max(axis=0) - scores
-            table["prob_near_best"] = (gaps <= _margins(table, reading)[:, None]) @ draws.weights
+            table["margin"] = margins = _margins(table, reading)
+            table["prob_near_best"] = near = (gaps <= margins[:, None]) @ draws.weights
+            if (is_near := allowed & (near >= CERTAINTY)).any():
+                table.loc[is_near, _LEADS] = _leads(gaps, allowed, is_near, draws.weights).T
             leader = int(table["prob_best"].argmax())
             with np.errstate(all="ignore"):
                 behind = np.where(gaps[leader] > 0, gaps[leader] / np.abs(scores[leader]), 0.0)
@@ -108,6 +115,19 @@ def _margins(table: pd.DataFrame, reading: Reading) -> Floats:
     other = 1 - mean if reading.is_rate else table["spread"].to_numpy()
     margins: Floats = MARGIN * np.fmin(np.abs(mean), np.where(other > 0, other, np.nan))
     return margins
+
+
+def _leads(gaps: Floats, allowed: Mask, wanted: Mask, weights: Floats) -> Floats:
+    """The medians, and the sds of the normal distributions that have the same lower tails.
+
+    Too few draws lie far enough out to be counted, and a mean reward may have no variance.
+    """
+    if allowed.sum() == 1:
+        return np.array([[np.inf], [0.0]])
+    runner_up = np.partition(gaps[allowed], 1, axis=0)[1]
+    leads = np.where(gaps[wanted] > 0, -gaps[wanted], runner_up)
+    middle, low = samples.quantiles(leads, weights, [0.5, 1 - CERTAINTY])
+    return np.array([middle, (middle - low) / ndtri(CERTAINTY)])
 
 
 def _lifts(draws: Draws, base: int, is_relative: bool, sign: float, outside: float) -> Floats:

@@ -13,8 +13,9 @@ from pmbandit.history import Statistics
 from pmbandit.numerics.jit import Mask
 from pmbandit.reporting.findings import Findings, Segment, check_agent, findings_of
 from pmbandit.reporting.ranking import CERTAINTY, MARGIN, Ranking
+from pmbandit.reporting.sequential import least_leads
 from pmbandit.reporting.visitors import allocation, rows_of
-from pmbandit.reporting.wording import Digits, chance, counted, joined, quoted, text_of
+from pmbandit.reporting.wording import Digits, chance, conclusion, counted, joined, quoted, text_of
 from pmbandit.stopping import StopLike, as_rule
 
 LEAST_PULLS = 10
@@ -25,19 +26,39 @@ LEAST_EVENTS = 10
 SAFE = 0.95
 """The chance of meeting a constraint that an option needs in order to be kept."""
 
-type Kind = Literal["winner", "equal", "depends", "open", "early", "none", "unranked", "rule"]
+type Kind = Literal[
+    "winner", "equal", "depends", "open", "early", "none", "unranked", "rule", "concluded"
+]
 
 
 class Verdict(NamedTuple):
-    """What to do about an experiment."""
+    """What to do about an experiment. As text, it is the sentence and the reasons.
+
+    Parameters
+    ----------
+    sentence
+        Such as ``Stop: "new" is the best option.``
+    stop
+        Whether the experiment can end, or has ended.
+    chosen
+        The label to keep if one stops. None if there is none, or one for each segment.
+    reasons
+        Further sentences, which give the evidence.
+    kind
+        The case in one word, for programs.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> found = verdict(pmb.ThompsonSampling(pmb.models.bernoulli(2)))
+    >>> found.stop, found.kind, found.finding
+    (False, 'early', 'There are no results yet.')
+    """
 
     sentence: str
-    """Such as ``Stop: "new" is the best option.``"""
     stop: bool
     chosen: Any
-    """The label to keep if one stops. None if there is none, or one for each segment."""
     reasons: tuple[str, ...]
-    """Further sentences, which give the evidence."""
     kind: Kind
 
     @property
@@ -58,8 +79,34 @@ def verdict(
     by: Any = None,
     interval: float = 0.95,
     available: Labels | None = None,
+    concluded: Any = None,
 ) -> Verdict:
-    """The verdict with which ``report`` opens, which describes the arguments.
+    """The verdict with which ``report`` opens, without the page.
+
+    By default it may be asked for as often as you like. Of experiments whose arms are equal, about
+    1 in 20 at most is ever told that one arm is the best, unless the agent has a discount.
+
+    Parameters
+    ----------
+    agent
+        A Bayesian agent. Any other gets no verdict, unless ``stop`` gives one.
+    control
+        The label of the arm that the others are compared with.
+    stop
+        A rule of ``pmb.stopping``, or a function of the agent, in place of the default.
+    by
+        One or more names of inputs, or of columns of the arms' table, that make up segments.
+    interval
+        The probability that each likely range holds.
+    available
+        The labels of the arms that can still be played.
+    concluded
+        The label of the arm with which the experiment has been ended, if it has.
+
+    Returns
+    -------
+    Verdict
+        Whether to ``stop``, the label ``chosen``, and the ``sentence`` and ``reasons`` that say so.
 
     Examples
     --------
@@ -71,17 +118,23 @@ def verdict(
     """
     check_agent(agent)
     return agent.read_with(
-        lambda x: judged(x, findings_of(x, control, interval, by, available), stop)
+        lambda x: judged(x, findings_of(x, control, interval, by, available), stop, concluded)
     )
 
 
-def judged(agent: Agent, found: Findings, stop: StopLike | None) -> Verdict:
+def judged(agent: Agent, found: Findings, stop: StopLike | None, concluded: Any) -> Verdict:
     """The verdict on all of an agent's findings."""
     own = _with_segments(agent, found, by_default(agent, found))
     if (fault := fault_of(found.diagnostics)) is not None:
         reasons = fault, "Have an analyst look at the last section of the report."
         own = _going("the figures are not reliable.", "unranked", *reasons)
-    return own if stop is None else _by_rule(agent, found, stop, own)
+    own = own if stop is None else _by_rule(agent, found, stop, own)
+    if concluded is None:
+        return own
+    agent.current_parts().arms.positions([concluded], "concluded")
+    evidence = own.reasons[:1] if own.kind == "equal" else own.reasons  # The rest is advice.
+    reasons = f"By the results: {own.finding}", *evidence
+    return Verdict(conclusion(concluded), True, concluded, reasons, "concluded")
 
 
 def fault_of(diagnostics: dict[str, Any]) -> str | None:
@@ -117,7 +170,8 @@ def by_default(agent: Agent, found: Findings, segment: Segment | None = None) ->
         return _going(f"{names[table.index[0]]} has nothing to be compared with.", "early")
     if lack := _lack(table, names, found):
         return _going("it is too early to tell.", "early", lack)
-    own = _if_safe(_by_chances(found, ranking, names), found, table)
+    comparisons = len(found.segments) if segment else 1
+    own = _if_safe(_by_chances(found, ranking, names, comparisons), found, table)
     if out := [names[x] for x in ranking.table.index[len(table) :]]:
         why = "Ruled out" if ranking.table["available"].all() else "Out of the running"
         left_out = f"{why}: {joined(out)}."
@@ -148,10 +202,10 @@ def _if_safe(own: Verdict, found: Findings, table: pd.DataFrame) -> Verdict:
     return _going(why, "open", f"The chance that it does is {chance(safety, True)}.")
 
 
-def _by_chances(found: Findings, ranking: Ranking, names: list[str]) -> Verdict:
+def _by_chances(found: Findings, ranking: Ranking, names: list[str], comparisons: int) -> Verdict:
     table = ranking.contenders
-    leader, is_near = table.index[0], table["prob_near_best"] >= CERTAINTY
-    is_clear, near = table["prob_best"].iloc[0] >= CERTAINTY, table.index[is_near].tolist()
+    leader, leads = table.index[0], least_leads(table, comparisons)
+    is_clear, near = leads.iloc[0] > 0, table.index[leads >= -table["margin"]].tolist()
     within = f"within {MARGIN:.0%} of the best"
     if len(near) > 1 and not is_clear:
         kept = next((x for x in near if x == found.options.control), near[0])
@@ -167,7 +221,9 @@ def _by_chances(found: Findings, ranking: Ranking, names: list[str]) -> Verdict:
     if leader in near:
         sentence = f"Stop: {names[leader]} is the best option, or {within}."
         return Verdict(sentence, True, found.options.labels[leader], reasons, "winner")
-    if 0.005 <= ranking.shortfall < 1:
+    if table["prob_best"].iloc[0] >= 0.95:
+        reasons += ("Luck often gives a lead of this size at some point of an experiment.",)
+    elif 0.005 <= ranking.shortfall < 1:
         reasons += (f"Another option could still be about {ranking.shortfall:.0%} better.",)
     if table["prob_best"].iloc[0] < 0.75:
         return _going("there is no clear winner yet.", "open", *reasons)

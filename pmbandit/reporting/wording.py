@@ -46,6 +46,11 @@ def quoted(text: str) -> str:
     return f'"{shortened(text, 70)}"'
 
 
+def conclusion(arm: Any) -> str:
+    """The verdict on an experiment that has been ended, whatever its results."""
+    return f"Concluded: new units get {quoted(text_of(arm))}."
+
+
 def joined(parts: Iterable[str], most: int = 3) -> str:
     """The first few parts as a list in words."""
     parts = list(parts)

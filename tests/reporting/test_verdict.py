@@ -2,8 +2,10 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from scipy import special
 
 import pmbandit as pmb
+from pmbandit.reporting.sequential import boundary
 from pmbandit.reporting.verdict import fault_of, verdict
 
 
@@ -12,7 +14,8 @@ from pmbandit.reporting.verdict import fault_of, verdict
     [
         ([400, 520], 10_000, "max", "winner", "b"),
         ([400, 520], 10_000, "min", "winner", "a"),
-        ([171, 123], [900, 880], "min", "winner", "b"),
+        ([171, 113], [900, 880], "min", "winner", "b"),
+        ([400, 475], 10_000, "max", "open", None),  # The chance of being best is 0.995.
         ([400, 440], 10_000, "max", "open", None),
         ([400, 400], 10_000, "max", "open", None),
         ([100_000, 100_100], 1_000_000, "max", "equal", "a"),
@@ -40,6 +43,7 @@ def test_the_evidence_is_the_known_lift(rates):
     assert verdict(rates([400, 460], 10_000), control="a").reasons == (
         'The chance that "b" is best is 98%.',
         'Its rate is about 4.6%, against 4.0% for "a": 15% higher (likely range +1% to +31%).',
+        "Luck often gives a lead of this size at some point of an experiment.",
     )
 
 
@@ -129,17 +133,67 @@ def test_a_sample_that_failed_stops_nothing(rates, monkeypatch):
     assert (found.stop, found.sentence) == (False, "Keep going: the figures are not reliable.")
 
 
+def test_a_random_walk_seldom_crosses_the_boundary():
+    steps, rng = np.unique(np.geomspace(10, 1e7, 300).round()), np.random.default_rng(1)
+    walks = (rng.normal(size=(4000, len(steps))) * np.sqrt(np.diff(steps, prepend=0))).cumsum(1)
+    scores = np.abs(walks) / np.sqrt(steps)
+    assert 0.025 < (scores > [boundary(x, 0.05) for x in steps]).any(axis=1).mean() < 0.05
+    assert (scores > 2.326).any(axis=1).mean() > 0.4
+
+
+@pytest.mark.parametrize(("off", "stop"), [(-0.15, False), (0.15, True)])
+def test_a_lead_counts_from_the_boundary_on(off, stop):
+    agent = pmb.ThompsonSampling(pmb.models.normal(["a", "b"], sigma=10), seed=1)
+    # The difference has a standard deviation of 1, and the margin is next to nothing.
+    agent.update(["a", "b"], [-200 * (boundary(200, 0.05) + off), 0], trials=200)
+    assert verdict(agent).stop == stop
+
+
+def test_one_lucky_segment_of_many_does_not_count(rates):
+    lucky = [400, 505]  # 3.6 standard deviations
+    assert verdict(rates(lucky, 10_000)).stop
+    agent = rates(lucky + [450, 445] * 29, 10_000, pmb.factorial(shop=30, page=["p", "q"]))
+    assert verdict(agent, by="shop").kind != "depends"
+
+
+def test_a_conclusion_stands_whatever_the_results_say(rates):
+    found = verdict(rates([400, 520], 10_000), concluded="a")
+    assert found[:3] == ('Concluded: new units get "a".', True, "a")
+    assert found.reasons[0] == 'By the results: "b" is the best option.'
+    with pytest.raises(ValueError, match="unknown arm 'z'"):
+        verdict(rates([1, 1], 10), concluded="z")
+
+
 @pytest.mark.slow
-def test_daily_looks_at_equal_arms_seldom_name_a_winner(rates):
-    rng, runs, stopped = np.random.default_rng(1), 200, 0
-    start = rates([0, 0], 0)
+@pytest.mark.parametrize(
+    ("truth", "days", "adapts", "least", "most"),
+    [
+        ([0.05, 0.05], 14, False, 0, 0.05),
+        ([0.05, 0.05], 365, False, 0, 0.05),
+        ([0.05, 0.05], 28, True, 0, 0.05),
+        ([0.05] * 4, 28, False, 0, 0.05),
+        ([0.05, 0.06], 14, False, 0.3, 1),
+        ([0.05, 0.06], 42, False, 0.85, 1),
+        ([0.05, 0.07], 14, False, 0.9, 1),
+    ],
+)
+def test_the_winners_of_daily_looks(rates, truth, days, adapts, least, most):
+    rng, runs, arms = np.random.default_rng(1), 400, len(truth)
+    start, stopped = rates([0] * arms, 0), 0
     for run in range(runs):
-        agent = start.copy(run)
-        for _ in range(14):
-            agent.update(["a", "b"], rng.binomial(500, [0.05, 0.05]), trials=500)
-            # The default cannot fire below 0.9 on these data, and this is far quicker.
-            if agent.prob_best().max() > 0.9 and verdict(agent).stop:
-                stopped += 1
-                break
-    print(stopped, "of", runs)
-    assert stopped / runs < 0.2
+        wins, pulls, shares = np.zeros(arms), np.zeros(arms), np.full(arms, 1 / arms)
+        for _ in range(days):
+            new = rng.multinomial(500 * arms, shares)
+            wins, pulls = wins + rng.binomial(new, truth), pulls + new
+            means, order = wins / pulls, np.argsort(wins / pulls)[-2:]
+            score = np.diff(means[order])[0] / np.sqrt((means * (1 - means) / pulls)[order].sum())
+            if adapts:  # Thompson sampling, with an experiment's default floor
+                shares[order] = 0.05 + 0.9 * special.ndtr([-score, score])
+            if score > 2.8:  # No arm is called the best below that, and this is far quicker.
+                agent = start.copy(run)
+                agent.update(agent.arms, wins, trials=pulls)
+                if (found := verdict(agent)).stop:
+                    stopped += found.sentence.endswith("is the best option.") or least > 0
+                    break
+    print(truth, days, adapts, stopped, "of", runs)
+    assert least <= stopped / runs <= most

@@ -30,6 +30,8 @@ class Family:
     needs: Literal["totals", "squares", "rewards"] = "totals"
     first_impossible: Callable[..., int] | None = None
     """Of arm positions, rewards and any encoded inputs: the first that a model rules out, or −1."""
+    is_void: Callable[..., Mask] | None = None
+    """Of the same: which of those that it rules out only say nothing, as 0 events in no time do."""
     compress: Compression | None = None
     """How a few rewards can stand in for many, where rewards are needed. Else equal ones pool."""
     values: str = ""

@@ -84,7 +84,8 @@ def checked_values(
 ) -> Batch:
     """A batch from a vector of rewards, or of totals that ``series`` describe by keyword.
 
-    Rewards that were not ``seen`` are not checked. Such totals must have no trials.
+    Rewards that were not ``seen`` are not checked. Such totals must have no trials. Those that say
+    nothing, as a count of 0 in no exposure does, become totals without trials.
     """
     (played, values, encoded, _), family = given, data.family
     trials, squares, buyers = (series.get(name) for name in ("trials", "squares", "buyers"))
@@ -97,8 +98,11 @@ def checked_values(
         if squares is not None or buyers is not None:
             name = "buyers" if squares is None else "squares"
             raise ValueError(f"{name}= describes totals, so it needs trials= too")
-        check_rewards(arms, inputs, family, played, values, encoded, seen)
-        return Batch(played, values[None], encoded)
+        if not len(void := check_rewards(arms, inputs, family, *given[:3], seen, allow_void=True)):
+            return Batch(played, values[None], encoded)
+        totals = np.array([np.ones(len(values)), values, np.zeros(len(values))])
+        totals[0, void] = 0
+        return Batch(played, totals, encoded)
     counts = beside(values, "trials", trials)
     is_kept, stand_ins = data.keeps_rewards or family.needs == "rewards", None
     if is_revenue and (buyers is not None or (counts > 1).any()):
@@ -110,7 +114,8 @@ def checked_values(
     if family.first_impossible is not None:  # One reward of each total stands for the others.
         single = values / np.maximum(counts, 1)
         single = np.where(counts > 1, np.ceil(single), single) if family.whole else single
-        _check_by_model(arms, inputs, family, Batch(played, single, encoded), counts.nonzero()[0])
+        rows, counts = Batch(played, single, encoded), counts.copy()
+        counts[_check_by_model(arms, inputs, family, rows, counts.nonzero()[0], True)] = 0
     return Batch(played, np.array([counts, values, spreads]), encoded, stand_ins)
 
 
@@ -160,23 +165,34 @@ def check_rewards(
     values: Floats,
     encoded: Floats | None,
     seen: Mask | None = None,
-) -> None:
-    """Refuse a reward outside the family's support, or one that the model rules out."""
+    allow_void: bool = False,
+) -> Ints:
+    """Refuse a reward outside the family's support, or one that the model rules out.
+
+    With ``allow_void``, those that only say nothing are let through, and their positions returned.
+    """
     among = np.arange(len(values)) if seen is None else np.flatnonzero(seen)
     rewards = values if seen is None else values[among]
     if (at := tally.first_outside(rewards, family.low, family.high, family.whole)) >= 0:
         at = int(among[at])
         raise _impossible(arms, played, values, at, _possible(family, played, encoded, at))
-    if family.first_impossible is not None:
-        _check_by_model(arms, inputs, family, Batch(played, values, encoded), among)
+    if family.first_impossible is None:
+        return among[:0]
+    return _check_by_model(arms, inputs, family, Batch(played, values, encoded), among, allow_void)
 
 
-def _check_by_model(arms: Arms, inputs: Inputs, family: Family, batch: Batch, among: Ints) -> None:
+def _check_by_model(
+    arms: Arms, inputs: Inputs, family: Family, batch: Batch, among: Ints, allow_void: bool
+) -> Ints:
     played, values, encoded, _ = batch
     rows = () if encoded is None else (encoded[among],)
     assert family.first_impossible is not None
     if (at := family.first_impossible(played[among], values[among], *rows)) < 0:
-        return
+        return among[:0]
+    if allow_void and family.is_void is not None:
+        void = family.is_void(played[among], values[among], *rows)
+        _check_by_model(arms, inputs, family, batch, among[~void], False)
+        return among[void]
     at = int(among[at])
     why = _possible(family, played, encoded, at)
     if encoded is not None and inputs:

@@ -14,6 +14,7 @@ from pmbandit.numerics.jit import Floats, Ints, Mask
 
 _SLACK = 64  # Rows are pooled when their number has doubled and grown by this many more.
 FORGOTTEN = 1e-12  # A row whose discounted weight falls below this is dropped.
+_VANISHING = 1e-100  # Below this it is dropped at once, since fits would soon underflow on it.
 
 
 class DataRows(NamedTuple):
@@ -201,7 +202,8 @@ class RowTable:
             columns[0, start:end], columns[2, start:end], columns[1::2, start:end] = 1, 0, batch
         settings = self.by_reward, end, self.known, self.faded * fade, self.pool_at
         table = RowTable(all_arms, all_inputs, columns, *settings, shared, *self._compression)
-        return table if end < self.pool_at else table.pooled()
+        is_vanishing = fade < 1 and columns[0, :start].min(initial=1.0) < _VANISHING
+        return table.pooled() if is_vanishing or end >= self.pool_at else table
 
     def with_row(self, arm: int, inputs: Floats, reward: float) -> "RowTable":
         at, columns, shared = self.size, self.columns, self.shared

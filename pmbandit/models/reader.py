@@ -142,6 +142,7 @@ class ReadModel:
         self.family = likelihood.family
         if self.family.needs == "rewards" or inputs_can_break(likelihood):
             self.family = replace(self.family, first_impossible=self._first_impossible)
+            self.family = replace(self.family, is_void=self.support.is_void)
         if self.family.needs == "rewards":
             values = self.family.values or possible_values(likelihood, prior.variables)
             self.family = replace(self.family, compress=self.support.compression(), values=values)

@@ -1,6 +1,7 @@
 """Finds rewards, and inputs, that a model's own likelihood rules out."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -149,6 +150,21 @@ class Support:
             if not fine.all():
                 return start + int(fine.argmin())
         return -1
+
+    def is_void(self, arms: Ints, rewards: Floats, inputs: Floats | None = None) -> Mask:
+        """Whether a reward is certain whatever the parameters are, at inputs that no fit can take.
+
+        A count of 0 in an exposure of 0 is the usual case: its mean has no logarithm.
+        """
+        void = np.zeros(len(arms), bool)
+        if inputs is not None and self._likelihood.family.code == tally.POISSON:
+            assert self._rows is not None
+            rows = np.flatnonzero(rewards == 0)
+            rows = rows[~self.possible(arms[rows], rewards[rows], inputs[rows])]
+            with suppress(IndexError):  # A position that does not exist is refused.
+                means = self._rows.parameters[0](self._spread, arms[rows], inputs[rows])
+                void[rows] = (means == 0).all(axis=1)
+        return void
 
     def possible_row(self, own: Floats, history: History | None) -> DataRows:
         """One row with a reward that a row model allows, given its own rows of inputs."""

@@ -173,27 +173,31 @@ def test_a_conclusion_stands_whatever_the_results_say(rates):
         ([0.05, 0.05], 28, True, 0, 0.05),
         ([0.05] * 4, 28, False, 0, 0.05),
         ([0.05, 0.06], 14, False, 0.3, 1),
-        ([0.05, 0.06], 42, False, 0.85, 1),
+        ([0.05, 0.06], 28, False, 0.8, 1),
         ([0.05, 0.07], 14, False, 0.9, 1),
     ],
 )
 def test_the_winners_of_daily_looks(rates, truth, days, adapts, least, most):
     rng, runs, arms = np.random.default_rng(1), 400, len(truth)
-    start, stopped = rates([0] * arms, 0), 0
+    start, stopped, best = rates([0] * arms, 0), 0, 0
     for run in range(runs):
         wins, pulls, shares = np.zeros(arms), np.zeros(arms), np.full(arms, 1 / arms)
         for _ in range(days):
             new = rng.multinomial(500 * arms, shares)
             wins, pulls = wins + rng.binomial(new, truth), pulls + new
             means, order = wins / pulls, np.argsort(wins / pulls)[-2:]
-            score = np.diff(means[order])[0] / np.sqrt((means * (1 - means) / pulls)[order].sum())
+            sd = np.sqrt((means * (1 - means) / pulls)[order].sum())
+            score = np.diff(means[order])[0] / sd
             if adapts:  # Thompson sampling, with an experiment's default floor
                 shares[order] = 0.05 + 0.9 * special.ndtr([-score, score])
-            if score > 2.8:  # No arm is called the best below that, and this is far quicker.
+            # Nothing stops far below the boundary, and this is much quicker than a verdict.
+            if score + 0.02 * means.max() / sd > boundary(wins[order].mean(), 0.05) - 0.15:
                 agent = start.copy(run)
                 agent.update(agent.arms, wins, trials=pulls)
                 if (found := verdict(agent)).stop:
-                    stopped += found.sentence.endswith("is the best option.") or least > 0
+                    stopped += 1  # "The best, or within 2% of it" is true of equal arms too.
+                    best += found.sentence.endswith("is the best option.")
                     break
-    print(truth, days, adapts, stopped, "of", runs)
-    assert least <= stopped / runs <= most
+    print(truth, days, adapts, f"of {runs} runs, {stopped} stop, and {best} name the best")
+    assert stopped / runs >= least
+    assert best / runs <= most

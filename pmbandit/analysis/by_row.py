@@ -5,11 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from pmbandit.agents.base import Agent
 from pmbandit.analysis.logs import Log
-from pmbandit.inputs import Inputs
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.rows import group_equal
 from pmbandit.simulation.contexts import Contexts
@@ -19,7 +17,6 @@ _MOST_CELLS = 4_000_000  # contexts times arms
 _MOST_ROW_CELLS = 100_000_000  # rows times arms, for an agent with inputs: 800 MB
 _MOST_VISITORS = 1000  # different ones, for whom an agent is asked its probabilities
 _DECISIONS, _LEAST_DECISIONS = 1_000_000, 16  # that stand in for those: in all, and per row
-_MOST_LEVELS = 100  # of one input, that get a term of their own in the regression
 
 
 class ByRow(NamedTuple):
@@ -122,7 +119,7 @@ def cross_fitted_means(log: Log, arms: Ints, count: int) -> ByRow:
 
 def cross_fitted_regression(log: Log, arms: Ints, count: int) -> ByRow:
     """``cross_fitted_means``, plus each arm's ridge regression of the rest on the inputs."""
-    means, design = cross_fitted_means(log, arms, count), _design(log.inputs, log.encoded)
+    means, design = cross_fitted_means(log, arms, count), log.design
     folds, width = _folds(log), design.shape[1]
     by_context = means.values.reshape(_FOLDS, -1, count)
     slopes = np.empty((_FOLDS, width, count))
@@ -139,19 +136,3 @@ def cross_fitted_regression(log: Log, arms: Ints, count: int) -> ByRow:
     for fold in range(_FOLDS):
         values[folds == fold] += design[folds == fold] @ slopes[fold]
     return ByRow(values.clip(log.rewards.min(), log.rewards.max(), out=values), np.arange(len(log)))
-
-
-def _design(inputs: Inputs, encoded: Floats) -> sparse.csr_array:
-    """A constant, numbers in standard units, and an indicator for each of the commonest levels."""
-    parts = [sparse.csr_array(np.ones((len(encoded), 1)))]
-    for field, where in zip(inputs, inputs.slices, strict=True):
-        for column in encoded[:, where].T:
-            if field.levels is None:
-                units = (column - column.mean()) / (column.std() or 1.0)
-                parts.append(sparse.csr_array(units[:, None]))
-            else:
-                codes = column.astype(np.int64)
-                common = np.argsort(-np.bincount(codes), kind="stable")[:_MOST_LEVELS]
-                indicators = sparse.eye_array(codes.max() + 1, format="csr")[:, common]
-                parts.append(indicators[codes])
-    return sparse.hstack(parts, format="csr")

@@ -18,7 +18,7 @@ from pmbandit.analysis.by_row import (
     cross_fitted_means,
     cross_fitted_regression,
 )
-from pmbandit.analysis.intervals import likelihood_interval, reward_range
+from pmbandit.analysis.intervals import likelihood_interval
 from pmbandit.analysis.logs import Log
 from pmbandit.analysis.slots import DECISIVE, Offers, Slates, shortfall
 from pmbandit.arms import Arms, ArmsLike
@@ -139,12 +139,12 @@ def _uncovered(weights: Floats, unlogged: float, offers: Offers) -> float:
         warnings.warn(
             f"{found}, so the estimates are biased: the propensities are wrong, context= or "
             "slots= is missing, or some decisions could hardly play the policy's arms",
-            stacklevel=4,
+            stacklevel=5,
         )
     elif unlogged >= 0.5:
         warnings.warn(
             f"{found}: {unlogged:.0%} of the policy is on arms that the log never plays",
-            stacklevel=4,
+            stacklevel=5,
         )
     return max(1 - mean, unlogged) if is_far or errors > 3 else unlogged
 
@@ -163,6 +163,8 @@ class Terms(NamedTuple):
     unlogged: float
     slates: Slates
     arms: Arms | None
+    effective_size: float
+    mean_weight: float
 
 
 def policy_terms(
@@ -218,20 +220,31 @@ def policy_terms(
         slates = Slates()
     uncovered = _uncovered(weights, 0.0 if math.isnan(unlogged) else unlogged, offers)
 
+    # Arms without any record in a context say as little as those that the log never plays.
+    if unrecorded := float(weights @ (rows.record_chances == 0)) / len(rows):
+        weights = weights * (rows.record_chances > 0)
+        uncovered, unlogged = min(uncovered + unrecorded, 1.0), min(unlogged + unrecorded, 1.0)
+        if not weights.any():
+            raise ValueError("no unit that got an arm of the policy has a record yet")
+
+    # A recorded reward stands for several, and the expected rewards make up the difference.
+    factors, rest = rows.stands_for, rows.expected * (1 - rows.stands_for)
     relative = weights / weights.mean()
-    normalised = float(relative @ rewards) / len(rows)
+    normalised = float(relative @ (factors * rewards + rest)) / len(rows)
     by_estimator: dict[str, tuple[Floats, Floats | float]] = {
-        "ips": (weights, 0.0),
-        "self_normalised": (relative, normalised * (1 - relative)),
-        "doubly_robust": (weights, direct - weights * predicted),
+        "ips": (weights * factors, weights * rest),
+        "self_normalised": (relative * factors, relative * rest + normalised * (1 - relative)),
+        "doubly_robust": (weights * factors, direct + weights * (rest - predicted)),
     }
-    return Terms(by_estimator, uncovered, unlogged, slates, known)
+    counted = weights * factors
+    size = float(counted.sum() ** 2 / (counted @ counted))
+    return Terms(by_estimator, uncovered, unlogged, slates, known, size, float(weights.mean()))
 
 
-def estimates(terms: Terms, rewards: Floats, level: float) -> dict[str, list[float]]:
+def estimates(terms: Terms, log: Log, level: float) -> dict[str, list[float]]:
     """A row of the table for each estimator."""
-    ends, relative, found = reward_range(rewards), terms.by_estimator["self_normalised"][0], {}
-    support = len(rewards) ** 2 / float(relative @ relative), terms.unlogged
+    rewards, ends, found = log.rewards, log.ends, {}
+    support = terms.effective_size, terms.unlogged
     for name, parts in terms.by_estimator.items():
         found[name] = row = estimate(rewards, ends, level, terms.slates, *parts)
         # The uncovered share may earn anything. IPS counted it as 0, and the others as the rest.
@@ -240,9 +253,9 @@ def estimates(terms: Terms, rewards: Floats, level: float) -> dict[str, list[flo
     return found
 
 
-def differences(own: Terms, base: Terms, rewards: Floats, level: float) -> dict[str, list[float]]:
+def differences(own: Terms, base: Terms, log: Log, level: float) -> dict[str, list[float]]:
     """The same for two policies. Each row's terms are subtracted, so that shared noise cancels."""
-    ends, found = reward_range(rewards), {}
+    rewards, ends, found = log.rewards, log.ends, {}
     for name, (weights, offsets) in own.by_estimator.items():
         base_weights, base_offsets = base.by_estimator[name]
         row = estimate(

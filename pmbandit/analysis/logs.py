@@ -1,20 +1,42 @@
 """A log of decisions, checked and turned into arrays."""
 
-from collections.abc import Hashable, Sequence
+import json
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from pmbandit.agents.base import Agent
+from pmbandit.analysis.intervals import reward_range
+from pmbandit.analysis.unrecorded import imputed
 from pmbandit.inputs import Inputs
 from pmbandit.numerics.jit import Floats, Ints, Mask
+
+_MOST_LEVELS = 100  # of one input, that get a term of their own in a regression
+
+
+def is_live(frame: pd.DataFrame) -> bool:
+    """Whether a log is an experiment's. In another, NaN may as well stand for a reward of 0."""
+    return "recorded_at" in frame
+
+
+def offering(frame: pd.DataFrame, labels: Iterable[Any]) -> Mask:
+    """The rows of an experiment's log from the times when all of these arms had a share."""
+    if not is_live(frame) or "unavailable" not in frame:
+        return np.ones(len(frame), bool)
+    codes, texts = pd.factorize(frame["unavailable"])
+    wanted = set(map(str, labels))
+    return np.array([*(wanted.isdisjoint(json.loads(text)) for text in texts), True])[codes]
 
 
 class Log:
     """The rows' arms and contexts as codes, and their rewards and propensities as floats.
 
-    The inputs of ``agent`` are no contexts to group by.
+    The inputs of ``agent`` are no contexts to group by. A reward that an experiment has no record
+    of is replaced by its ``expected`` value, and the recorded ones count ``stands_for`` times.
     """
 
     def __init__(
@@ -26,18 +48,17 @@ class Log:
         context: str | Sequence[str] | None,
         agent: Agent | None = None,
     ) -> None:
-        if not isinstance(frame, pd.DataFrame):
-            raise TypeError(f"log must be a pandas DataFrame, not {type(frame).__name__}")
         if len(frame) < 2:
             raise ValueError(f"the log needs at least 2 rows, not {len(frame)}")
-        self.frame, self.arm_column = frame, arm
+        self.inputs = inputs = Inputs() if agent is None else agent.inputs
+        self.frame = frame = _in_known_periods(frame, inputs)
+        self.arm_column = arm
         self.arms, self.labels = self._codes("arm", arm)
-        self.rewards = self.numbers("reward", reward)
+        self.rewards = self.numbers("reward", reward, allow_gaps=is_live(frame))
         self.propensities = q = self.numbers("propensity", propensity)
         if not (fine := (q > 0) & (q <= 1)).all():
             self.refuse(propensity, ~fine, "a propensity is above 0 and at most 1")
 
-        self.inputs = inputs = Inputs() if agent is None else agent.inputs
         named = [context] if isinstance(context, str) else list(context or ())
         self.context_columns = [x for x in named if x not in inputs.known]
         self.visitors = frame.loc[:, [x in inputs.known or x in named for x in frame.columns]]
@@ -52,6 +73,34 @@ class Log:
                 self.contexts[pair // len(levels)] | {name: levels[pair % len(levels)]}
                 for pair in pairs.tolist()
             ]
+
+        if not (is_known := ~np.isnan(self.rewards)).any():
+            raise ValueError(f"no unit of the log has a record of {reward!r} yet")
+        self.ends = reward_range(self.rewards[is_known])
+        self.expected, self.record_chances = self.rewards, np.ones(len(frame))
+        if not is_known.all():
+            design = self.design if inputs else None
+            self.expected, self.record_chances = imputed(
+                self.rewards, q, self.arms, self.groups, design
+            )
+            self.rewards = np.where(is_known, self.rewards, self.expected)
+        self.stands_for = is_known / np.where(is_known, self.record_chances, 1)
+
+    @cached_property
+    def design(self) -> sparse.csr_array:
+        """A constant, numbers in standard units, and indicators of the commonest levels."""
+        parts = [sparse.csr_array(np.ones((len(self.encoded), 1)))]
+        for field, where in zip(self.inputs, self.inputs.slices, strict=True):
+            for column in self.encoded[:, where].T:
+                if field.levels is None:
+                    units = (column - column.mean()) / (column.std() or 1.0)
+                    parts.append(sparse.csr_array(units[:, None]))
+                else:
+                    codes = column.astype(np.int64)
+                    common = np.argsort(-np.bincount(codes), kind="stable")[:_MOST_LEVELS]
+                    indicators = sparse.eye_array(codes.max() + 1, format="csr")[:, common]
+                    parts.append(indicators[codes])
+        return sparse.hstack(parts, format="csr")
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -70,13 +119,13 @@ class Log:
             self.refuse(name, codes < 0, f"every row needs its {argument}")
         return codes.astype(np.int64, copy=False), levels.tolist()
 
-    def numbers(self, argument: str, name: Hashable) -> Floats:
-        """A column of finite numbers."""
+    def numbers(self, argument: str, name: Hashable, allow_gaps: bool = False) -> Floats:
+        """A column of finite numbers, and perhaps of NaN where it has no value."""
         column = self._column(argument, name)
         if column.dtype.kind in "mMc":
             raise TypeError(f"the column {name!r} must hold real numbers, not {column.dtype}")
         values: Floats = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
-        if not (fine := np.isfinite(values)).all():
+        if not (fine := np.isfinite(values) | (allow_gaps and column.isna().to_numpy())).all():
             self.refuse(name, ~fine, f"a {argument} is a finite number")
         return values
 
@@ -106,3 +155,13 @@ class Log:
             rule = f"{owner} has no such arm; it has {list(labels[:6])}"
             self.refuse(self.arm_column, known[self.arms] < 0, rule + " ..." * (len(labels) > 6))
         return known[self.arms]
+
+
+def _in_known_periods(frame: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
+    """An experiment's agent knows only the periods with records, and decides by the last one."""
+    if inputs.period is None or not is_live(frame) or "period" not in frame:
+        return frame
+    levels = inputs.fields[inputs.period].levels or ()
+    if not isinstance(levels[-1], str):
+        return frame
+    return frame.assign(period=frame["period"].where(frame["period"].isin(levels), levels[-1]))

@@ -38,7 +38,14 @@ def replayed_rewards(
                 f"replay needs every arm in the log, which never plays {labels[unseen.argmax()]!r}"
                 + (f" in the context {context}" if context else "")
             )
-    rows = np.flatnonzero(rng.random(len(log)) * log.propensities <= log.propensities.min())
+    # Only recorded rows can serve, so a row's propensity includes its chance of a record.
+    chances, is_known = log.propensities * log.record_chances, log.stands_for > 0
+    if not chances.all():
+        label = labels[arms[chances.argmin()]]
+        raise ValueError(
+            f"replay needs records of every arm in every context, but {label!r} lacks them"
+        )
+    rows = np.flatnonzero(is_known & (rng.random(len(log)) * chances <= chances.min()))
     learner, size = agent.copy(rng), batch * slots
     if agent.inputs:
         log.encode(deciding=False)  # To learn, it also needs the inputs that come with the reward.
@@ -85,7 +92,7 @@ def _while_admissible(batches: Iterator[list[int]]) -> Iterator[list[int]]:
         yield from batches
     except NoAdmissibleArm as error:
         warnings.warn(
-            f"replay ends early, at a decision that the agent refuses: {error}", stacklevel=4
+            f"replay ends early, at a decision that the agent refuses: {error}", stacklevel=5
         )
 
 

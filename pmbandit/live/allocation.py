@@ -2,7 +2,7 @@
 
 import hashlib
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -65,6 +65,16 @@ class Allocation:
     def unpaused(self) -> list[Any]:
         """The labels of the arms that are not paused."""
         return [label for at, label in enumerate(self.labels) if at not in self.paused]
+
+    def is_concluded_for(self, filters: Mapping[Any, list[Any]], unit: int) -> bool:
+        """Whether there is a chosen arm, and it has the values that this unit's context names."""
+        return self.concluded is not None and all(
+            values[unit] == self._chosen[name] for name, values in filters.items()
+        )
+
+    @cached_property
+    def _chosen(self) -> dict[Any, Any]:
+        return {name: column.iloc[self.concluded or 0] for name, column in self.arms.items()}
 
     @cached_property
     def chances(self) -> list[float]:

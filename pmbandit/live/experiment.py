@@ -1,9 +1,8 @@
-"""A live experiment: creating it, fitting it, steering it and reading it."""
+"""A live experiment: creating it and reading it."""
 
-import json
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -11,12 +10,10 @@ import pandas as pd
 
 from pmbandit.live import store, totals
 from pmbandit.live.address import Address, AddressLike
-from pmbandit.live.allocation import Allocation
 from pmbandit.live.database import Database
-from pmbandit.live.records import unit_table
+from pmbandit.live.log import log_of
 from pmbandit.live.status import Status, status_of
-from pmbandit.live.values import now, table_of, unit_column
-from pmbandit.live.worker import Worker
+from pmbandit.live.steering import Steering
 
 if TYPE_CHECKING:
     from pmbandit.agents.bayesian import BayesianAgent
@@ -24,10 +21,8 @@ if TYPE_CHECKING:
     from pmbandit.reporting.verdict import Verdict
     from pmbandit.stopping import StopLike
 
-_VISITORS_SHOWN = 50  # The shares of an experiment with contexts are a mean over so many.
 
-
-class Experiment(Worker):
+class Experiment(Steering):
     """An experiment that any number of processes and threads run on one database.
 
     This opens one that ``create`` has made.
@@ -43,9 +38,8 @@ class Experiment(Worker):
 
     Examples
     --------
-    >>> path = getfixture("tmp_path") / "signup.db"
-    >>> test = Experiment.create(path, ["old", "new"], control="old")
-    >>> decision = Experiment(path).assign("user-17")
+    >>> test = Experiment.create("signup.db", ["old", "new"], control="old")
+    >>> decision = Experiment("signup.db").assign("user-17")
     >>> decision.propensity, test.assign("user-17") == decision
     (0.5, True)
     >>> test.record("user-17", 1)
@@ -79,10 +73,12 @@ class Experiment(Worker):
 
         Parameters
         ----------
-        url, name
-            As for opening. The name must be new.
+        url
+            The path of a SQLite file, or the URL of a PostgreSQL database.
         arms
             Labels, their number, or a table with a row per arm.
+        name
+            One that no other experiment in the database has.
         model
             A function ``model(arms, periods=labels)``, such as ``pmb.models.revenue``, or the name
             of a ready-made one. It is called anew as periods and arms are added.
@@ -110,6 +106,17 @@ class Experiment(Worker):
             Further arguments of the two, which are stored.
         seed
             Makes the decisions a function of the units and the data.
+
+        Returns
+        -------
+        Experiment
+            The new experiment, open.
+
+        Examples
+        --------
+        >>> test = Experiment.create("shop.db", 3, name="price", model="normal", period=None)
+        >>> test.name, test.allocation.index.tolist()
+        ('price', [0, 1, 2])
         """
         given = dict(locals())
         from pmbandit.live.setup import first_allocation
@@ -127,93 +134,9 @@ class Experiment(Worker):
         """Its name in the database."""
         return self._store.name
 
-    @property
-    def allocation(self) -> "pd.Series[float]":
-        """Each arm's share of new units. Where that depends on the context, a typical one."""
-        return _shares(self._store.current())
-
-    def refresh(self) -> "pd.Series[float]":
-        """Fit all data so far, publish the allocation, and return it.
-
-        Workers use it from their next call. If this fails, or a fit of later data has been
-        published meanwhile, the allocation stays as it is.
-        """
-        from pmbandit.live.publishing import published
-        from pmbandit.stopping.base import rewards_seen
-
-        fitter = self._fitter
-        totals.count(self._store)
+    def _fitted(self) -> "tuple[BayesianAgent, totals.Snapshot]":
         data = totals.snapshot(self._store)
-        agent, periods, set_aside = fitter.fitted(data)
-        cells, seen = data.cells, data.allocation
-        verdict, visitors = self._verdict(agent, seen, None), None
-        # A rule that has fired stays due, so that the next refresh does not hide its verdict.
-        looked = seen.fit.looked if verdict.stop else rewards_seen(agent)
-        if not self._is_plain and len(cells):
-            some = cells.sample(_VISITORS_SHOWN, replace=True, weights="units", random_state=0)
-            visitors = table_of(some["context"])[self._settings.input_names(deciding=True)]
-        fit, file = published(seen, agent, periods, data.counting, visitors)
-        fit = fit._replace(at=now(), units=int(cells["units"].sum()))
-        fit = fit._replace(verdict=str(verdict), set_aside=set_aside, looked=looked)
-
-        def with_fit(state: Allocation) -> Allocation:
-            return replace(state, fit=fit) if fit.counting > state.fit.counting else state
-
-        return _shares(self._store.change(with_fit, file))
-
-    def add_arms(self, arms: "ArmsLike") -> None:
-        """Add labels, or rows of the arms' table. Each gets an even share until the next refresh.
-
-        Under a constraint it gets none until then. With contexts, this refreshes at once.
-        """
-        from pmbandit.arms import arm_table
-
-        new = arm_table([arms] if isinstance(arms, str) else arms)
-
-        def with_arms(state: Allocation) -> Allocation:
-            if taken := [label for label in new.index if label in state.labels]:
-                raise ValueError(f"the experiment already has the arm {taken[0]!r}")
-            if set(new.columns) != set(state.arms.columns):
-                raise ValueError(
-                    f"the new arms must have the columns {list(state.arms.columns)}, as the others "
-                    f"do, not {list(new.columns)}"
-                )
-            return replace(state, arms=_joined(state.arms, new))
-
-        self._fitter.built(with_arms(self._store.current()).arms, self._fitter.periods([]))
-        if self._store.change(with_arms).fit.has_agent:
-            self.refresh()
-
-    def pause(self, arm: Any) -> None:
-        """Give an arm no new units. Its own keep it, and their records still count."""
-
-        def paused(state: Allocation) -> Allocation:
-            if (position := state.position(arm)) == state.concluded or state.unpaused == [arm]:
-                raise ValueError(f"{arm!r} is the only arm that new units can get, so it must run")
-            return replace(state, paused=state.paused | {position})
-
-        self._store.change(paused)
-
-    def resume(self, arm: Any) -> None:
-        """Undo ``pause``."""
-        self._store.change(
-            lambda state: replace(state, paused=state.paused - {state.position(arm)})
-        )
-
-    def conclude(self, arm: Any) -> None:
-        """Give every new unit this arm. The others keep theirs. None reopens the experiment."""
-
-        def concluded(state: Allocation) -> Allocation:
-            position = None if arm is None else state.position(arm)
-            if position in state.paused:
-                raise ValueError(f"the arm {arm!r} is paused: resume it first")
-            return replace(state, concluded=position)
-
-        self._store.change(concluded)
-
-    def _fitted(self) -> "tuple[BayesianAgent, Allocation]":
-        data = totals.snapshot(self._store)
-        return self._fitter.fitted(data).agent, data.allocation
+        return self._fitter.fitted(data).agent, data
 
     @property
     def agent(self) -> "BayesianAgent":
@@ -221,89 +144,133 @@ class Experiment(Worker):
         return self._fitted()[0]
 
     def summary(self, interval: float = 0.95, **options: Any) -> pd.DataFrame:
-        """The ``summary`` of ``agent``, with lifts over the control. Paused arms are in it."""
+        """The posterior on all data so far, with lifts over the control.
+
+        Parameters
+        ----------
+        interval
+            The probability that each interval holds.
+        **options
+            Those of the agent's ``summary``, such as ``control`` or ``context``.
+
+        Returns
+        -------
+        pandas.DataFrame
+            The ``summary`` of ``agent``, with a row for each arm, also for a paused one.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> test = pmb.Experiment.create("test.db", ["a", "b"], model="bernoulli", period=None)
+        >>> visits = test.assign(range(400))
+        >>> test.record(visits["unit"], visits["arm"] == "b")
+        >>> test.summary()["prob_best"].round(2).to_dict()
+        {'a': 0.0, 'b': 1.0}
+        """
         return self.agent.summary(interval, **{"control": self._settings.control} | options)
 
-    def _rule(self, stop: "StopLike | None", state: Allocation) -> "StopLike | None":
-        """The given rule, or else the stored one, which keeps to its ``every``."""
-        from pmbandit.stopping.base import rewards_seen
-        from pmbandit.stopping.records import from_dict
-
-        if stop is not None or (stored := self._settings.stop) is None:
-            return stop
-
-        def look(agent: "BayesianAgent") -> Any:
-            # Records change without new pulls, so a look at the very last pull may be repeated.
-            since = max(min(state.fit.looked, rewards_seen(agent) - 1), 0)
-            return from_dict(stored)(agent, since=since, available=state.unpaused)
-
-        return look
-
-    def _verdict(
-        self, agent: "BayesianAgent", state: Allocation, stop: "StopLike | None"
-    ) -> "Verdict":
-        from pmbandit.reporting.verdict import verdict
-
-        rule = self._rule(stop, state)
-        return verdict(agent, self._settings.control, rule, available=state.unpaused)
-
     def verdict(self, stop: "StopLike | None" = None) -> "Verdict":
-        """Whether to ``stop``, the ``chosen`` arm, and the ``sentence`` that says so.
+        """Whether to stop, on all data so far and for the arms that are not paused.
 
-        It is for the arms that are not paused, and by default by the rule given to ``create``.
+        Where contexts name columns of the arms' table, arms are compared within those segments.
+
+        Parameters
+        ----------
+        stop
+            A rule of ``pmb.stopping``. By default that given to ``create``, or else a report's.
+
+        Returns
+        -------
+        Verdict
+            Whether to ``stop``, the ``chosen`` arm, and the ``sentence`` that says so. Once the
+            experiment is concluded it says that, and its ``reasons`` say what the results do.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> test = pmb.Experiment.create("test.db", ["a", "b"], model="bernoulli", period=None)
+        >>> visits = test.assign(range(400))
+        >>> test.record(visits["unit"], visits["arm"] == "b")
+        >>> test.verdict().sentence
+        'Stop: "b" is the best option.'
         """
-        return self._verdict(*self._fitted(), stop)
+        from pmbandit.live.judging import verdict_on
+
+        return verdict_on(*self._fitted(), stop=stop)
 
     def report(self, path: str | os.PathLike[str], **options: Any) -> "Verdict":
-        """Write ``pmb.report`` of all data so far, with its options, and return the verdict."""
+        """Write one HTML page on all data so far, with any problems of ``status``.
+
+        Parameters
+        ----------
+        path
+            The file, which is replaced whole or not at all.
+        **options
+            Those of ``pmb.report``, such as ``title``, ``by`` or ``notes``.
+
+        Returns
+        -------
+        Verdict
+            What the page opens with.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> test = pmb.Experiment.create("test.db", ["a", "b"], model="bernoulli", period=None)
+        >>> test.report("test.html", title="Signup page").sentence
+        'Keep going: there are no results yet.'
+        """
+        from pmbandit.live.judging import verdict_on
         from pmbandit.reporting.page import report
 
-        if (own := self._database.address.path) and Path(path).resolve() == own.resolve():
-            raise ValueError(f"{own} is the database itself: name another file for the report")
-        (agent, state), status = self._fitted(), self.status()
-        notes = [*status.problems, *options.pop("notes", ())]
-        if state.concluded is not None:
-            notes.insert(0, status.notes[-1])
-        title = None if self.name == "default" else self.name
-        defaults = {"control": self._settings.control, "title": title, "available": state.unpaused}
-        options["stop"] = self._rule(options.get("stop"), state)
-        return report(agent, path, notes=notes, **defaults | options)
+        own, target = self._database.address.path, str(Path(path).resolve())
+        if own and target in (f"{own.resolve()}{end}" for end in ("", "-wal", "-shm")):
+            raise ValueError(f"{path} is the database itself: name another file for the report")
+        notes = options.get("notes", ())
+        options["notes"] = [
+            *self.status().problems,
+            *([notes] if isinstance(notes, str) else notes),
+        ]
+        options.setdefault("title", None if self.name == "default" else self.name)
+        return verdict_on(*self._fitted(), partial(report, path=path), **options)
 
     def status(self) -> Status:
-        """Each arm's state and traffic, the last verdict, and any ``problems``. It fits nothing."""
+        """How the experiment stands. This reads every unit, and fits nothing.
+
+        Returns
+        -------
+        Status
+            Each arm's state and traffic, the last verdict, and any ``problems``.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> test = pmb.Experiment.create("test.db", ["a", "b"], model="bernoulli", period=None)
+        >>> test.pause("a")
+        >>> test.status().table["state"].to_dict()
+        {'a': 'paused', 'b': 'running'}
+        """
         return status_of(self._store)
 
     def log(self) -> pd.DataFrame:
         """A row for each unit, in the order of assignment, as ``pmb.evaluate`` takes it.
 
-        The columns are ``unit`` as text, ``at``, ``arm``, ``propensity``, the outcomes, the inputs,
-        ``period`` and ``recorded_at``. An outcome without a record is its ``missing``, or NaN.
+        Returns
+        -------
+        pandas.DataFrame
+            The columns are ``unit`` as text, ``at``, ``arm``, ``propensity``, the outcomes, the
+            inputs, ``period``, ``recorded_at``, and ``unavailable``: the arms that had no share at
+            the time, as a list in JSON. An outcome without a record is its ``missing``, or NaN.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> test = pmb.Experiment.create("test.db", ["a", "b"], model="bernoulli", period=None)
+        >>> visits = test.assign(["ann", "bob"])
+        >>> test.record("bob", 1)
+        >>> test.log()[["unit", "propensity", "reward"]]
+          unit  propensity  reward
+        0  ann         0.5     0.0
+        1  bob         0.5     1.0
         """
-        rows, settings = self._units.all(), self._settings
-        texts = zip(rows["unit"], rows["full_unit"], strict=True)
-        names = [key if full is None else json.loads(full) for key, full in texts]
-        columns = {
-            "unit": unit_column(names),
-            "at": settings.calendar.times(rows["at"]),
-            "arm": self._store.current().arms.index[rows["arm"].to_numpy(int)],
-            "propensity": rows["propensity"].to_numpy(float),
-        }
-        table = unit_table(settings, rows)
-        if len(settings.outcomes) == 1 and "reward" not in table:
-            table.insert(0, "reward", table[settings.outcomes[0].name])
-        log = pd.concat([pd.DataFrame(columns), table], axis=1)
-        return log.assign(recorded_at=settings.calendar.times(rows["recorded_at"]))
-
-
-def _shares(state: Allocation) -> "pd.Series[float]":
-    return pd.Series(state.chances, state.arms.index, name="share")
-
-
-def _joined(old: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
-    """Both tables of arms. A factor stays one, with any new levels after its own."""
-    table = pd.concat([old, new]).set_axis(pd.Index([*old.index, *new.index], name="arm"))
-    for name, column in old.items():
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            levels = dict.fromkeys([*column.cat.categories, *new[name]])
-            table[name] = pd.Categorical(table[name].tolist(), list(levels), column.cat.ordered)
-    return table
+        return log_of(self._store, self._units.all())

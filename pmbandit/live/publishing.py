@@ -3,6 +3,7 @@
 import os
 import tempfile
 import threading
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -143,15 +144,21 @@ class PublishedAgent:
         agent.floor = _MARK
         return _Loaded(file.counting, agent)
 
-    def chances(self, state: Allocation, context: Any) -> list[list[float]]:
-        """Each arm's propensity, for the one visitor of a mapping or for each row of a table."""
-        agent = self._agent(state)
-        wanted = state.unpaused if state.concluded is None else [state.labels[state.concluded]]
+    def chances(self, state: Allocation, context: Any, goes_on: list[bool]) -> list[list[float]]:
+        """Each arm's propensity for each unit, from a mapping or from a table with their rows.
+
+        ``goes_on`` says for which of them the experiment is not concluded.
+        """
+        agent, wanted = self._agent(state), state.unpaused
+        if state.concluded is not None and not any(goes_on):
+            wanted = [state.labels[state.concluded]]
         if isinstance(context, pd.DataFrame | pd.Series) and state.settings.period is not None:
             context = context[[name for name in context.keys() if name != "period"]]  # noqa: SIM118
         weights = _weights(agent, state.labels, [x for x in wanted if x in agent.arms], context)
-        distinct, which = np.unique(weights, axis=0, return_inverse=True)
-        chances = [state.chances_from(row) for row in distinct.tolist()]
+        rows = np.c_[goes_on, np.broadcast_to(weights, (len(goes_on), len(state.labels)))]
+        distinct, which = np.unique(rows, axis=0, return_inverse=True)
+        states = state, replace(state, concluded=None)
+        chances = [states[int(row[0])].chances_from(row[1:]) for row in distinct.tolist()]
         return [chances[at] for at in which.tolist()]
 
     def check_records(self, state: Allocation, arms: list[int], table: pd.DataFrame) -> None:

@@ -45,6 +45,17 @@ def checked_records(settings: Settings, rewards: Any, size: int) -> list[dict[st
             f"the rewards must be a mapping or a DataFrame with some of the outcomes "
             f"{list(outcomes)}" + (f", not {list(columns)}" if columns else "")
         )
+    if len(columns) < len(outcomes) and not isinstance(rewards, Mapping):
+        known = {*outcomes, "unit", "at", "arm", "propensity"}
+        known |= {
+            x for field in settings.inputs for x in (field["name"], *(field["columns"] or ()))
+        }
+        if unknown := [name for name in rewards.keys() if name not in known]:  # noqa: SIM118
+            raise ValueError(
+                f"the rewards have {unknown[:20]} but lack the outcome "
+                f"{min(outcomes.keys() - columns.keys())!r}: rename its column, or if it was not "
+                "observed, pass only the columns of the other outcomes"
+            )
     records: list[dict[str, Any]] = [{} for _ in range(size)]
     for name, column in columns.items():
         for at, value in enumerate(each(name, column, size)):

@@ -16,6 +16,7 @@ from pmbandit.families import Family
 from pmbandit.live import makers
 from pmbandit.live.allocation import Allocation, Fit
 from pmbandit.live.fitting import Fitter, families_of, inputs_of
+from pmbandit.live.log import OWN_COLUMNS
 from pmbandit.live.publishing import published
 from pmbandit.live.records import checked_reward
 from pmbandit.live.settings import Outcome, Settings
@@ -23,7 +24,6 @@ from pmbandit.live.store import AgentFile
 from pmbandit.live.values import Calendar, digest, dumps
 from pmbandit.simulation.from_model import prior_points
 
-_LOG_COLUMNS = {"unit", "at", "arm", "propensity", "recorded_at"}
 _PRIOR_DRAWS = 2000
 _TRIED = sorted(
     {sign * x for sign in (-1, 1) for x in (1e-9, 0.5, 1 - 1e-9, 1 + 1e-9, 1.5, 1e3, 1e6, 1e9)}
@@ -37,6 +37,7 @@ def first_allocation(
     """What ``Experiment.create`` stores. ``given`` holds its other arguments."""
     table, floor, stop = arm_table(arms), given["floor"], given["stop"]
     period = Calendar.checked(given["timezone"], given["period"]).period
+    _refuse_overridden(given)
     sample = {} if given["context"] is None else {"context": given["context"]}
     # Two experiments that are seeded alike must not give their common units matching arms.
     seed = (
@@ -58,6 +59,12 @@ def first_allocation(
     )
     fitter = Fitter(settings, model, policy)
     agent = fitter.built(table, periods := fitter.periods([])).agent
+    for option, default in ("goal", "max"), ("min_admissible", None):
+        if default != given[option] != getattr(agent, option):
+            raise ValueError(
+                f"the policy does not follow {option}={given[option]!r}: have your function pass "
+                "its **options on to the agent"
+            )
     if agent.discount < 1:
         raise ValueError("an experiment follows drift by its periods, so it takes no discount")
     if settings.control is not None:
@@ -67,13 +74,26 @@ def first_allocation(
     settings = replace(settings, floor=None if floor is None else agent.floor)
     settings = replace(settings, inputs=inputs_of(agent, settings))
     settings = replace(settings, outcomes=_outcomes(agent, settings, given["missing"]))
-    if taken := _LOG_COLUMNS & {*agent.inputs.known, *families_of(agent)}:
+    if taken := OWN_COLUMNS & {*agent.inputs.known, *families_of(agent)}:
         raise ValueError(
             f"the log has a column {min(taken)!r} of its own: rename that of the model"
         )
     first = Allocation(settings, table, 1, frozenset(), None, Fit(0, None, 0, []))
     fit, file = published(first, agent.copy(int(settings.salt[:15], 16)), periods, 0)
     return replace(first, fit=fit), file
+
+
+def _refuse_overridden(given: Mapping[str, Any]) -> None:
+    """The experiment passes these arguments itself, so the user's would be lost."""
+    passed = {
+        "policy_args": {x: x for x in ("floor", "goal", "min_admissible", "arms")},
+        "model_args": {} if given["period"] is None else {"periods": "period"},
+    }
+    for name, own in passed.items():
+        if taken := [key for key in given[name] or {} if key in own]:
+            raise ValueError(
+                f"{name} must not hold {taken[0]!r}: pass {own[taken[0]]}= to create itself"
+            )
 
 
 def _outcomes(agent: BayesianAgent, settings: Settings, missing: Any) -> list[Outcome]:

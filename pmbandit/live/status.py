@@ -11,24 +11,43 @@ import sqlalchemy as sa
 
 from pmbandit.display import printable
 from pmbandit.live.allocation import RULED_OUT, Allocation
-from pmbandit.live.schema import NO_RECORD, allocations, units
+from pmbandit.live.schema import NO_RECORD, units
 from pmbandit.live.store import Store
+from pmbandit.reporting.wording import conclusion
 
 FALSE_ALARMS = 0.005
 """A bound on the chance that a sound experiment shows a mismatch. The real chance is far less."""
 
 
 class Status(NamedTuple):
-    """An experiment as its database has it."""
+    """An experiment as its database has it.
+
+    Parameters
+    ----------
+    table
+        By arm: its ``state``, its ``share`` of new units, its ``units``, the number ``expected``
+        from the propensities, and how many are ``recorded``.
+    refreshed
+        The time of the last refresh, if there was one.
+    verdict
+        That of the last refresh, or else that the experiment is concluded.
+    problems
+        Plain sentences, and none if all is well.
+    notes
+        Sentences on the last refresh and the verdict.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> test = pmb.Experiment.create("test.db", ["a", "b"], model="bernoulli", period=None)
+    >>> test.status().problems, test.status().notes
+    ([], ['Never refreshed, so new units get the first allocation.'])
+    """
 
     table: pd.DataFrame
-    """By arm: its ``state``, its ``share`` of new units, its ``units``, the number ``expected``
-    from the propensities, and how many are ``recorded``."""
     refreshed: dt.datetime | None
     verdict: str | None
-    """That of the last refresh."""
     problems: list[str]
-    """Plain sentences, and none if all is well."""
     notes: list[str]
 
     def __repr__(self) -> str:
@@ -42,11 +61,9 @@ def _traffic(store: Store) -> tuple[Allocation, pd.DataFrame]:
     is_recorded = (units.c.record != sa.literal_column(f"'{NO_RECORD}'")).label("is_recorded")
     keys = units.c.allocation, units.c.chances, units.c.arm, is_recorded
     counts = sa.select(*keys, sa.func.count()).where(units.c.experiment == store.id).group_by(*keys)
-    history = sa.select(*allocations.c["number", "chances"]).filter_by(experiment=store.id)
 
     def read(connection: sa.Connection) -> tuple[Allocation, dict[int, str], Any]:
-        chances = {row.number: row.chances for row in connection.execute(history)}
-        return store.allocation(connection), chances, connection.execute(counts).all()
+        return *store.history(connection), connection.execute(counts).all()
 
     state, chances, rows = store.database.read(read)
     got, due = np.zeros((2, 2, len(state.labels)))
@@ -111,8 +128,7 @@ def status_of(store: Store) -> Status:
     if refreshed is not None:
         size = f"{fit.units:,} of the {table['units'].sum():,} units"
         notes = [f"Last refreshed at {refreshed:%Y-%m-%d %H:%M:%S %Z}, on {size}."]
-    if state.concluded is not None:
-        notes.append(f"Concluded: new units get {state.labels[state.concluded]!r}.")
-    elif fit.verdict is not None:
-        notes.append(fit.verdict)
-    return Status(table.drop(columns="expected_recorded"), refreshed, fit.verdict, problems, notes)
+    verdict = fit.verdict if state.concluded is None else conclusion(state.labels[state.concluded])
+    if verdict is not None:
+        notes.append(verdict)
+    return Status(table.drop(columns="expected_recorded"), refreshed, verdict, problems, notes)

@@ -122,6 +122,11 @@ class Store:
         paused, fit = frozenset(loads(row.paused)), Fit(**loads(row.fit))
         return Allocation(self.settings, arms[1], row.number, paused, row.concluded, fit)
 
+    def history(self, connection: sa.Connection) -> tuple[Allocation, dict[int, str]]:
+        """The allocation in force, and the ``chances`` of every allocation by its number."""
+        query = sa.select(*allocations.c["number", "chances"]).filter_by(experiment=self.id)
+        return self.allocation(connection), {x.number: x.chances for x in connection.execute(query)}
+
     def current(self) -> Allocation:
         """The allocation in force now."""
         self.latest = latest = self.database.read(self.allocation)

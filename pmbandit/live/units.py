@@ -107,7 +107,7 @@ class Units:
 
     def all(self) -> pd.DataFrame:
         """Every unit, in the order of assignment."""
-        names = (*Stored._fields, "full_unit", "period", "recorded_at")
+        names = (*Stored._fields, "full_unit", "period", "allocation", "recorded_at")
         query = sa.select(*units.c[names]).where(units.c.experiment == self._store.id)
         query = query.order_by(units.c.at, units.c.id)
         rows = self._database.read(lambda connection: [*map(tuple, connection.execute(query))])

@@ -76,6 +76,35 @@ def each(name: str, values: Any, size: int | None = None) -> list[Any]:
     return listed
 
 
+def check_pairing(listed: list[Any], units: Any, **others: Any) -> None:
+    """Refuse a table of another length than the units, or whose index tells of another order."""
+    for name, other in others.copy().items():
+        if isinstance(other, Mapping):
+            others |= {f"{name}[{key!r}]": value for key, value in other.items()}
+        if isinstance(other, pd.DataFrame) and len(other) != len(listed):
+            raise ValueError(
+                f"got {len(listed)} units but {len(other)} rows of {name}: give one for each"
+            )
+    tables = ({"units": units} | others).items()
+    indexes = {k: x.index for k, x in tables if isinstance(x, pd.Series | pd.DataFrame)}
+    for name, index in indexes.items() if len(listed) > 1 else ():
+        first, rows = next(iter(indexes.items()))
+        fix = f"{first}.index" if _is_reordered(index, rows) else None
+        is_own = first == "units" and index.equals(rows)  # They are columns of one table.
+        are_row_numbers = index.name is None and index.isin(range(len(index))).all()
+        if not (is_own or are_row_numbers) and _is_reordered(index, pd.Index(listed)):
+            fix = "units"
+        if fix is not None:
+            raise ValueError(
+                f"{name} is paired with the units by position, but its index has their rows in "
+                f"another order: pass {name}.loc[{fix}]"
+            )
+
+
+def _is_reordered(index: "pd.Index[Any]", other: "pd.Index[Any]") -> bool:
+    return not index.equals(other) and bool(index.to_flat_index().isin(other.to_flat_index()).all())
+
+
 def shown(value: object) -> str:
     """A user's value for a message."""
     text = repr(value.item() if isinstance(value, np.generic) else value)

@@ -16,6 +16,7 @@ from pmbandit.live.records import checked_records, checked_reward, record_text, 
 from pmbandit.live.store import Store, checked_name
 from pmbandit.live.units import Row, Stored, Units
 from pmbandit.live.values import (
+    check_pairing,
     digest,
     dumps,
     each,
@@ -35,7 +36,27 @@ _NEVER = 2**62
 
 
 class Decision(NamedTuple):
-    """A unit's arm, the chance with which it got that arm, and when."""
+    """What ``Experiment.assign`` has given a unit.
+
+    Parameters
+    ----------
+    unit
+        The unit, as it was passed.
+    arm
+        The label of its arm.
+    propensity
+        The chance with which it got that arm.
+    at
+        When it got it, in the experiment's time zone.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> test = pmb.Experiment.create("test.db", ["a", "b"], model="bernoulli", period=None)
+    >>> decision = test.assign("user-17", at="2027-03-01 14:30")
+    >>> decision.unit, decision.propensity, decision.at.hour
+    ('user-17', 0.5, 14)
+    """
 
     unit: Any
     arm: Any
@@ -69,7 +90,14 @@ class Worker:
         self.close()
 
     def close(self) -> None:
-        """Close the connections. Nothing is lost without this, and a later call opens new ones."""
+        """Close the connections. Nothing is lost without this, and a later call opens new ones.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> test = pmb.Experiment.create("test.db", ["a", "b"], model="bernoulli", period=None)
+        >>> test.close()
+        """
         self._database.close()
 
     @cached_property
@@ -110,6 +138,15 @@ class Worker:
         ------
         NoAdmissibleArm
             If the model's constraint leaves a new unit no arm.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> test = pmb.Experiment.create("test.db", ["a", "b"], model="bernoulli", period=None)
+        >>> test.assign("user-17") == test.assign("user-17")
+        True
+        >>> test.assign(["ann", "bob"]).columns.tolist()
+        ['unit', 'arm', 'propensity', 'at']
         """
         calendar, state = self._settings.calendar, self._store.latest
         is_single = type(unit) is str or is_one(unit)
@@ -119,7 +156,7 @@ class Worker:
             if self._units.add_one(row):
                 return Decision(unit, state.labels[row["arm"]], row["propensity"], time)
         given = [unit] if is_single else each("unit", unit)
-        _check_pairing(len(given), unit, context=context, at=at)
+        check_pairing(given, unit, context=context, at=at)
         found = self._assign_all([*map(unit_key, given)], self._times(at, len(given)), context)
         if any(x.arm >= len(state.labels) for x in found):
             state = self._store.current()
@@ -204,10 +241,10 @@ class Worker:
         from pmbandit.live.publishing import stored_inputs
 
         inputs = stored_inputs(self._settings, context, size, deciding=True)
-        chances = self._published.chances(state, context)
-        chances = chances if len(chances) == size else chances * size
         given: Any = context
         values = {name: each(name, given[name], size) for name in filters}
+        goes_on = [not state.is_concluded_for(values, at) for at in range(size)]
+        chances = self._published.chances(state, context, goes_on)
         texts = [dumps({k: v[at] for k, v in values.items()} | inputs[at]) for at in range(size)]
         return [*map(Lottery, chances)], [
             {"context": text, "context_key": digest(text)[:32], "chances": json.dumps(own)}
@@ -236,6 +273,16 @@ class Worker:
         ------
         UnknownUnit
             If a unit has not been assigned.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> test = pmb.Experiment.create("test.db", ["a", "b"], model="bernoulli", period=None)
+        >>> visits = test.assign(["ann", "bob"])
+        >>> test.record(["ann", "bob"], [1, 1])
+        >>> test.record("ann", 0)
+        >>> test.log()["reward"].tolist()
+        [0.0, 1.0]
         """
         settings, is_single = self._settings, type(unit) is str or is_one(unit)
         if is_single and context is None and settings.record_is_one_number and is_one(reward):
@@ -248,7 +295,7 @@ class Worker:
             ):
                 return
         given = [unit] if is_single else each("unit", unit)
-        _check_pairing(len(given), unit, reward=reward, context=context, at=at)
+        check_pairing(given, unit, reward=reward, context=context, at=at)
         keys, times = [unit_key(x)[0] for x in given], self._times(at, len(given))
         records = checked_records(settings, reward, len(given))
         if settings.input_names(deciding=False):
@@ -294,17 +341,3 @@ class Worker:
             table = unit_table(self._settings, rows.assign(record=[*map(dumps, records)]))
             self._published.check_records(self._store.current(), rows["arm"].tolist(), table)
         return records
-
-
-def _check_pairing(size: int, units: Any, **others: Any) -> None:
-    """Refuse a table of another length than the units, or with their rows in another order."""
-    for name, other in others.items():
-        if isinstance(other, pd.DataFrame) and len(other) != size:
-            raise ValueError(f"got {size} units but {len(other)} rows of {name}: give one for each")
-        if not isinstance(units, pd.Series) or not isinstance(other, pd.Series | pd.DataFrame):
-            continue
-        if not other.index.equals(units.index) and other.index.isin(units.index).all():
-            raise ValueError(
-                f"{name} is paired with the units by position, but its index has their rows in "
-                f"another order: pass {name}.loc[units.index]"
-            )

@@ -91,7 +91,10 @@ def report(
 
     def read(reader: Agent) -> dict[str, Any]:
         found = findings_of(reader, control, interval, by, available)
-        return {"verdict": verdict.judged(reader, found, stop, concluded), **_contents(reader, found)}
+        return {
+            "verdict": verdict.judged(reader, found, stop, concluded),
+            **_contents(reader, found),
+        }
 
     contents = agent.read_with(read)
     page = _template().render(

@@ -22,7 +22,7 @@ def boundary(events: float, risk: float) -> float:
 
 
 def least_leads(table: pd.DataFrame, comparisons: int) -> "pd.Series[float]":
-    """The lead over all others that each of a ranking's contenders surely has; NaN if it is far off.
+    """The lead over all others that each of a ranking's contenders surely has; NaN if far behind.
 
     So many ``comparisons``, such as those in segments, share the risk.
     """

@@ -156,6 +156,7 @@ def test_empty_sequences_and_an_empty_log(create):
         "propensity",
         "reward",
         "recorded_at",
+        "unavailable",
     ]
     assert test.refresh().tolist() == [1 / 3] * 3
     assert not test.status().problems

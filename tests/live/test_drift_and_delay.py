@@ -10,6 +10,7 @@ import pytest
 
 import pmbandit as pmb
 from pmbandit.live.fitting import Fitter
+from pmbandit.reporting.verdict import Verdict
 from tests.live.support import START
 
 DAYS, VISITORS, RUNS = 42, 2000, 5
@@ -26,7 +27,8 @@ def read_each_model_once(monkeypatch):
         return seen[key] if key in seen else seen.setdefault(key, built(self, arms, periods))
 
     monkeypatch.setattr(Fitter, "built", remembered)
-    monkeypatch.setattr("pmbandit.reporting.verdict.verdict", lambda *_, **__: "It is not read.")
+    unread = Verdict("It is not read.", False, None, (), "open")
+    monkeypatch.setattr("pmbandit.live.judging.verdict_on", lambda *_, **__: unread)
 
 
 def final_chances(path, seed, arms, rate, mean_delay=0, joins=None):

@@ -75,7 +75,7 @@ def test_workers_decide_by_context_without_fitting(create, url, monkeypatch):
     log = test.log()
     pd.testing.assert_frame_equal(log.loc[:199, ["age", "site"]], seen[["age", "site"]])
     assert log["reward"].isna().sum() == 142
-    assert pmb.evaluate(agent, log[:200]).loc["doubly_robust", "estimate"] > 0.1
+    assert pmb.evaluate(agent, log).loc["doubly_robust", "estimate"] > 0.1
     assert test.status().table["expected"].sum() == pytest.approx(len(log))
 
 

@@ -221,5 +221,6 @@ def test_the_stored_rule_looks_no_more_often_than_it_says(create):
 def test_a_report_never_replaces_the_database(tmp_path):
     path = tmp_path / "t.db"
     test = pmb.Experiment.create(f"sqlite:///{path}", 2, model="bernoulli", period=None)
-    with pytest.raises(ValueError, match="the database itself"):
-        test.report(path)
+    for own in path, f"{path}-wal":
+        with pytest.raises(ValueError, match="the database itself"):
+            test.report(own)

@@ -12,7 +12,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit.models.graphs import Graph
 
-_LEAST_SPREAD = 0.05
+LEAST_SPREAD = 0.05
 
 
 class SalesRV(RandomVariable):  # type: ignore[misc]
@@ -51,7 +51,7 @@ class Sales(pm.Continuous):  # type: ignore[misc]
 
     def logp(value: Graph, p: Graph, mu: Graph, sigma: Graph) -> Graph:
         """The log density, of which only that of 0 is exact."""
-        squares = ((value - mu) ** 2 + (_LEAST_SPREAD * value) ** 2) / sigma**2
+        squares = ((value - mu) ** 2 + (LEAST_SPREAD * value) ** 2) / sigma**2
         # One logarithm serves both cases, as it is most of what a round costs.
         height = pt.switch(value > 0, p / (sigma * math.sqrt(2 * math.pi)), 1 - p)
         density = pt.log(height) - pt.switch(

@@ -1,176 +1,175 @@
-"""Reads a linear predictor that also has the terms of ``periods.period_terms``."""
+"""Reads the models that ``Drift`` serves: those with ``periods=``, ``revenue`` and ``counts``."""
 
 import copy
-from collections.abc import Callable, Collection
+from itertools import pairwise
 
 import numpy as np
-import pymc as pm
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph.traversal import toposort
-from pytensor.tensor.subtensor import AdvancedSubtensor
+from pytensor.tensor.random.basic import NegBinomialRV
+from scipy import special
 
 from pmbandit.models import graphs
+from pmbandit.models.distributions import SalesRV
+from pmbandit.models.drift_parts import Part, Without, variables_of_periods
 from pmbandit.models.evaluation import AtPoints
-from pmbandit.models.graphs import Graph, depends_on, parameters_of, substitute
+from pmbandit.models.graphs import Graph, depends_on, parameters_of, substitute, uses_values
 from pmbandit.models.linear_gaussian import LinearGaussian
-from pmbandit.models.predictor import POWERS, NotRecognised
+from pmbandit.models.predictor import NotRecognised
 from pmbandit.models.prior import Prior
 from pmbandit.models.row_likelihood import RowLikelihood
-from pmbandit.models.row_predictor import RowPredictor
-from pmbandit.numerics import linear
 from pmbandit.numerics.jit import Floats, Ints
-from pmbandit.numerics.terms import IDENTITY, mean_reward
+from pmbandit.numerics.links import LOGIT
+from pmbandit.numerics.terms import IDENTITY, LOG, mean_reward
+from pmbandit.numerics.walk_rewards import AMOUNT, COUNT
 
-_VARIABLES = ("drift_scale", "cell_scale", "drift_z", "cell_z")
+_SMOOTH = graphs.RATIONAL | {"Exp", "Log1p", "Sigmoid"}
+_WIDEST_WITHOUT_PERIODS = 2000  # parameters; the chain factorises a dense matrix of them
 
 
 class DriftPredictor:
-    """η = the ``static`` predictor + walk[period] + noise[period, arm]; its scores omit the noise.
+    """A model whose likelihood is a product of ``parts``, which share no parameter.
 
-    A point holds the static point, the sds of the walk's steps and of the noise, the walk, and last
-    the noise. The ``width`` numbers before the noise are all that a decision needs, and every
-    method takes points that end there. The sds are the model's scales times the rewards' sd, if
-    those are Normal.
-
-    ``prior_without`` gives the model of the parameters without some named variables.
+    Revenue has two, for the chance to buy and for the amount; the other models have one. A point
+    holds each part's numbers, and last each part's noise by arm and period. The ``width`` numbers
+    before the noise are all that a decision needs, and every method takes points that end there.
+    Scores omit the noise, and ``link`` turns them into mean rewards.
     """
 
     def __init__(
-        self,
-        prior: Prior,
-        likelihood: RowLikelihood,
-        typical: Floats,
-        prior_without: Callable[[Collection[str]], pm.Model],
+        self, prior: Prior, likelihood: RowLikelihood, typical: Floats, without: Without
     ) -> None:
-        model, inputs, self._layout = prior.model, likelihood.inputs, prior.layout
-        # A name ends in underscores where an input has taken the plain one.
-        named = {rv.name.rstrip("_"): rv for rv in prior.variables}
-        if inputs.period is None or likelihood.own_mean is None or set(_VARIABLES) - set(named):
+        self._layout, self.arms = prior.layout, likelihood.arms
+        has_periods = likelihood.own_mean is not None and variables_of_periods(prior.variables)
+        if isinstance(likelihood.reward.owner.op, SalesRV | NegBinomialRV):
+            if not has_periods and prior.layout.size > _WIDEST_WITHOUT_PERIODS:
+                raise NotRecognised("it has too many parameters")
+            self.parts = _parts_with_spreads(prior, likelihood, typical, without)
+            self.link, given = LOG, parameters_of(likelihood.reward)
+        elif has_periods:
+            self.parts = [Part(prior, likelihood, prior.variables, typical, without)]
+            self.link, given = self.parts[0].link, likelihood.parameters
+        else:
             raise NotRecognised("it has no periods")
-        self._own = own = [named[name] for name in _VARIABLES]
-        self.periods, self.arms = len(inputs.fields[inputs.period].levels or ()), likelihood.arms
-        self.column = inputs.slices[inputs.period].start
-        """That of the period among the encoded inputs."""
-        self.log_normals = np.array([_parameters(prior, rv, pm.LogNormal) for rv in own[:2]])
-        shapes = [prior.layout.shapes[prior.variables.index(rv)] for rv in own]
-        if shapes != [(), (), (self.periods,), (self.periods, self.arms)] or any(
-            _parameters(prior, rv, pm.Normal) != [0, 1] for rv in own[2:]
-        ):
-            raise NotRecognised("its periods have other priors than those of periods=")
-        others = [*(x for x in model.basic_RVs if x not in own), *model.potentials]
-        if any(depends_on(x, own) for x in others):
-            raise NotRecognised("other variables depend on those of its periods")
-        if likelihood.admissible is not None and depends_on(likelihood.admissible, own[3:]):
-            raise NotRecognised("its constraint needs the noise by arm and period")
-
-        gone = [name for name, x in model.named_vars.items() if depends_on(x, own)]
-        self._rest = rest = Prior(prior_without(gone))
-        plain, same = copy.copy(likelihood), {model[rv.name]: rv for rv in rest.variables}
-        plain.parameters = [
-            substitute(x, same | _picks(x, own[2:], likelihood)) for x in likelihood.parameters
-        ]
-        if any(depends_on(x, own) for x in plain.parameters):
-            raise NotRecognised("the terms of its periods are not simply added")
-        self.static = static = RowPredictor(rest, plain, typical)
-        self.link, self.coefficients = static.link, len(static.group)
-        self.gaussian = LinearGaussian(static) if self.link == IDENTITY else None
+        self.periods = self.parts[0].periods
+        if any(part.periods != self.periods for part in self.parts):
+            raise NotRecognised("only one of its predictors has periods")
+        self.gaussian = LinearGaussian(self.parts[0].static) if self.link == IDENTITY else None
         """The same regression without periods, which is improper just where this one is."""
-        self.first_level = self.coefficients + len(static.scale_sds) + 2
-        self.width = self.first_level + self.periods
-        self._confirm(prior, likelihood, typical)
+        ends = np.cumsum([0, *(part.width for part in self.parts)]).tolist()
+        self.width: int = ends[-1]
+        self._places = [slice(*pair) for pair in pairwise(ends)]
+        self._confirm(prior, likelihood, given, typical)
 
-    def _confirm(self, prior: Prior, likelihood: RowLikelihood, typical: Floats) -> None:
+    def _confirm(
+        self, prior: Prior, likelihood: RowLikelihood, given: list[Graph], typical: Floats
+    ) -> None:
         """Refuse a model whose own graphs differ from this form at the prior's probes."""
-        refusal = NotRecognised("its predictor or its mean is not that of periods=")
-        given, also = likelihood.parameters, POWERS if self.link == IDENTITY else ()
-        if not graphs.is_polynomial(given[0], prior.variables, also):
-            raise refusal
         rng, count = np.random.default_rng(0), 2 * max(16, self.periods, self.arms)
         arms, inputs = rng.permutation(count) % self.arms, rng.choice(typical, count)
-        inputs[:, self.column] = period = np.arange(count) % self.periods
-        function = AtPoints(
-            prior.layout, [likelihood.own_mean, *given], [*likelihood.row_data.values()]
-        )
+        last, mean = self.parts[-1], likelihood.own_mean
+        if self.periods:
+            inputs[:, last.column] = np.arange(count) % self.periods
+        outputs = given if mean is None else [*given, mean]
+        function = AtPoints(prior.layout, outputs, [*likelihood.row_data.values()])
         theirs = function(prior.probes, *likelihood.row_values(arms, inputs))
-        self.sigma = 1.0
-        """The sd of Normal rewards, if it is known."""
-        if self.link == IDENTITY and self.static.noise is None:
-            self.sigma = float(theirs[2].flat[0])
+        if self.link == IDENTITY and last.static.noise is None:
+            last.sigma = float(theirs[1].flat[0])
         points = self.points(prior.probes)
-        eta = linear.predict(self.rows_of(arms, inputs), np.ascontiguousarray(points.T)).T
-        noise = points[:, self.width + period * self.arms + arms]
-        ours = [mean_reward(self.link, eta), eta + noise, self.units(points)[:, None]]
+        etas = [part.predict(own, arms, inputs).T for part, own in self.split(points)]
+        if self.periods:
+            cells = last.period_of(inputs) * self.arms + arms
+            etas = [eta + x[:, cells] for eta, x in zip(etas, self._noise(points), strict=True)]
+        ours = [etas[0], last.units(points)[:, None]][: len(given)]
+        if last.spread is not None:
+            spread = np.exp(points[:, self._places[-1]][:, last.first_spread + arms])
+            size = np.exp(etas[-1])
+            excess = spread + np.log1p(spread) * size
+            ours = [special.expit(etas[0]), size, spread]
+            ours = ours if last.link == AMOUNT else [size / excess, 1 / (1 + excess)]
+        ours.append(mean_reward(self.link, self.row_scores(points, arms, inputs).T))
         for mine, found in zip(ours, theirs, strict=False):
-            if not np.allclose(mine, found, 1e-6, 1e-9 * np.abs(found).max(), equal_nan=True):
-                raise refusal
+            slack = 0.0 if last.spread else 1e-9 * np.abs(found).max()
+            if not np.allclose(mine, found, 1e-6, slack, equal_nan=True):
+                raise NotRecognised("its likelihood or its mean is not that of a ready-made model")
 
-    def units(self, points: Floats) -> Floats:
-        """The sd of Normal rewards at each point, or else 1."""
-        if self.static.noise is None:
-            return np.full(len(points), self.sigma)
-        return points[:, self.coefficients]
+    def split(self, points: Floats) -> list[tuple[Part, Floats]]:
+        """Each part with its own points."""
+        return [(part, points[:, at]) for part, at in zip(self.parts, self._places, strict=True)]
+
+    def _noise(self, points: Floats) -> list[Floats]:
+        if not (noise := points[:, self.width :]).size:
+            return [np.full((len(points), self.periods * self.arms), np.nan)] * len(self.parts)
+        return list(np.hsplit(noise, len(self.parts)))
 
     def points(self, values: Floats) -> Floats:
         """Rows of the model's own parameters as points."""
-        named, rest = self._layout.unpack(values), self._rest.layout
-        static = self.static.points(rest.pack(named[name] for name in rest.names))
-        step_sd, cell_sd, steps, cells = (named[x.name].reshape(len(values), -1) for x in self._own)
-        step_sd, cell_sd = (sd * self.units(static)[:, None] for sd in (step_sd, cell_sd))
-        return np.hstack([static, step_sd, cell_sd, step_sd * steps.cumsum(1), cell_sd * cells])
+        named = self._layout.unpack(values)
+        points, noise = zip(*(part.points(named) for part in self.parts), strict=True)
+        return np.hstack([*points, *noise])
 
     def values(self, points: Floats) -> Floats:
         """The inverse of ``points``. The noise is NaN if they end before it."""
-        ends = [self.first_level - 2, self.first_level - 1, self.first_level, self.width]
-        static, step_sd, cell_sd, walk, noise = np.hsplit(points, ends)
-        if not noise.size:
-            noise = np.full((len(points), self.periods * self.arms), np.nan)
-        unit = self.units(points)[:, None]
-        own = step_sd / unit, cell_sd / unit, np.diff(walk, prepend=0) / step_sd, noise / cell_sd
-        named = self._rest.layout.unpack(self.static.values(static))
-        named |= {rv.name: value for rv, value in zip(self._own, own, strict=True)}
+        named: dict[str, Floats] = {}
+        for (part, own), noise in zip(self.split(points), self._noise(points), strict=True):
+            named |= part.values(own, noise)
         return self._layout.pack(named[name] for name in self._layout.names)
 
-    def period_of(self, inputs: Floats) -> Ints:
-        """The position of each encoded row's period."""
-        return inputs[:, self.column].astype(np.int64)
+    def is_defined(self, arms: Ints, inputs: Floats) -> bool:
+        """Whether every reward of the family is known to be possible at all these rows."""
+        last = self.parts[-1]
+        return last.spread is None and last.static.is_defined(arms, inputs)
 
-    def rows_of(self, arms: Ints, inputs: Floats) -> linear.Rows:
-        """The design of data rows over a point's entries, without the noise."""
-        starts, columns, values, offset = self.static.rows_of(arms, inputs)
-        starts = starts + np.arange(len(starts))
-        is_static = np.ones(starts[-1], bool)
-        is_static[starts[1:] - 1] = False
-        all_columns, all_values = np.empty(starts[-1], np.int64), np.ones(starts[-1])
-        all_columns[is_static], all_values[is_static] = columns, values
-        all_columns[~is_static] = self.first_level + self.period_of(inputs)
-        return starts, all_columns, all_values, offset
+    def row_scores(self, points: Floats, arms: Ints, inputs: Floats) -> Floats:
+        """The scores of some rows, of shape (rows, points)."""
+        return _scores([part.predict(own, arms, inputs) for part, own in self.split(points)])
 
     def predict(self, points: Floats, inputs: Floats) -> Floats:
         """The scores at one encoded row, of shape (arms, points)."""
-        level = points[:, self.first_level + int(inputs[self.column])]
-        return self.static.predict(points[:, : self.coefficients], inputs) + level
+        return self.row_scores(points, np.arange(self.arms), inputs[None].repeat(self.arms, 0))
 
     def predict_paired(self, points: Floats, inputs: Floats) -> Floats:
         """The scores at point i and row i of the inputs, of shape (arms, points)."""
-        static = self.static.predict_paired(points[:, : self.coefficients].copy(), inputs)
-        return static + points[np.arange(len(points)), self.first_level + self.period_of(inputs)]
+        return _scores([part.predict_paired(own, inputs) for part, own in self.split(points)])
 
 
-def _parameters(prior: Prior, rv: Graph, kind: type) -> list[float]:
-    """Those of a variable of this kind, if they are fixed and it has the usual transform."""
-    transform = getattr(prior.model.rvs_to_transforms[rv], "name", None)
-    if isinstance(rv.owner.op, kind) and transform in (None, None if kind is pm.Normal else "log"):
-        given = parameters_of(rv)
-        if not any(depends_on(x, prior.variables) for x in given):
-            return [float(x) for value in given for x in np.unique(graphs.constant(value))]
-    raise NotRecognised(f"{rv.name!r} has another prior than that of periods=")
+def _scores(etas: list[Floats]) -> Floats:
+    """The one predictor, or the logarithm of the chance to buy times the amount."""
+    if len(etas) == 1:
+        return etas[0]
+    scores: Floats = etas[1] + np.minimum(etas[0], 0) - np.log1p(np.exp(-np.abs(etas[0])))
+    return scores
 
 
-def _picks(graph: Graph, variables: list[Graph], likelihood: RowLikelihood) -> dict[Graph, Graph]:
-    """Zeros in place of whatever a row picks from these variables, and of its multiples."""
-    found: dict[Graph, Graph] = {}
-    for node in toposort([graph], variables):
-        is_pick = isinstance(node.op, AdvancedSubtensor) and depends_on(node.inputs[0], variables)
-        if is_pick or (node.op == pt.mul and any(x in found for x in node.inputs)):
-            found[node.outputs[0]] = pt.zeros_like(likelihood.row_data["arm_idx"], dtype="float64")
-    return found
+def _parts_with_spreads(
+    prior: Prior, likelihood: RowLikelihood, typical: Floats, without: Without
+) -> list[Part]:
+    """Those of ``revenue`` or of ``counts``."""
+    given, variables = parameters_of(likelihood.reward), prior.variables
+    links = [LOGIT, AMOUNT] if isinstance(likelihood.reward.owner.op, SalesRV) else [COUNT]
+    etas = [[*_predictors(x, variables)] for x in given[: len(links)]]
+    owned = [[x for x in variables if eta and depends_on(eta[-1], [x])] for eta in etas]
+    left = [x for x in variables if not any(x in own for own in owned)]
+    is_partition = all(owned) and len(left) == 2 and sum(map(len, owned)) + 2 == len(variables)
+    if not is_partition or prior.model.potentials or prior.model.observed_RVs:
+        raise NotRecognised("its variables are not those of a ready-made model")
+    _, *inputs = likelihood.row_data.values()
+    for graph in given if likelihood.own_mean is None else [*given, likelihood.own_mean]:
+        outside = substitute(graph, {x: pt.zeros_like(x) for x in _predictors(graph, variables)})
+        if uses_values(outside, inputs) or not graphs.is_polynomial(graph, variables, _SMOOTH):
+            raise NotRecognised("its likelihood or its mean has a term that probes could miss")
+    parts = []
+    for link, eta, own in zip(links, etas, owned, strict=True):
+        alone = copy.copy(likelihood)
+        alone.link, alone.parameters = link, eta[-1:]
+        parts.append(Part(prior, alone, own, typical, without))
+    parts[-1].add_spreads(prior, *left)
+    return parts
+
+
+def _predictors(graph: Graph, variables: list[Graph]) -> list[Graph]:
+    """Whatever the graph takes the exponential or the logistic function of."""
+    nodes = toposort([graph], variables)
+    found = (x for x in nodes if isinstance(getattr(x.op, "scalar_op", 0), ps.Exp | ps.Sigmoid))
+    return [node.inputs[0] for node in found if uses_values(node.inputs[0], variables)]

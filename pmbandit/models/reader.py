@@ -179,7 +179,7 @@ class ReadModel:
         self.drift = self._drift()
         try:
             if self.drift is not None:
-                raise NotRecognised("it learns the scales of its periods")
+                raise NotRecognised("it learns the scales of its periods or its rewards")
             if self.inputs is None:
                 self.latent = LinearPredictor(prior, likelihood)
             else:
@@ -219,7 +219,7 @@ class ReadModel:
 
     def _first_impossible(self, arms: Ints, rewards: Floats, inputs: Floats | None = None) -> int:
         """A traced predictor vouches for most rows at a small part of the graph's cost."""
-        traced = self.row_predictor if self.drift is None else self.drift.static
+        traced = self.drift or self.row_predictor
         if traced and inputs is not None and traced.is_defined(arms, inputs):
             return -1
         return self.support.first_impossible(arms, rewards, inputs)
@@ -330,6 +330,8 @@ class ReadModel:
             return self.scores(points)[arms]
         if self._predictor is None:
             return self.row_functions.scores(self.value_rows(points), arms, inputs)
+        if isinstance(self._predictor, DriftPredictor):
+            return self._predictor.row_scores(points, arms, inputs)
         rows = self._predictor.rows_of(arms, inputs)
         return linear.predict(rows, np.ascontiguousarray(points.T))
 

@@ -11,7 +11,7 @@ import numpy as np
 from pmbandit.numerics import random
 from pmbandit.numerics.jit import Floats, inline, kernel
 from pmbandit.numerics.random import Stream
-from pmbandit.numerics.walk_density import terms
+from pmbandit.numerics.walk_rewards import terms
 
 type Cell = tuple[int, Floats, Floats, Floats]
 """The link, ``eta``, and each row's total and rest."""
@@ -64,12 +64,3 @@ def draw_noise(cell: Cell, sds: Floats, unit: Floats, stream: Stream) -> Floats:
                 break
         out[i] = sds[i] * z
     return out
-
-
-@kernel
-def add_log_likelihood(cell: Cell, noise: Floats, unit: Floats, out: Floats) -> None:
-    """Add that of the rows to ``out``, but for the terms that hold no η."""
-    link, eta, total, rest = cell
-    for r in range(total.size):
-        for i in range(out.size):
-            out[i] += terms(link, eta[r, i] + noise[i], total[r], rest[r])[0] / (unit[i] * unit[i])

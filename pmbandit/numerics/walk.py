@@ -148,17 +148,21 @@ def factorise(
                 pivot = max(rest, 1e-15 * root[i, i]) + precision[i]
                 root[i, i] = 1.0 / math.sqrt(pivot)
                 product, log = _times(product, log, (precision[i] or 1.0) / pivot)
+    pull[:p] = 0.0
     whiten(design, sites, out, sites.shift, pull)
     return 0.5 * (log + math.log(product))
 
 
 @kernel
 def whiten(design: Design, sites: Sites, factor: Factor, by_row: Floats, out: Floats) -> None:
-    """Fill ``out`` with L⁻¹Aᵀ·``by_row``, where A maps a latent vector to the rows' η."""
+    """Fill ``out`` with L⁻¹(Aᵀ·``by_row`` + b), where A maps a latent vector to the rows' η.
+
+    b is what ``out`` holds in the places of θ, and 0 in the others.
+    """
     starts, columns, values, _, first_row, period, p, periods = design
     noise, walk, below, cross, root, _ = factor
     weight = sites.weight
-    out[: p + periods] = 0.0
+    out[p : p + periods] = 0.0
     for c in range(period.size):
         total = 0.0
         for r in range(first_row[c], first_row[c + 1]):

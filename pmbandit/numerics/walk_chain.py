@@ -1,11 +1,14 @@
-"""A Markov chain on the density of ``walk_density``: Metropolis for ψ, Hamiltonian moves for ε."""
+"""A Markov chain on the density of ``walk_density``: Metropolis for ψ, Hamiltonian moves for ε.
+
+If the arms have spreads, the moves of ``walk_spreads`` follow.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from pmbandit.numerics import random, walk
+from pmbandit.numerics import random, walk, walk_spreads
 from pmbandit.numerics.jit import Floats, kernel
 from pmbandit.numerics.random import Stream
 from pmbandit.numerics.terms import IDENTITY
@@ -43,15 +46,19 @@ class Trace(NamedTuple):
     psi: Floats
     latent: Floats
     """As many leading entries as it has columns."""
+    noise: Floats
+    """As many of the last entries."""
+    spreads: Floats
+    """Their ``logs``, or no columns."""
     moments: Floats
-    """While the chain adapts: the sums of each row's η, slope and curvature."""
+    """While the chain adapts: the sums of each row's η, slope, curvature and log curvature."""
 
 
 @kernel
 def slice_sweep(
     posterior: Posterior, sites: Sites, psi: Floats, widths: Floats, stream: Stream
-) -> Floats:
-    """Slice sampling at ε = 0, which finds the scales from anywhere. It returns the rows' η.
+) -> Position:
+    """Slice sampling at ε = 0, which finds the scales from anywhere. It returns that position.
 
     Each coordinate of ψ with a width moves once, and its width follows the size of its slice.
     """
@@ -79,7 +86,7 @@ def slice_sweep(
             else:
                 side, step = side + 1, widths[g]
         widths[g] = math.sqrt(widths[g] * 0.7 * (ends[1] - ends[0]))
-    return at.eta
+    return at
 
 
 @kernel
@@ -93,11 +100,14 @@ def _kick(
     spare: Position,
 ) -> None:
     """Push the momentum by the gradient of the log likelihood less the sites."""
-    if posterior.link == IDENTITY:
+    if posterior.rewards.link == IDENTITY:
         return
-    offset, misfit, force = posterior.design.offset, spare.slope, spare.latent
+    offset, misfit, force = posterior.design.offset, spare.eta, spare.latent
     for r in range(offset.size):
-        misfit[r] = at.slope[r] - sites.shift[r] + sites.weight[r] * (at.eta[r] - offset[r])
+        misfit[r] = at.terms[1, r] - sites.shift[r] + sites.weight[r] * (at.eta[r] - offset[r])
+    spreads, force[:] = posterior.spreads, 0.0
+    gap = walk_spreads.gap_of(spreads, at.latent)
+    force[spreads.anchor] = spreads.precision * spreads.slope * gap
     walk.whiten(posterior.design, sites, factor, misfit, force)
     for i in range(momentum.size):
         momentum[i] += size * force[i]
@@ -142,7 +152,7 @@ def run(
     at, other, spare = new_position(design), new_position(design), new_position(design)
     given, other_given, momentum = np.empty(size), np.empty(size), spare.standard
     psi, proposed, moves = np.empty(z.size), np.empty(z.size), (z.size + _BLOCK - 1) // _BLOCK
-    level = -math.inf
+    level, spreads = -math.inf, posterior.spreads
     for iteration in range(len(out.psi) * tuning.thin):
         for turn in range(0 if iteration else -1, 0 if iteration % tuning.every else moves):
             for g in range(z.size):
@@ -182,18 +192,26 @@ def run(
         chance = math.exp(min(change, 0.0)) if change > -math.inf else 0.0
         if random.uniform(stream) < chance:
             at, other, level = other, at, new
+        if spreads.precision:
+            place = at.latent, at.eta, at.terms, spare.terms
+            level += walk_spreads.move(posterior.rewards, spreads, *place, tuning.adapts, stream)
 
         if tuning.adapts:
             steps = min(max(steps * math.exp(0.25 * (0.8 - chance)), 1.0), _MOST_STEPS)
             for r in range(at.eta.size):
                 out.moments[0, r] += at.eta[r]
-                out.moments[1, r] += at.slope[r]
-                out.moments[2, r] += at.curvature[r]
+                out.moments[1, r] += at.terms[1, r]
+                out.moments[2, r] += at.terms[2, r]
+                out.moments[3, r] += math.log(at.terms[2, r]) if spreads.precision else 0.0
         draw = iteration // tuning.thin
         for g in range(z.size):
             out.psi[draw, g] = tuning.mean[g] + dot(tuning.root[g], z)
         for i in range(out.latent.shape[1]):
             out.latent[draw, i] = at.latent[i]
+        for i in range(out.noise.shape[1]):
+            out.noise[draw, i] = at.latent[at.latent.size - out.noise.shape[1] + i]
+        for i in range(out.spreads.shape[1]):
+            out.spreads[draw, i] = spreads.logs[i]
     for i in range(standard.size):
         standard[i] = at.standard[i]
     return steps

@@ -7,8 +7,9 @@ from numpy.random import Generator
 
 from pmbandit import checks
 from pmbandit.backends.base import Chains, Live, SampleBackend, State
+from pmbandit.backends.drift.cells import by_part
 from pmbandit.backends.drift.chain import Chain
-from pmbandit.backends.drift.reweighting import reweighted
+from pmbandit.backends.drift.reweighting import SPARE_CELLS, reweighted
 from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
 from pmbandit.models.drift import DriftPredictor
@@ -24,14 +25,19 @@ _WIDEST_FOR_EVIDENCE = 200
 def _predictor(model: ReadModel) -> DriftPredictor:
     if model.drift is None:
         raise UnsupportedModel(
-            "drift serves only hierarchical, probit, logit and linear with periods=, as they are "
-            "built; use backend='auto'"
+            "drift serves only revenue, counts and the ready-made models with periods=, as they "
+            "are built; use backend='auto'"
         )
     return model.drift
 
 
+def _chains(drift: DriftPredictor, statistics: Statistics, rng: Generator) -> list[Chain]:
+    pairs = zip(drift.parts, by_part(drift, statistics), strict=True)
+    return [Chain(part, seen, rng) for part, seen in pairs]
+
+
 class Drift(SampleBackend):
-    """Exact draws for the ready-made models with ``periods=``, from a chain made for them.
+    """Exact draws for ``revenue``, ``counts`` and all models with ``periods=``, from one chain.
 
     New rewards reweight the draws, and a new chain runs once fewer than half are effective. The
     draws that it keeps omit the noise by arm and period, which no decision needs.
@@ -62,19 +68,22 @@ class Drift(SampleBackend):
         self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
     ) -> State:
         drift = _predictor(model)
-        if state and (new := reweighted(drift, state, statistics, rng)) is not None:
+        if "cells" in state and (new := reweighted(drift, state, statistics, rng)) is not None:
             return new
         with one_blas_thread():
-            chain = Chain(drift, statistics, rng)
-            share = _ROWS_AT_FULL_SIZE / max(chain.rows, drift.coefficients**2 / 10, 1)
-            n = round(self.particles * min(max(share, 0.2), 1))
-            points, effective_size = chain.sample(n, with_noise=False)
+            chains = _chains(drift, statistics, rng)
+            rows = max(max(x.rows, x.part.coefficients**2 / 10, 1) for x in chains)
+            n = round(self.particles * min(max(_ROWS_AT_FULL_SIZE / rows, 0.2), 1))
+            # ``reweighted`` cannot draw the noise of a part with spreads.
+            kept = drift.arms + min(2 * drift.arms, SPARE_CELLS)
+            fits = parallel_map(lambda x: x.sample(n, kept if x.part.spread else 0), chains)
+        cells = [at * drift.periods * drift.arms + fit.cells for at, fit in enumerate(fits)]
         return {
-            "points": points,
+            "points": np.vstack([fit.points for fit in fits]).T,
             "weights": np.full(n, 1 / n),
-            "effective_size": np.array(effective_size),
-            "cells": np.empty(0, np.int64),
-            "noise": np.empty((0, n)),
+            "effective_size": np.array(min(fit.effective_size for fit in fits)),
+            "cells": np.concatenate(cells),
+            "noise": np.vstack([fit.noise for fit in fits]),
         }
 
     def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
@@ -101,7 +110,9 @@ class Drift(SampleBackend):
         generators = [np.random.default_rng(seed) for seed in rng.integers(2**63, size=chains)]
 
         def fill(at: int) -> None:
-            out[at] = Chain(drift, statistics, generators[at]).sample(draws, with_noise).points
+            own = _chains(drift, statistics, generators[at])
+            fits = [chain.sample(draws, None if with_noise else 0) for chain in own]
+            np.concatenate([x.points for x in fits] + [x.noise for x in fits], out=out[at].T)
 
         parallel_map(fill, range(chains))
         return Chains(out)

@@ -1,137 +1,161 @@
-"""Milliseconds of each public call, by policy, backend, arms and observations.
+"""Times the public calls at the usual size and at ten times it, and lists the slowest.
 
-Usage: ``python -m benchmarks.sweep [--arms 2 30] [--observations 10 1e8] [NAME ...]``
-Each cell is one call, after the kernels are loaded. ``first`` is the decision that follows the
-whole history; ``round`` is the mean of some further rounds of ``select`` and ``update``.
+Usage: ``python -m benchmarks.sweep [--limit SECONDS] [--cpu] [NAME ...]``. A name is a part, or a
+piece of ``part/case``. Without names, all parts but ``policies`` run.
+
+A case is a generator of a size. It yields the name of each call that it has just made, with a
+count if it repeated the call, and None after work that is not timed. Each cell is a single run, so
+a first use pays for whatever it loads or compiles. Run it twice after a change to a kernel.
 """
 
 import argparse
-import math
+import contextlib
+import multiprocessing
+import signal
 import tempfile
 import time
 import warnings
-from functools import partial
-from pathlib import Path
-
-import numpy as np
-from scipy import special
+from typing import NamedTuple
 
 import pmbandit as pmb
+from benchmarks import sweep_agents, sweep_interfaces, sweep_policies
+from benchmarks.sweep_data import SIZES
 
-M = pmb.models
-LEVELS = {2: (2,), 30: (2, 3, 5), 480: (2, 6, 20, 2), 5000: (10, 20, 25)}
-AGENTS = {
-    **{
-        policy.__name__: policy
-        for policy in (
-            pmb.EpsilonGreedy,
-            pmb.Softmax,
-            pmb.UCB,
-            pmb.UCBTuned,
-            pmb.UCBV,
-            pmb.KLUCB,
-            pmb.EmpiricalKLUCB,
-        )
-    },
-    **{
-        f"{policy.__name__}/{name}": lambda arms, policy=policy, model=model: policy(model(arms))
-        for policy in (pmb.ThompsonSampling, pmb.BayesUCB, pmb.InformationDirected, pmb.TopTwo)
-        for name, model in (("conjugate", M.bernoulli), ("smc", partial(M.probit, sigma=1)))
-    },
-    **{
-        f"ThompsonSampling/{name}": lambda arms, name=name: pmb.ThompsonSampling(
-            M.probit(arms, sigma=1), name
-        )
-        for name in ("sun", "gibbs", "nuts", "ep")
-    },
-    "ThompsonSampling/hierarchical": lambda arms: pmb.ThompsonSampling(M.hierarchical(arms)),
+PARTS = {
+    "agents": (sweep_agents.CASES, SIZES),
+    "experiments": (sweep_interfaces.EXPERIMENTS, SIZES),
+    "analysis": (sweep_interfaces.ANALYSIS, SIZES),
+    "commands": (sweep_interfaces.COMMANDS, SIZES),
+    "policies": (sweep_policies.CASES, sweep_policies.SIZES),
 }
-CALLS = [
-    "build",
-    "update",
-    "first",
-    "round",
-    "probabilities",
-    "summary",
-    "posterior",
-    "save",
-    "load",
-    "simulate",
-]
+LISTED = 15
 
 
-def measure(make, size, n, path):
-    """Yield the milliseconds of each of ``CALLS``."""
-    arms, rng = (
-        pmb.factorial(**dict(zip("abcd", LEVELS[size], strict=False))),
-        np.random.default_rng(1),
-    )
-    design = pmb.design_matrix(arms).to_numpy()
-    rates = special.ndtr(design @ rng.normal(0, 0.25, design.shape[1]) - 1.3)
-    pulls = rng.multinomial(n, np.full(size, 1 / size))
-    start = time.perf_counter()
+class Cell(NamedTuple):
+    """One call's time, and its ratio to the time at the first size."""
 
-    def lap(calls=1):
-        nonlocal start
-        before, start = start, time.perf_counter()
-        return 1000 * (start - before) / calls
+    where: str
+    seconds: float
+    growth: float | None
 
-    agent = make(arms)
-    yield lap()
-    agent.update(agent.arms, rng.binomial(pulls, rates), trials=pulls)
-    yield lap()
-    agent.select()
-    yield lap()
-    rounds = 0
-    while rounds < 200 and time.perf_counter() - start < 0.2:
-        agent.update(agent.select(), rounds % 8 == 0)
-        rounds += 1
-    yield lap(rounds)
-    for call in (agent.probabilities, agent.summary):
-        call()
-        yield lap()
-    if isinstance(agent, pmb.BayesianAgent):
-        agent.posterior(500, 2)
-        yield lap()
-    else:
-        yield math.nan
-    agent.save(path)
-    yield lap()
-    pmb.load(path)
-    yield lap()
-    pmb.simulate({"agent": agent}, pmb.Environment(rates), min(rounds, 20), progress=False)
-    yield lap()
+
+def serve(pipe, limit, is_cpu):
+    """Run each case that is asked for. The timer's signal ends this process, even in a kernel."""
+    warnings.simplefilter("ignore", pmb.SamplingWarning)
+    clock = time.process_time if is_cpu else time.perf_counter
+    timer = signal.ITIMER_PROF if is_cpu else signal.ITIMER_REAL
+    with contextlib.chdir(pipe.recv()):
+        sweep_agents.warm_up()
+    for part, name, size, folder in iter(pipe.recv, None):
+        cases, sizes = PARTS[part]
+        signal.setitimer(timer, limit)
+        start, ending = clock(), None
+        try:
+            with contextlib.chdir(folder):
+                for made in cases[name](sizes[size]):
+                    if made is not None:
+                        call, count = (made, 1) if isinstance(made, str) else made
+                        pipe.send((call, (clock() - start) / count))
+                    signal.setitimer(timer, limit)
+                    start = clock()
+        except Exception as error:  # A refusal or a fault is a finding, and the sweep goes on.
+            ending = f"{type(error).__name__}: {error}"[:200]
+        signal.setitimer(timer, 0)
+        pipe.send(ending)
+
+
+class Worker:
+    """A process that runs cases, and is replaced when a call passes the limit."""
+
+    def __init__(self, folder, limit, is_cpu):
+        self._folder, self._settings, self._process = folder, (limit, is_cpu), None
+
+    def run(self, *case):
+        """The seconds of each call, and why the case ended early, if it did."""
+        if self._process is None:
+            context = multiprocessing.get_context("spawn")
+            self._pipe, theirs = context.Pipe()
+            self._process = context.Process(target=serve, args=(theirs, *self._settings))
+            self._process.start()
+            theirs.close()
+            self._pipe.send(self._folder)
+        self._pipe.send((*case, tempfile.mkdtemp(dir=self._folder)))
+        times = {}
+        try:
+            while isinstance(message := self._pipe.recv(), tuple):
+                times[message[0]] = message[1]
+        except (EOFError, ConnectionError):
+            self._process.join()
+            code, self._process = -self._process.exitcode, None
+            is_late = code in (signal.SIGALRM, signal.SIGPROF)
+            return times, f"passed {self._settings[0]:g} s" if is_late else f"died ({-code})"
+        return times, message
+
+    def close(self):
+        if self._process is not None:
+            self._process.terminate()
+            self._process.join()
+
+
+def milliseconds(seconds, growth=None):
+    figure = f"{1000 * seconds:,.0f}" if seconds >= 0.1 else f"{1000 * seconds:.2g}"
+    return figure.replace("1e+02", "100") + ("" if growth is None else f" (×{growth:.1f})")
+
+
+def print_table(header, rows):
+    for row in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(row), "|", flush=True)
+
+
+def sweep_part(worker, part, names):
+    """Print a part's table, and return its cells and the cases that ended early."""
+    rows, cells, endings = [], [], []
+    for name in names:
+        first = None
+        for size in PARTS[part][1]:
+            (times, ending), row = worker.run(part, name, size), {"case": name, "size": size}
+            for call, seconds in times.items():
+                growth = seconds / first[call] if first and first.get(call) else None
+                cells.append(Cell(f"{part}/{name}, {size}: {call}", seconds, growth))
+                row[call] = milliseconds(seconds, growth)
+            if ending:
+                after = f"the call after {[*times][-1]}" if times else "the first call"
+                endings.append([f"{part}/{name}, {size}: {after}", ending.replace("|", "/")])
+            rows.append(row)
+            first = times if first is None else first
+    header = list(dict.fromkeys(call for row in rows for call in row))
+    print(f"\n## {part}, in milliseconds\n")
+    print_table(header, [[row.get(call, "") for call in header] for row in rows])
+    return cells, endings
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", help="parts of the names of the agents to time")
-    parser.add_argument("--arms", nargs="+", type=int, choices=LEVELS, default=list(LEVELS))
-    parser.add_argument("--observations", nargs="+", type=float, default=[10, 1e4, 1e8])
+    parser.add_argument("names", nargs="*", help=f"parts or cases; the parts are {list(PARTS)}")
+    parser.add_argument(
+        "--limit", type=float, default=20, help="the seconds that one call may take"
+    )
+    parser.add_argument("--cpu", action="store_true", help="count the time of all cores instead")
     options = parser.parse_args()
-    warnings.simplefilter("ignore", pmb.SamplingWarning)
-    print(f"{'':30}{'arms':>5}{'n':>7}", *(f"{call[:9]:>9}" for call in CALLS))
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "agent.nc")
-        for name, make in AGENTS.items():
-            if options.names and not any(part in name for part in options.names):
-                continue
-            list(measure(make, 2, 100, path))
-            for size in options.arms:
-                for n in options.observations:
-                    print(f"{name:30}{size:5}{n:7.0e}", end="")
-                    try:
-                        for milliseconds in measure(make, size, int(n), path):
-                            print(
-                                f"{milliseconds:10.3f}"
-                                if milliseconds < 1
-                                else f"{milliseconds:10.1f}",
-                                end="",
-                                flush=True,
-                            )
-                    except pmb.SamplingBudgetExceeded:
-                        print("  out of reach", end="")
-                    print()
+    wanted = options.names or [part for part in PARTS if part != "policies"]
+    chosen = {
+        part: [name for name in cases if any(x in f"{part}/{name}" for x in wanted)]
+        for part, (cases, _) in PARTS.items()
+    }
+    if not any(chosen.values()):
+        parser.error(f"nothing matches {options.names}; the parts are {list(PARTS)}")
+    cells, endings = [], []
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.closing(Worker(folder, options.limit, options.cpu)) as worker,
+    ):
+        for part, names in chosen.items():
+            own, early = sweep_part(worker, part, names) if names else ([], [])
+            cells, endings = cells + own, endings + early
+    slowest = sorted(cells, key=lambda cell: -cell.seconds)[:LISTED]
+    print("\n## The slowest cells\n")
+    rows = [[cell.where, milliseconds(cell.seconds, cell.growth)] for cell in slowest]
+    print_table(["cell", "milliseconds"], endings + rows)
 
 
 if __name__ == "__main__":

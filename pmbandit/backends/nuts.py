@@ -6,9 +6,7 @@ import warnings
 from typing import Any
 
 import numpy as np
-from arviz_stats.base import array_stats
 from numpy.random import Generator
-from scipy.stats import rankdata
 
 from pmbandit import checks
 from pmbandit.backends.base import Chains, Live, SampleBackend, State
@@ -133,6 +131,8 @@ class _Compiled:
 
 def _r_hat(points: Floats) -> float:
     """The worst split R-hat of an array of shape (chain, draw, scalar)."""
+    from arviz_stats.base import array_stats
+
     # Some scalars are constant by construction, as in a correlation matrix.
     varies = np.ptp(points, axis=(0, 1)) > 1e-14 * np.abs(points).max(axis=(0, 1))
     if points.shape[1] < 100 or not varies.any():  # on fewer draws it is noise
@@ -147,6 +147,8 @@ def _r_hat(points: Floats) -> float:
 
 def scores_r_hat(model: ReadModel, points: Floats) -> float:
     """The worst R-hat of the arms' mean rewards, by ranks, which heavy tails do not upset."""
+    from scipy.stats import rankdata
+
     draws = np.vstack(list(points))
     scores = model.defined_scores(draws)
     first = next(iter(model.by_outcome.values())).likelihood

@@ -1,6 +1,6 @@
-"""A model's own log density, compiled once for many points and any data."""
+"""A model's own log density, for many points and any data."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
@@ -19,14 +19,18 @@ from pytensor.tensor.elemwise import Elemwise
 from pmbandit.errors import SampleCollapsed
 from pmbandit.history import Statistics
 from pmbandit.models import graphs
-from pmbandit.models.graphs import Graph, Layout, compiled, substitute, without_checks
+from pmbandit.models.copying import double_precision
+from pmbandit.models.evaluation import AtPoints, for_large_arrays, rewritten
+from pmbandit.models.graphs import Graph, Layout, substitute, without_checks
 from pmbandit.models.likelihood import Likelihood
 from pmbandit.models.prior import Prior
 from pmbandit.numerics import linear
+from pmbandit.numerics.arrays import binomial_slopes
 from pmbandit.numerics.jit import Floats, kernel_key
 from pmbandit.numerics.links import binomial_terms
 
 _LOCATION_SCALE = frozenset({"normal", "t", "laplace", "cauchy", "logistic"})
+_MOST_ENTRIES, _MOST_ROWS = 2**16, 256
 _WORK_LEFT: ContextVar[list[float] | None] = ContextVar("work left", default=None)
 
 
@@ -42,6 +46,14 @@ class BinomialTerm(ps.ScalarOp):  # type: ignore[misc]
 
     def impl(self, eta: float, successes: float, failures: float) -> float:
         return binomial_terms(self.link, float(eta), float(successes), float(failures))[self.order]
+
+    def on_arrays(self, eta: Floats, successes: Floats, failures: Floats) -> Floats:
+        """The slope, where the counts are the same at all points."""
+        assert self.order == 1
+        eta = np.broadcast_to(eta, np.broadcast(eta, successes, failures).shape)
+        counts = (np.broadcast_to(x, eta.shape)[0].flatten() * 1.0 for x in (successes, failures))
+        slopes = binomial_slopes(self.link, _by_arm(eta.reshape(len(eta), -1)), *counts)
+        return slopes.T.reshape(eta.shape)
 
     def pullback(
         self, inputs: list[Graph], outputs: list[Graph], grads: list[Graph]
@@ -85,61 +97,100 @@ def _charge(evaluations: float) -> None:
             raise SampleCollapsed("SMC would take longer than a fit by NUTS")
 
 
-class Compiled:
-    """A sum of graphs of unconstrained points and the data, compiled when it is first called.
+class _Part:
+    """A graph of unconstrained points and some data, made a function when it is first called.
 
-    Under a link the last graph is η, which stands for its log likelihood. A kernel takes that
-    arm by arm, in half the time of a compiled graph.
+    Under a ``link`` the graph is η, and stands for its log likelihood, which kernels compute.
     """
 
     def __init__(
-        self, terms: list[Graph], layout: Layout, data: dict[str, Graph], likelihood: Likelihood
+        self, graph: Graph, layout: Layout, data: Sequence[Graph] = (), link: int | None = None
     ) -> None:
-        matrix, self._parts = layout.vectorize([rewrite_pregrad(without_checks(x)) for x in terms])
-        self._inputs, self._likelihood = [matrix, *data.values()], likelihood
+        self._graph, self._layout, self._data, self._link = graph, layout, data, link
 
     @cached_property
-    def _value_function(self) -> Callable[..., Floats]:
-        if (link := self._likelihood.link) is None:
-            return compiled(self._inputs, pt.add(*self._parts))
-        prior, eta = self._parts
-        function = compiled(self._inputs, [prior, eta.T])
-
-        def value(points: Floats, pulls: Floats, total: Floats, *rows: Any) -> Floats:
-            level, by_arm = function(points, pulls, total, *rows)
-            by_arm = np.ascontiguousarray(by_arm)
-            return np.asarray(level + linear.arms_log_likelihood(link, by_arm, pulls, total))
-
-        return value
+    @double_precision()
+    def _value(self) -> Callable[..., list[Floats]]:
+        return self._function([without_checks(self._graph)])
 
     @cached_property
-    def _gradient_function(self) -> Callable[..., Floats]:
-        (matrix, *data), parts = self._inputs, self._parts
-        if (link := self._likelihood.link) is not None:
-            parts = [parts[0], kernel_term(link, parts[1], data[1], data[0] - data[1])]
-        return compiled(self._inputs, pt.grad(pt.add(*(x.sum() for x in parts)), matrix))
+    @double_precision()
+    def _gradient(self) -> Callable[..., list[Floats]]:
+        """It is taken at one point, as for NUTS, and only then repeated over the points."""
+        with graphs.COMPILING:
+            graph = rewrite_pregrad(without_checks(self._graph))
+        if self._link is not None:
+            pulls, total = self._data[:2]
+            graph = kernel_term(self._link, graph, total, pulls - total).sum()
+        parts = pt.grad(graph, self._layout.variables, disconnected_inputs="ignore")
+        return self._function(parts)
 
-    def _call(self, function: Callable[..., Any], points: Floats, statistics: Statistics) -> Floats:
-        data = list(self._likelihood.data(statistics).values())
-        step = max(1, 2**16 // max(*map(len, data), points.shape[1]))  # keeps temporaries in cache
-        pieces = (np.ascontiguousarray(points[i : i + step]) for i in range(0, len(points), step))
-        return np.concatenate([function(piece, *data) for piece in pieces])
+    def _function(self, graphs: Sequence[Graph]) -> AtPoints:
+        return AtPoints(*rewritten(self._layout, graphs, self._data), for_large_arrays)
 
+    def __call__(self, points: Floats, *data: Any) -> Floats:
+        (found,) = self._value(points, *data)
+        if self._link is None:
+            return found
+        return linear.arms_log_likelihood(self._link, _by_arm(found), *data[:2])
+
+    def add_gradient(self, out: Floats, points: Floats, *data: Any) -> None:
+        for where, part in zip(self._layout.slices, self._gradient(points, *data), strict=True):
+            out[:, where] += part.reshape(len(part), -1)
+
+
+class LogDensity:
+    """A log likelihood, perhaps with a log prior, at rows of unconstrained points."""
+
+    def __init__(self, of_prior: _Part | None, of_data: _Part, likelihood: Likelihood) -> None:
+        self._of_prior, self._of_data, self._likelihood = of_prior, of_data, likelihood
+
+    def _pieces(
+        self, points: Floats, statistics: Statistics
+    ) -> Iterator[tuple[_Part, slice, list[Any]]]:
+        """Some points with some data, few enough for the temporaries to stay in cache."""
+        if self._of_prior is not None:
+            yield from ((self._of_prior, some, []) for some in _slices(*points.shape))
+        for data in self._likelihood.data_in_parts(statistics, _MOST_ROWS):
+            for some in _slices(len(points), max(*map(len, data), points.shape[1])):
+                yield self._of_data, some, data
+
+    @np.errstate(invalid="ignore")  # Infinities of both signs give NaN, which samplers refuse.
     def __call__(self, points: Floats, statistics: Statistics) -> Floats:
         """The value at each row of ``points``."""
-        _charge(len(points) * len(statistics.pulls))
-        return self._call(self._value_function, points, statistics)
+        _charge(len(points) * self.size(statistics))
+        out = np.zeros(len(points))
+        for part, some, data in self._pieces(points, statistics):
+            out[some] += part(points[some], *data)
+        return out
 
+    @np.errstate(invalid="ignore", over="ignore")
     def gradient(self, points: Floats, statistics: Statistics) -> Floats:
         """The gradient at each row of ``points``."""
-        _charge(3 * len(points) * len(statistics.pulls))
-        return self._call(self._gradient_function, points, statistics)
+        _charge(3 * len(points) * self.size(statistics))
+        out = np.zeros(points.shape, order="F")
+        for part, some, data in self._pieces(points, statistics):
+            part.add_gradient(out[some], points[some], *data)
+        return out
+
+    def size(self, statistics: Statistics) -> int:
+        """The work of one value, as a number of terms."""
+        return max(len(statistics.pulls), len(statistics.rewards))
+
+
+def _slices(points: int, width: int) -> list[slice]:
+    step = max(1, _MOST_ENTRIES // width)
+    return [slice(first, first + step) for first in range(0, points, step)]
+
+
+def _by_arm(eta: Floats) -> Floats:
+    return np.require(eta.T, np.float64, "CW")
 
 
 class Chart(NamedTuple):
     """A parametrisation: the unnormalised log posterior in it, and the maps there and back."""
 
-    log_posterior: Compiled
+    log_posterior: LogDensity
     enter: Callable[[Floats], Floats]
     leave: Callable[[Floats], Floats]
 
@@ -177,8 +228,9 @@ class Density:
             ]
         )
         of_prior = model.logp()
-        self.log_likelihood = Compiled([pt.zeros(()), of_data], free, data, likelihood)
-        self.log_posterior = Compiled([of_prior, of_data], free, data, likelihood)
+        part = _Part(of_data, free, list(data.values()), likelihood.link)
+        self.log_likelihood = LogDensity(None, part, likelihood)
+        self.log_posterior = LogDensity(_Part(of_prior, free), part, likelihood)
         self.charts = [Chart(self.log_posterior, np.asarray, np.asarray)]
 
         centred: dict[Graph, Graph] = {}
@@ -193,10 +245,13 @@ class Density:
                 log_det += pt.broadcast_to(pt.log(scale), value.shape).sum()
         if centred:
             there, back = (
-                free.function([m.get(x, x) for x in free.variables]) for m in (standard, centred)
+                AtPoints(free, [m.get(x, x) for x in free.variables]) for m in (standard, centred)
             )
-            parts = [substitute(of_prior, centred) + log_det, substitute(of_data, centred)]
-            graph = Compiled(parts, free, data, likelihood)
+            graph = LogDensity(
+                _Part(substitute(of_prior, centred) + log_det, free),
+                _Part(substitute(of_data, centred), free, list(data.values()), likelihood.link),
+                likelihood,
+            )
             self.charts.append(
                 Chart(graph, lambda x: free.pack(there(x)), lambda z: free.pack(back(z)))
             )

@@ -3,59 +3,36 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-import pytensor.scalar as ps
+import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
-from pytensor.compile.ops import TypeCastingOp
+from pytensor.compile.mode import optdb
+from pytensor.compile.rewriting import inline_ofg_node
 from pytensor.graph.basic import Constant
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from scipy import special
+from pytensor.tensor.elemwise import Elemwise
 
-from pmbandit.models.graphs import Graph, Layout, interpreted
+from pmbandit.models.array_calls import array_call
+from pmbandit.models.graphs import COMPILING, Graph, Layout, compiled, interpreted, substitute
 from pmbandit.numerics.jit import Floats
 
-# PyTensor would apply these to one number at a time.
-_ELEMENTWISE: dict[type, Callable[..., Any]] = {
-    ps.Identity: lambda x: x,
-    ps.Softplus: lambda x: np.logaddexp(0.0, x),
-    ps.Second: lambda like, x: np.broadcast_to(x, np.broadcast(like, x).shape),
-    ps.Clip: lambda x, low, high: np.where(x < low, low, np.where(x > high, high, x)),
-    ps.Switch: np.where,
-}
+# These would give ops that only a compiler runs well, or that write to their arguments.
+_UNWANTED = ["cxx_only", "BlasOpt", "fusion", "inplace", "local_pow_to_nested_squaring"]
 
 
-def _elementwise(node: Any) -> Callable[..., Any] | None:
-    op, dtype = node.op.scalar_op, node.outputs[0].dtype
-    if isinstance(op, ps.Cast):
-        return partial(np.asarray, dtype=dtype)
-    if known := _ELEMENTWISE.get(type(op)):
-        return lambda *given: np.asarray(known(*given), dtype)
-    name, count, _ = getattr(op, "nfunc_spec", None) or ("", 0, 0)
-    ufunc = getattr(special if name.startswith("scipy") else np, name.split(".")[-1], None)
-    if not isinstance(ufunc, np.ufunc) or dtype not in ("float64", "bool"):
-        return None
-    is_plain = dtype == "bool" or all(x.dtype == dtype for x in node.inputs)
-    call: Callable[..., Any] = ufunc if is_plain else partial(ufunc, dtype=dtype)
-    return call if count == len(node.inputs) else lambda *given: reduce(call, given)
-
-
-def _shortcut(node: Any) -> Callable[..., Any] | None:
-    """A direct NumPy call for the commonest ops, which have one output."""
-    op = node.op
-    if isinstance(op, TypeCastingOp):
-        return lambda x: x
-    if isinstance(op, Elemwise) and len(node.outputs) == 1 and node.outputs[0].ndim:
-        return _elementwise(node)
-    if isinstance(op, DimShuffle) and list(op.shuffle) == list(range(node.inputs[0].ndim)):
-        index = (*(None if axis == "x" else slice(None) for axis in op.new_order), ...)
-        return lambda x: x[index]
-    return None
+def _loops_in_python(node: Any) -> bool:
+    """Whether the op's own code takes a Python call for each entry or each step."""
+    if isinstance(node.op, Elemwise):
+        return not all(node.outputs[0].type.broadcastable)
+    if isinstance(node.op, Blockwise):
+        return not all(node.outputs[0].type.broadcastable[: node.op.batch_ndim(node)])
+    return isinstance(node.op, HasInnerGraph)
 
 
 def _performed(node: Any) -> Callable[..., Sequence[Any]]:
@@ -93,7 +70,9 @@ class Program:
     def __init__(self, inputs: Sequence[Graph], outputs: Sequence[Graph]) -> None:
         slots = {x: at for at, x in enumerate(inputs)}
         varying, values = set(inputs), [None] * len(inputs)
-        self._steps: list[tuple[Callable[..., Any], list[int], int | slice]] = []
+        steps: list[tuple[Callable[..., Any], list[int], int | slice]] = []
+        self.loops: list[Any] = []
+        """The ops that take a Python call for each entry, and so are slow on large arrays."""
 
         def slot(x: Graph) -> int:
             if x not in slots:
@@ -110,19 +89,67 @@ class Program:
                     values[writes] = _performed(node)(*(values[at] for at in reads))
                 continue
             varying.update(node.outputs)
-            call = _shortcut(node)
-            self._steps.append(
-                (call, reads, made[0]) if call else (_performed(node), reads, writes)
-            )
+            if call := array_call(node):
+                steps.append((call, reads, writes if made[1:] else made[0]))
+                continue
+            steps.append((call := _performed(node), reads, writes))
+            if isinstance(call, Program):
+                self.loops += call.loops
+            elif _loops_in_python(node):
+                self.loops.append(node.op)
         self._results, self._values = [slot(x) for x in outputs], values
+        # An array is dropped after its last use, so that the next one finds its memory in cache.
+        last = {at: step for step, (_, reads, _) in enumerate(steps) for at in reads}
+        self._steps = [
+            (*parts, [at for at in parts[1] if last[at] == step and at not in self._results])
+            for step, parts in enumerate(steps)
+        ]
 
     @np.errstate(all="ignore")
     def __call__(self, *given: Any) -> list[Any]:
         values = self._values.copy()
         values[: len(given)] = given
-        for call, reads, writes in self._steps:
+        for call, reads, writes, spent in self._steps:
             values[writes] = call(*[values[at] for at in reads])
+            for at in spent:
+                values[at] = None
         return [values[at] for at in self._results]
+
+
+def _rewritten(inputs: Sequence[Graph], outputs: Sequence[Graph]) -> FunctionGraph:
+    """A copy that is rewritten for stability and speed, and in which no op stands for a graph."""
+    graph = FunctionGraph(inputs, outputs, clone=True)
+    with COMPILING:
+        optdb.query(RewriteDatabaseQuery(["fast_run"], exclude=_UNWANTED)).rewrite(graph)
+    while nested := [x for x in graph.toposort() if isinstance(x.op, OpFromGraph)]:
+        graph.replace_all(zip(nested[0].outputs, inline_ofg_node(nested[0]), strict=True))
+    return graph
+
+
+def rewritten(
+    layout: Layout, graphs: Sequence[Graph], inputs: Sequence[Graph]
+) -> tuple[Layout, list[Graph], list[Graph]]:
+    """Rewritten copies of graphs at one point, with the layout and the inputs that they take."""
+    parts = zip(layout.variables, layout.shapes, strict=True)
+    symbols = {x: pt.tensor(x.name, shape=shape, dtype=x.dtype) for x, shape in parts}
+    new = _rewritten([*symbols.values(), *inputs], [substitute(x, symbols) for x in graphs])
+    count = len(symbols)
+    return Layout(new.inputs[:count], layout.shapes), new.outputs, new.inputs[count:]
+
+
+def for_large_arrays(inputs: Sequence[Graph], outputs: Sequence[Graph]) -> Callable[..., list[Any]]:
+    """The graphs as a function, where they are evaluated so often that rewriting them pays.
+
+    NumPy's vectorised loops beat compiled scalar ones, and are ready at once. So Numba compiles
+    only graphs with an op that would loop in Python.
+    """
+    graph = _rewritten(inputs, outputs)
+    program = Program(graph.inputs, graph.outputs)
+    if not program.loops:
+        return program
+    function = compiled(inputs, list(outputs))
+    # Numba would compile again for an array of another layout.
+    return lambda *given: function(*(np.require(x, None, "CW") for x in given))
 
 
 class AtPoints:
@@ -132,11 +159,15 @@ class AtPoints:
     """
 
     def __init__(
-        self, layout: Layout, graphs: Sequence[Graph], inputs: Sequence[Graph] = ()
+        self,
+        layout: Layout,
+        graphs: Sequence[Graph],
+        inputs: Sequence[Graph] = (),
+        function_of: Callable[..., Callable[..., list[Any]]] = Program,
     ) -> None:
         batches, outputs = layout.batched(graphs)
         outputs = [y if y.ndim > x.ndim else y[None] for x, y in zip(graphs, outputs, strict=True)]
-        self._program = Program([*batches, *inputs], outputs)
+        self._program = function_of([*batches, *inputs], outputs)
         parts = zip(layout.slices, layout.shapes, batches, strict=True)
         self._parts = [(where, (-1, *shape), batch.dtype) for where, shape, batch in parts]
 

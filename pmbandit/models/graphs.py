@@ -113,14 +113,18 @@ def shape_of(variable: Graph) -> tuple[int, ...]:
 
 def with_known_lengths(graph: Graph, blockers: Iterable[Graph]) -> Graph:
     """The graph with a number wherever it reads the length of an axis whose length is fixed."""
+    return _with_known_lengths([graph], blockers)[0]
+
+
+def _with_known_lengths(graphs: Sequence[Graph], blockers: Iterable[Graph]) -> list[Graph]:
     known = {}
-    for node in toposort([graph], blockers):
+    for node in toposort(graphs, blockers):
         shape = node.inputs[0].owner if isinstance(node.op, Subtensor) else None
         if shape and isinstance(shape.op, Shape) and not node.outputs[0].ndim:
             axis = getattr(node.inputs[1], "data", None)
             if axis is not None and (length := shape.inputs[0].type.shape[int(axis)]) is not None:
                 known[node.outputs[0]] = pt.constant(length, dtype="int64")
-    return substitute(graph, known)
+    return [substitute(graph, known) for graph in graphs] if known else list(graphs)
 
 
 def compiled(inputs: Sequence[Graph], outputs: Any, mode: Any = "NUMBA") -> Callable[..., Any]:
@@ -195,7 +199,9 @@ class Layout:
         """Each variable with a leading axis, and the graphs, which gain it through them."""
         symbols = [variable.type() for variable in self.variables]
         swap = dict(zip(self.variables, symbols, strict=True)) | dict(self._observed)
+        # A length that is read off a batch would be a batch itself, and force a loop over it.
         graphs = [substitute(graph, swap) for graph in graphs]
+        graphs = _with_known_lengths(graphs, ())
         if stray := rvs_in_graph(graphs):
             raise UnsupportedModel(
                 f"the model uses a random variable ({next(iter(stray))}) that is not one of its "

@@ -58,6 +58,13 @@ class JointLikelihood(Likelihood):
         pairs = enumerate(zip(self.parts, self.split(statistics), strict=True))
         return {f"{k} {at}": x for at, (part, own) in pairs for k, x in part.data(own).items()}
 
+    def data_in_parts(self, statistics: Statistics, most: int) -> list[list[Any]]:
+        """Each part takes an equal share of each outcome's rows."""
+        assert statistics.rows is not None
+        order = np.argsort(statistics.rows.inputs[:, -1], kind="stable")
+        count = 1 + len(order) // (most * len(self.parts))
+        return [list(self.data(statistics.take(order[k::count])).values()) for k in range(count)]
+
     def data_name(self, key: str) -> str:
         own, _, position = key.rpartition(" ")
         return self.parts[int(position)].data_name(own)

@@ -156,6 +156,14 @@ class Likelihood:
             rows, weights = np.array([[0.0, 1.0]]), np.zeros(1)
         return {"pulled": rows[:, 0].astype(np.int64), "seen": rows[:, 1].copy(), "weight": weights}
 
+    def data_in_parts(self, statistics: Statistics, most: int) -> list[list[Any]]:
+        """The arrays of ``data`` for parts of about ``most`` entries, whose terms add up."""
+        arrays = list(self.data(statistics).values())
+        if len(arrays[0]) <= most or (self.parameters and not self.row_data):
+            return [arrays]
+        count = math.ceil(len(arrays[0]) / most)
+        return [list(x) for x in zip(*(np.array_split(x, count) for x in arrays), strict=True)]
+
     def _sufficient(self, statistics: Statistics) -> dict[str, Any]:
         data = {"pulls": statistics.pulls, "total": statistics.total}
         if len(self.parameters) == 2:

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pytensor.graph.traversal import toposort
 
 from pmbandit.history import Statistics
-from pmbandit.models.evaluation import Program
+from pmbandit.models.evaluation import Program, rewritten
 from pmbandit.models.graphs import Graph, without_checks
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics import linear
@@ -18,7 +18,7 @@ from pmbandit.numerics.jit import Floats
 class FewRows:
     """Splits the graph in two. What follows from the particles alone is computed once for them.
 
-    Compiled code would compute it again for each new row, and runs along rows, not particles.
+    The model's density would compute it again for each new row.
     """
 
     def __init__(self, model: ReadModel) -> None:
@@ -33,8 +33,9 @@ class FewRows:
             likelihood.on_data(likelihood.parameters[0], data) if linked else likelihood.terms(data)
         )
         (graph,) = model.prior.model.replace_rvs_by_values([graph])
-        values, (terms,) = self._free.batched([without_checks(graph)])
-        by_row, moving = set(data.values()), set(values)
+        layout, graphs, rows = rewritten(self._free, [without_checks(graph)], list(data.values()))
+        values, (terms,) = layout.batched(graphs)
+        by_row, moving = set(rows), set(values)
         shared: dict[Graph, None] = {}
         for node in toposort([terms]):
             if not by_row.isdisjoint(node.inputs):
@@ -43,7 +44,8 @@ class FewRows:
             elif not moving.isdisjoint(node.inputs):
                 moving.update(node.outputs)
         self._prepare = Program(values, list(shared))
-        self._finish = Program([*shared, *data.values()], [terms])
+        self._finish = Program([*shared, *rows], [terms])
+        self.is_vectorised = not (self._prepare.loops or self._finish.loops)
         self._prepared: dict[int, list[Any]] = {}
 
     def _shared(self, particles: Floats) -> list[Any]:
@@ -55,7 +57,7 @@ class FewRows:
         return self._prepared[key]
 
     def __call__(self, particles: Floats, rows: Statistics) -> Floats:
-        """Each particle's log likelihood. The graph is not rewritten, so it may overflow."""
+        """Each particle's log likelihood."""
         (terms,) = self._finish(*self._shared(particles), *self._likelihood.data(rows).values())
         # Only a predictor can be the same for all rows, and several outcomes come as one term.
         count = terms.shape[-1] if self._likelihood.link is None else len(rows.pulls)

@@ -59,7 +59,7 @@ class RegressionBlock:
 
 
 class GeneralBlock:
-    """Some unconstrained values of any model, on its own compiled log density.
+    """Some unconstrained values of any model, on its own log density.
 
     The others are held at ``rest``. They are independent of these, so that adds only a constant.
     """
@@ -70,9 +70,9 @@ class GeneralBlock:
     def _completed(self, particles: Floats) -> Floats:
         if self._rest is None:
             return particles
-        rows = np.tile(self._rest, (particles.shape[1], 1))
-        rows[:, self.coordinates] = particles.T
-        return rows.T
+        whole = self._rest[:, None].repeat(particles.shape[1], axis=1)
+        whole[self.coordinates] = particles
+        return whole
 
     def _own(self, function: Callable[[Floats], Floats]) -> Callable[[Floats], Floats]:
         return lambda x: function(self._completed(x))[self.coordinates]
@@ -85,9 +85,9 @@ class GeneralBlock:
         """Each particle's log likelihood."""
         model, particles = self.whole.model, self._completed(particles)
         if len(statistics.pulls) <= _FEW_ROWS:
-            found = model.once("smc few rows", lambda: FewRows(model))(particles, statistics)
-            if np.isfinite(found).all():
-                return found
+            few_rows = model.once("smc few rows", lambda: FewRows(model))
+            if few_rows.is_vectorised:
+                return few_rows(particles, statistics)
         return model.density.log_likelihood(particles.T, statistics)
 
     def log_posterior(self, particles: Floats, statistics: Statistics) -> Floats:

@@ -218,12 +218,12 @@ class Inputs:
         if type(context) is dict and (row := self._plain_row(context, deciding)) is not None:
             return row
         given, is_table = self.named(context), isinstance(context, pd.DataFrame)
-        out = np.tile(self.filler, (len(given) if is_table else 1, 1))
+        out = np.empty((len(given) if is_table else 1, self.width))
         if is_table and given.shape == (0, 0):  # A table of no records has no columns either.
             return out
         for field, where in zip(self.fields, self.slices, strict=True):
-            if field.decides or not deciding:
-                out[:, where] = self._read(field, given, is_table)
+            is_read = field.decides or not deciding
+            out[:, where] = self._read(field, given, is_table) if is_read else self.filler[where]
         return out
 
     def _plain_row(self, context: dict[str, Any], deciding: bool) -> Floats | None:

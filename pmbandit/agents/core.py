@@ -100,12 +100,8 @@ class Core:
     ) -> None:
         discount = checks.number("discount", discount, above=0, most=1)
         family = families.family_named(family) if isinstance(family, str) else family
-        self._lock, self._shortcut, self._kept_rule, self._pool = (
-            threading.RLock(),
-            None,
-            None,
-            None,
-        )
+        self._lock = threading.RLock()
+        self._shortcut = self._kept_rule = self._pool = None
         self._arms, self._asked, self._visitor = Arms(arms), False, None
         self._sign = 1.0 if checks.one_of("goal", goal, ("max", "min")) == "max" else -1.0
         self._inputs, rows = self._new_rows(keep_rewards or family.needs == "rewards")

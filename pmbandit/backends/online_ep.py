@@ -3,11 +3,12 @@
 import numpy as np
 
 from pmbandit.backends.base import State
+from pmbandit.backends.parallel_ep import add_batch
 from pmbandit.history import Statistics
 from pmbandit.models.gaussian_scores import GaussianScores
 from pmbandit.models.linear_gaussian import packing_of
 from pmbandit.models.row_predictor import RowPredictor
-from pmbandit.numerics import gaussian, online_ep
+from pmbandit.numerics import batches, gaussian, online_ep
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.random import Stream
 
@@ -40,9 +41,16 @@ class OnlineEP:
         if kept != 1:
             gaussian.fade(factors, self._packing, kept)
         data = rows.arms, rows.inputs, statistics.pulls, statistics.total
-        is_due, undefined = online_ep.advance(factors, records, *self._model, data, known, kept)
-        if undefined >= 0:
-            raise ValueError(f"the model has no finite predictor for data row {undefined}")
+        if known and batches.is_worth_it(self._packing, len(rows.arms) - known):
+            online_ep.age(records, self._packing, data, known, kept)
+            tolerance = max(limits[0], _ONLINE_TOLERANCE)
+            is_due = add_batch(
+                factors, records, self._latent, self._packing, data, known, tolerance
+            )
+        else:
+            is_due, undefined = online_ep.advance(factors, records, *self._model, data, known, kept)
+            if undefined >= 0:
+                raise ValueError(f"the model has no finite predictor for data row {undefined}")
         new = {**state, "factors": factors, "records": records}
         if is_due:
             limits = max(limits[0], _ONLINE_TOLERANCE if known else 0.0), limits[1]

@@ -11,7 +11,7 @@ from pmbandit.history import Statistics
 from pmbandit.models.gaussian_scores import GaussianScores
 from pmbandit.models.predictor import NotRecognised
 from pmbandit.models.row_predictor import RowPredictor
-from pmbandit.numerics import gaussian, linear, tape
+from pmbandit.numerics import batches, gaussian, linear, tape
 from pmbandit.numerics.gaussian import LOG_SDS, SQUARES, WEIGHT
 from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.numerics.random import Stream
@@ -95,10 +95,37 @@ class LinearGaussian:
             squares = gaussian.fade(factors, self._packing, rows.faded)
             sums[SQUARES] += np.bincount(self._group % sums.shape[1], squares, sums.shape[1])
         data = rows.arms, rows.inputs, statistics.pulls, statistics.total
-        undefined = gaussian.regress(factors, sums, *self._model, data, statistics.squares, known)
+        if batches.is_worth_it(self._packing, len(rows.arms) - known):
+            undefined = self._regress_by_arm(factors, sums, data, statistics.squares, known)
+        else:
+            squares = statistics.squares
+            undefined = gaussian.regress(factors, sums, *self._model, data, squares, known)
         if undefined >= 0:
             raise ValueError(f"the model has no finite mean and sd for data row {undefined}")
         return {"factors": factors, "sums": sums}
+
+    def _regress_by_arm(
+        self, factors: Floats, sums: Floats, data: gaussian.Data, squares: Floats, known: int
+    ) -> int:
+        """``gaussian.regress`` for a large batch."""
+        latent, packing, (arms, _, all_pulls, total) = self._latent, self._packing, data
+        for arm, rows in enumerate(batches.rows_by_arm(arms, known, latent.arms)):
+            if not len(rows := rows[all_pulls[rows] > 0]):
+                continue
+            x, offset, sd = batches.design_of(
+                latent.program, packing, latent.noise_register, data, rows
+            )
+            if not (is_defined := np.isfinite(offset + sd + x.sum(axis=0)) & (sd > 0)).all():
+                return int(rows[is_defined.argmin()])
+            pulls, precision = all_pulls[rows], 1 / (sd * sd)
+            factor = factors[slice(*gaussian.bounds(packing, packing[2][arm])[:2])]
+            pull = (total[rows] - pulls * offset) * precision
+            residual = batches.absorb_all(factor, x, pulls * precision, pull)
+            own = sums[:, latent.noise_of_arm[arm]]
+            own[WEIGHT] += pulls.sum()
+            own[SQUARES] += residual + (squares[rows] * precision).sum()
+            own[LOG_SDS] += (pulls * np.log(sd)).sum()
+        return -1
 
     def draw(self, fit: Fit, n: int, stream: Stream) -> Floats:
         """Independent draws, one per row."""

@@ -47,7 +47,7 @@ def bounds(packing: Packing, block: int) -> tuple[int, int, int]:
 
 
 @inline
-def _start(size: int, j: int) -> int:
+def row_start(size: int, j: int) -> int:
     """Where row j of a factor starts."""
     return j * (2 * size + 3 - j) >> 1
 
@@ -60,7 +60,7 @@ def reset(factors: Floats, packing: Packing, block: int) -> None:
     for k in range(factor.size):
         factor[k] = 0.0
     for j in range(size):
-        factor[_start(size, j)] = packing[1][2, packing[0][block, 1] + j]
+        factor[row_start(size, j)] = packing[1][2, packing[0][block, 1] + j]
 
 
 @kernel
@@ -90,7 +90,7 @@ def absorb(factor: Floats, x: Floats, weight: float, pull: float) -> float:
     """
     size = x.size
     for j in range(size):
-        load, at = x[j], _start(size, j)
+        load, at = x[j], row_start(size, j)
         if load != 0:
             old, centre = factor[at], factor[at + 1]
             factor[at] = old + weight * load * load
@@ -113,7 +113,7 @@ def marginal(factor: Floats, x: Floats) -> tuple[float, float]:
     size = x.size
     mean = variance = 0.0
     for j in range(size):
-        load, at = x[j], _start(size, j)
+        load, at = x[j], row_start(size, j)
         if load != 0:
             mean += load * factor[at + 1]
             variance += load * load / factor[at]
@@ -128,7 +128,7 @@ def marginals(factor: Floats, design: Floats, means: Floats, variances: Floats) 
     """Add ``marginal`` of each leading column of the design to its mean and its variance."""
     size, lanes = len(design), np.uint64(means.size)
     for j in range(size):
-        at, loads = _start(size, j), design[j]
+        at, loads = row_start(size, j), design[j]
         centre, inverse = factor[at + 1], 1.0 / factor[at]
         for i in range(lanes):
             means[i] += loads[i] * centre
@@ -145,7 +145,7 @@ def block_mean(factor: Floats, size: int) -> Floats:
     """The mean of a block."""
     mean = np.empty(size)
     for j in range(size - 1, -1, -1):
-        at = _start(size, j)
+        at = row_start(size, j)
         mean[j] = factor[at + 1]
         for k in range(j + 1, size):
             mean[j] -= factor[at + 1 + k - j] * mean[k]
@@ -157,7 +157,7 @@ def distance(factor: Floats, point: Floats) -> float:
     """The squared Mahalanobis distance of a point from a block's mean."""
     out = 0.0
     for j in range(point.size):
-        at = _start(point.size, j)
+        at = row_start(point.size, j)
         away, base = point[j] - factor[at + 1], np.uint64(at + 1 - j)
         for k in range(np.uint64(j + 1), np.uint64(point.size)):
             away += factor[base + k] * point[k]
@@ -170,7 +170,7 @@ def log_determinant(factor: Floats, size: int) -> float:
     """The log determinant of a block's precision."""
     out = 0.0
     for j in range(size):
-        out += math.log(factor[_start(size, j)])
+        out += math.log(factor[row_start(size, j)])
     return out
 
 
@@ -199,7 +199,7 @@ def fade(factors: Floats, packing: Packing, kept: float) -> Floats:
         factor = factors[begin:end]
         x = work[:size]
         for j in range(size):
-            factor[_start(size, j)] *= kept
+            factor[row_start(size, j)] *= kept
         for j in range(size):
             for k in range(size):
                 x[k] = precisions[starts[block, 1] + j] if k == j else 0.0
@@ -256,7 +256,7 @@ def _fill(stream: Stream, factors: Floats, packing: Packing, group: Ints, points
             begin, end, size = bounds(packing, block)
             factor = factors[begin:end]
             for j in range(size - 1, -1, -1):
-                at = _start(size, j)
+                at = row_start(size, j)
                 column, sd = order[starts[block, 1] + j], 1.0 / math.sqrt(factor[at])
                 scale = scales + group[column]
                 for i in range(lanes):

@@ -37,7 +37,7 @@ def _record(packing: Packing, block: int) -> int:
 
 
 @kernel
-def _age(records: Floats, packing: Packing, data: Data, known: int, kept: float) -> bool:
+def age(records: Floats, packing: Packing, data: Data, known: int, kept: float) -> bool:
     """Count the new rows and the discount ``kept``. Returns whether that makes any refit due."""
     (arms, _, pulls, _), is_any_due = data, False
     for block in range(len(packing[0]) - 1 if kept != 1 else 0):
@@ -59,6 +59,36 @@ def _age(records: Floats, packing: Packing, data: Data, known: int, kept: float)
 
 
 @kernel
+def is_due(factor: Floats, records: Floats, packing: Packing, block: int) -> bool:
+    """Whether a block needs a refit. If that is because its mean has moved, the record notes it."""
+    at, size = _record(packing, block), bounds(packing, block)[2]
+    # Chance moves the mean by about a quarter of this size. The harm of a longer way falls with the
+    # root of the rows, as the posterior's skewness does.
+    limit = size + 0.1 * math.sqrt(records[at + _ROWS])
+    if distance(factor, records[at + _MEAN : at + _MEAN + size]) > limit:
+        records[at + _DUE] = 1
+    return bool(records[at + _DUE])
+
+
+@kernel
+def note_refit(factor: Floats, records: Floats, packing: Packing, block: int) -> None:
+    """Start a block's record anew."""
+    at, size = _record(packing, block), bounds(packing, block)[2]
+    mean = block_mean(factor, size)
+    for k in range(size):
+        records[at + _MEAN + k] = mean[k]
+    records[at + _WEIGHT] += records[at + _NEW_WEIGHT]
+    records[at + _ROWS] += records[at + _NEW_ROWS]
+    records[at + _NEW_WEIGHT] = records[at + _NEW_ROWS] = records[at + _DUE] = 0.0
+    records[at + _LEFT] = 1.0
+
+
+def make_due(records: Floats, packing: Packing, block: int) -> None:
+    """Leave a block to ``refit``."""
+    records[_record(packing, block) + _DUE] = 1
+
+
+@kernel
 def advance(
     factors: Floats,
     records: Floats,
@@ -75,7 +105,7 @@ def advance(
     Returns whether ``refit`` must follow, and the first row whose predictor is not finite, or −1.
     """
     arms, inputs, pulls, total = data
-    is_any_due, work = _age(records, packing, data, known, kept), np.empty(packing[1].shape[1])
+    is_any_due, work = age(records, packing, data, known, kept), np.empty(packing[1].shape[1])
     for first in range(known, arms.size, CHUNK):
         end = min(first + CHUNK, arms.size)
         rows = tape.design(program, table, work.size, arms[first:end], inputs[first:end], 0)[0]
@@ -93,11 +123,7 @@ def advance(
             add_site(
                 factor, factor, work[:size], rows, i - first, packing, link, pulls[i], total[i]
             )
-            # Chance moves the mean by about a quarter of this size. The harm of a longer way falls
-            # with the root of the rows, as the posterior's skewness does.
-            limit = size + 0.1 * math.sqrt(records[at + _ROWS])
-            if distance(factor, records[at + _MEAN : at + _MEAN + size]) > limit:
-                records[at + _DUE], is_any_due = 1, True
+            is_any_due |= is_due(factor, records, packing, block)
     return is_any_due, -1
 
 
@@ -144,12 +170,6 @@ def refit(
             factors, packing, block, link, rows, (own[0], own[1], seen), limits, for_evidence
         )
         passes, moved, evidence = max(passes, fit[0]), max(fit[1], moved), evidence + fit[2]
-        begin, stop, size = bounds(packing, block)
-        mean = block_mean(factors[begin:stop], size)
-        for k in range(size):
-            records[at + _MEAN + k] = mean[k]
-        records[at + _WEIGHT] += records[at + _NEW_WEIGHT]
-        records[at + _ROWS] += records[at + _NEW_ROWS]
-        records[at + _NEW_WEIGHT] = records[at + _NEW_ROWS] = records[at + _DUE] = 0.0
-        records[at + _LEFT] = 1.0
+        begin, stop, _ = bounds(packing, block)
+        note_refit(factors[begin:stop], records, packing, block)
     return passes, moved, evidence

@@ -13,7 +13,7 @@ from pmbandit.numerics.random import Stream, normal
 type Program = tuple[tape.Tape, Rows, Mask]
 """A tape, its table, and ``tape.dependence``."""
 
-_LANES = 64  # visitors at a time
+LANES = 64  # visitors at a time
 
 
 @inline
@@ -50,22 +50,49 @@ def _add_terms(
 
 
 @inline
-def _run(program: Program, arm: int, played: Ints, inputs: Floats, work: Floats) -> None:
-    """Fill the registers for an arm. After the first, only those that depend on the arm change."""
+def _run(
+    program: Program, arm: int, is_new: bool, played: Ints, inputs: Floats, work: Floats
+) -> None:
+    """Fill the registers for an arm. Unless the inputs are new, only the arm's own change."""
     for i in range(played.size):
         played[i] = arm
-    tape.run(program[0], played, inputs, program[2][0, : len(work) if arm else 0], work)
+    tape.run(program[0], played, inputs, program[2][0, : 0 if is_new else len(work)], work)
+
+
+@inline
+def fill_design(
+    program: Program,
+    packing: Packing,
+    arm: int,
+    is_new: bool,
+    played: Ints,
+    inputs: Floats,
+    work: Floats,
+    offset: Floats,
+    design: Floats,
+) -> None:
+    """Write an arm's offset and its block's design, with a column for each lane of ``played``.
+
+    The design needs as many rows as the widest block has coefficients.
+    """
+    for i in range(played.size):
+        offset[i] = 0.0
+    for j in range(bounds(packing, packing[2][arm])[2]):
+        for i in range(played.size):
+            design[j, i] = 0.0
+    _run(program, arm, is_new, played, inputs, work)
+    _add_terms(program, work, offset, inputs, packing[1][0], design)
 
 
 @kernel
 def predict(program: Program, arms: int, points: Floats, inputs: Floats) -> Floats:
     """η of each arm at point i and row i of the inputs, of shape (arms, points)."""
-    out, most = np.zeros((arms, len(points))), min(len(points), _LANES)
+    out, most = np.zeros((arms, len(points))), min(len(points), LANES)
     work, played = np.empty((len(program[0][0]), most)), np.empty(most, np.int64)
-    for first in range(0, len(points), _LANES):
-        lanes = min(_LANES, len(points) - first)
+    for first in range(0, len(points), LANES):
+        lanes = min(LANES, len(points) - first)
         for arm in range(arms):
-            _run(program, arm, played[:lanes], inputs[first:], work)
+            _run(program, arm, arm == 0, played[:lanes], inputs[first:], work)
             eta = out[arm, first : first + lanes]
             _add_terms(program, work, eta, points[first:], played[:0], work)
     return out
@@ -118,14 +145,14 @@ def draw(
     Each arm must have a Gaussian block of its own. Given the noise its η is then one independent
     normal, so no coefficient is drawn. ``prior`` and ``sums`` are those of ``noise_sd``.
     """
-    most, widest = min(len(inputs), _LANES), 0
+    most, widest = min(len(inputs), LANES), 0
     for block in range(len(packing[0]) - 1):
         widest = max(widest, bounds(packing, block)[2])
     work, played = np.empty((len(program[0][0]), most)), np.empty(most, np.int64)
     design, variances = np.empty((widest, most)), np.empty(most)
     sds = np.ones((prior.shape[1] + 1, most))  # The last row stands for a known noise.
-    for first in range(0, len(inputs), _LANES):
-        lanes = min(_LANES, len(inputs) - first)
+    for first in range(0, len(inputs), LANES):
+        lanes = min(LANES, len(inputs) - first)
         for noise in range(prior.shape[1]):
             for i in range(lanes):
                 sds[noise, i] = noise_sd(stream, prior, sums, noise)
@@ -133,12 +160,9 @@ def draw(
             begin, end, size = bounds(packing, packing[2][arm])
             eta, spread = out[arm, first : first + lanes], sds[noise_of_arm[arm]]
             for i in range(lanes):
-                eta[i] = variances[i] = 0.0
-            cells = design[:size].reshape(-1)
-            for i in range(cells.size):
-                cells[i] = 0.0
-            _run(program, arm, played[:lanes], inputs[first:], work)
-            _add_terms(program, work, eta, inputs, packing[1][0], design)
+                variances[i] = 0.0
+            some = inputs[first:]
+            fill_design(program, packing, arm, arm == 0, played[:lanes], some, work, eta, design)
             marginals(factors[begin:end], design[:size], eta, variances)
             for i in range(lanes):
                 variances[i] = spread[i] * math.sqrt(variances[i])

@@ -106,6 +106,29 @@ def _cavity(
 
 
 @kernel
+def move(factor: Floats, earlier_mean: Floats, earlier_size: float) -> float:
+    """How far a block's mean has moved in sds, or else the log of its sds, per coefficient."""
+    size = earlier_mean.size
+    grown = 0.5 * abs(log_determinant(factor, size) - earlier_size) / size
+    return max(math.sqrt(distance(factor, earlier_mean) / size), grown)
+
+
+@kernel
+def match_all(
+    link: int, means: Floats, variances: Floats, pulls: Floats, total: Floats, sites: Floats
+) -> float:
+    """Replace each row's τ and ν, given its moments with them. Returns the largest leverage."""
+    leverage = 0.0
+    for i in range(means.size):
+        if variances[i] > 1e-200:
+            centre, spread = _cavity(means[i], variances[i], sites[0, i], sites[1, i], 1e200)
+            events, rest = _counts(link, pulls[i], total[i])
+            sites[0, i], sites[1, i] = matched_site(link, centre, spread, events, rest)
+            leverage = max(leverage, sites[0, i] * variances[i])
+    return leverage
+
+
+@kernel
 def fit_block(
     factors: Floats,
     packing: Packing,
@@ -119,8 +142,7 @@ def fit_block(
     """Fit a block to all its rows, in place. Returns the passes, the last move and the evidence.
 
     ``data`` are the pulls, the totals, and how many leading rows the block has seen. Their first
-    sites take the block as it was for a cavity. ``limits`` are the tolerance and the most passes. A
-    move is that of the mean in sds, or of the log of the sds, per coefficient.
+    sites take the block as it was for a cavity. ``limits`` are the tolerance and the most passes.
     """
     (starts, _, values, offset), (pulls, total, known), (tolerance, most) = rows, data, limits
     begin, end, size = bounds(packing, block)
@@ -160,8 +182,7 @@ def fit_block(
                     scatter(rows, i, packing, x)
                     absorb(factor, x, weight, pull - weight * offset[i])
                     tau[i], nu[i] = new_tau, new_nu
-        grown = 0.5 * abs(log_determinant(factor, size) - earlier_size) / size
-        moved = max(math.sqrt(distance(factor, earlier_mean) / size), grown)
+        moved = move(factor, earlier_mean, earlier_size)
         moved, is_settled = 0.0 if is_settled and moved < 1 else moved, False
     if not wants_evidence:
         return passes, moved, math.nan

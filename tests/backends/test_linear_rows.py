@@ -207,3 +207,33 @@ def test_a_row_at_which_the_model_is_not_defined_is_refused_and_changes_nothing(
         with pytest.raises(ValueError, match="x"):
             agent.update("A", 1.0, context={"x": x})
     assert agent.row_statistics.pulls.sum() == 1
+
+
+@pytest.mark.parametrize("name", SCALES)
+def test_a_large_batch_gives_the_posterior_of_its_single_rows(name):
+    table, agent = log(900), pmb.ThompsonSampling(regression(scale=SCALES[name]), seed=1)
+    in_batches, singly = agent.copy(1), feed(agent, table, singly=True)
+    for part in (table[:5], table[5:700], table[700:]):
+        feed(in_batches, part).select(context={"x": 0.0})
+    assert draws(in_batches, 50)[0] == pytest.approx(draws(singly, 50)[0], rel=1e-9)
+    assert in_batches.log_evidence() == pytest.approx(singly.log_evidence(), rel=1e-10)
+
+
+@pytest.mark.parametrize("name", SCALES)
+@pytest.mark.parametrize("n", [1, 20_000])
+def test_scores_drawn_without_the_coefficients_have_their_law(name, n):
+    agent = feed(pmb.ThompsonSampling(regression(scale=SCALES[name]), seed=1), log(6))
+    sample, x = draws(agent)[0], np.resize([2.0, -0.5], n)
+    posterior, stream = agent._posterior, np.ones(1, np.uint64)  # noqa: SLF001
+    found = np.hstack(
+        [
+            agent.backend.draw_scores(agent.read_model, posterior.state, x[:, None], stream)
+            for _ in range(20_000 // n)
+        ]
+    )
+    for start, at in enumerate(x[:2]):
+        ours, theirs = found[:, start :: min(n, 2)], (sample[:, :2] + at * sample[:, 2:]).T
+        centre = np.median(theirs, axis=1, keepdims=True)
+        # The product of the two arms' deviations shows whether they share their noise.
+        for figure in (lambda s: s[0], lambda s: s[1], lambda s, c=centre: abs((s - c).prod(0))):
+            assert stats.ks_2samp(figure(ours), figure(theirs)).pvalue > 1e-3

@@ -184,3 +184,19 @@ def test_a_saved_agent_goes_on_as_the_live_one(backend, rows, tmp_path):
     for each in both:
         each.update(table["arm"][30:], table["y"][30:], context=table[30:])
     assert list(both[0].select(context=table)) == list(both[1].select(context=table))
+
+
+@pytest.mark.parametrize("kind", LINKS)
+@pytest.mark.parametrize("discount", [1, 0.8])
+def test_ep_takes_large_batches_within_its_stated_error(kind, discount):
+    """The batches need no refit, a refit of all sites at once, and one site after another."""
+    ends = [10, 400, 1500, 1700, 1900, 4000]
+    table, agent = log(kind, ends[-1]), agent_of(kind, "ep", discount).copy(1)
+    for part in np.split(np.arange(len(table)), ends[:-1]):
+        seen = table[: part[-1] + 1]
+        table.loc[: part[0] - 1, "weight"] *= discount
+        agent.update(seen["arm"][part], seen["y"][part], context=seen.loc[part], elapsed=1)
+        if len(seen) in (400, 1900, 4000):
+            means, sds, _ = on_a_grid(kind, table[: len(seen)])
+            assert_moments(agent.posterior(DRAWS, 1).posterior, means, sds, 0.05)
+        agent.select(context={"x": 0.0})

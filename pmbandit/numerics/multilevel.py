@@ -44,19 +44,27 @@ class Job(NamedTuple):
 
 EVALUATE, STANDARDISE, RESTORE = Job(False, False), Job(True, True), Job(False, True)
 _LANES = 64
+_FIRST = np.int64(0)  # For a plain 0, Numba would compile a second version of the callee.
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 
 
 @kernel
 def fit_sites(link: int, eta: Floats, successes: Floats, failures: Floats) -> tuple[Floats, Floats]:
     """The w and h that match each arm's mean curvature and slope over draws of its η."""
-    w, h = np.zeros(len(eta)), np.zeros(len(eta))
-    for a in range(len(eta)):
-        mean, sd = eta[a].mean(), eta[a].std()
+    arms, draws = eta.shape
+    w, h = np.empty(arms), np.empty(arms)
+    for a in range(arms):
+        mean = squares = w[a] = h[a] = 0.0
+        for i in range(draws):
+            mean += eta[a, i]
+        mean /= draws
+        for i in range(draws):
+            squares += (eta[a, i] - mean) * (eta[a, i] - mean)
+        sd = math.sqrt(squares / draws)
         for k in range(_NODES.size):
             terms = binomial_terms(link, mean + sd * _NODES[k], successes[a], failures[a])
             weight = _NODE_WEIGHTS[k] / math.sqrt(2 * math.pi)
-            w[a] += weight * max(terms[2], 0.0)
+            w[a] += weight * (0.0 if terms[2] < 0 else terms[2])
             h[a] += weight * terms[1]
         h[a] += w[a] * mean
     return w, h
@@ -71,9 +79,11 @@ def _factor(
     w, h, load = sites.precision, sites.shift, sites.load
     size, damping = len(pull), np.empty(_LANES)
     for j in range(size):
-        root[j, :j], pull[j] = 0.0, 0.0
+        for k in range(j):
+            for i in range(_LANES):
+                root[j, k, i] = 0.0
         for i in range(_LANES):
-            root[j, j, i] = 1.0 / (sds[j, i] * sds[j, i])
+            root[j, j, i], pull[j, i] = 1.0 / (sds[j, i] * sds[j, i]), 0.0
     for a in range(w.size):
         tight, shift = w[a] * load[a] * load[a], h[a] - w[a] * offset[a]
         for i in range(_LANES):
@@ -151,9 +161,10 @@ def transport(
     root = np.empty((size, size, _LANES))
     sds, pull, theta = np.empty((size, _LANES)), np.empty((size, _LANES)), np.empty((size, _LANES))
     own_sd, lanes, eta = np.empty(_LANES), np.empty(_LANES), np.empty(_LANES)
-    product, level = np.ones(_LANES), np.empty(_LANES)
+    product, level = np.empty(_LANES), np.empty(_LANES)
     for first in range(start, out.size, _LANES):
-        level[:] = 0.0
+        for i in range(_LANES):
+            level[i], product[i] = 0.0, 1.0
         _load(scales[own_group], first, own_sd)
         for j in range(size):
             _load(scales[group[j]], first, sds[j])
@@ -161,7 +172,8 @@ def transport(
         if first == start or len(scales) > 1:  # without learned scales one factor serves all
             _factor(rows, sites, sds, own_sd, root, pull)
         for j in range(size - 1, -1, -1):  # θ = L⁻ᵀ(pull + ε), or its inverse
-            lanes[:] = 0.0
+            for i in range(_LANES):
+                lanes[i] = 0.0
             for k in range(j + 1, size):
                 for i in range(_LANES):
                     lanes[i] += root[k, j, i] * theta[k, i]
@@ -174,12 +186,12 @@ def transport(
             if job.converts:
                 _store(lanes, first, shared[j])
             for i in range(_LANES):
-                level[i] -= 0.5 * (theta[j, i] / sds[j, i]) ** 2
+                level[i] -= 0.5 * (theta[j, i] / sds[j, i]) * (theta[j, i] / sds[j, i])
                 product[i] *= sds[j, i] * root[j, j, i]
             if j % 24 == 0:
                 _log_product(product, level)
         for a in range(w.size):
-            predict_arm(rows, a, theta, 0, eta)
+            predict_arm(rows, a, theta, _FIRST, eta)
             if load[a] != 0:
                 _load(own[a], first, lanes)
                 weight, shift, loading = w[a], h[a], load[a]
@@ -209,8 +221,10 @@ def move_own(
     """Two Metropolis steps for each arm's own coefficient, from a Laplace law around its site."""
     w, h, load = sites.precision, sites.shift, sites.load
     eta = np.empty(own_sd.size)
-    for a in np.flatnonzero(load):
-        predict_arm(rows, a, shared, 0, eta)
+    for a in range(load.size):
+        if load[a] == 0:
+            continue
+        predict_arm(rows, a, shared, _FIRST, eta)
         s, f, share = sites.successes[a], sites.failures[a], sites.share
         for i in range(eta.size):
             reach = load[a] * own_sd[i]

@@ -1,7 +1,7 @@
 """Draws as the ``xarray.DataTree`` that ``pm.sample`` returns."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,34 @@ from pmbandit.models.copying import double_precision
 from pmbandit.models.reader import ReadModel
 from pmbandit.models.watching import warn
 from pmbandit.numerics import tally
+from pmbandit.numerics.inverse_links import overwrite_with_rates
 from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.links import LOGIT, PROBIT
 from pmbandit.observations import Observations
+
+_MOST_KEPT_LABELS = 100_000
+
+
+def _labels(model: ReadModel) -> dict[str, Any]:
+    labels = {name: list(values) for name, values in model.prior.model.coords.items() if values}
+    return labels | {"arm": model.labels}
+
+
+def _blank(
+    labels: dict[str, Any],
+    layout: tuple[tuple[str, tuple[str, ...]], ...],
+    sizes: tuple[tuple[str, int], ...],
+) -> xr.Dataset:
+    """A group whose variables take no memory. Filling a copy is far quicker than making indexes."""
+    size = dict(sizes)
+    variables = {
+        name: (dims, np.broadcast_to(0.0, [size[dim] for dim in dims])) for name, dims in layout
+    }
+    # The model may have its own "pull", of another length.
+    coords = {
+        dim: labels[dim] if len(labels.get(dim, ())) == n > 0 else np.arange(n) for dim, n in sizes
+    }
+    return xr.Dataset(variables, coords)
 
 
 def _named(name: str, dims: Any, ndim: int) -> list[str]:
@@ -49,6 +75,14 @@ def _values(model: ReadModel, points: Floats) -> dict[str, Floats]:
         values = model.values(some) | model.deterministics(some)
         parts.append({k: x.copy() for k, x in values.items() if not np.isnan(x[0]).all()})
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _mean_rewards(model: ReadModel, points: Floats) -> Floats:
+    scores, latent = model.scores(points), model.latent
+    if latent is None or model.has_own_mean or latent.link not in (PROBIT, LOGIT):
+        return model.means(scores)
+    overwrite_with_rates(latent.link, scores)
+    return scores
 
 
 @double_precision()
@@ -82,8 +116,6 @@ def to_datatree(
     for name, x in seen.items():
         suffix = f"_of_{name}" * (len(seen) > 1)
         constants |= {k + suffix * (k == "pulls"): v for k, v in x.constants.items()}
-    coords = {name: list(values) for name, values in model.prior.model.coords.items() if values}
-    coords["arm"] = model.labels
     attributes = {
         "inference_library": "pmbandit",
         "inference_library_version": __version__,
@@ -92,10 +124,18 @@ def to_datatree(
         "sample_dims": ["chain", "draw"],
     }
 
-    def dataset(variables: dict[str, Any]) -> xr.Dataset:
-        made = xr.Dataset(variables, attrs=attributes)
-        labels = {(d, len(x)): x for d, x in coords.items()}  # the model may have its own "pull"
-        return made.assign_coords({d: labels.get((d, n), range(n)) for d, n in made.sizes.items()})
+    blank = model.once("blank groups", lambda: lru_cache(16)(partial(_blank, _labels(model))))
+
+    def dataset(variables: dict[str, Any], **sizes: int) -> xr.Dataset:
+        for names, values in variables.values():
+            sizes |= zip(names, np.shape(values), strict=True)
+        variables = {name: x for name, x in variables.items() if name not in sizes}
+        layout = tuple((name, tuple(names)) for name, (names, _) in variables.items())
+        make = blank if sum(sizes.values()) < _MOST_KEPT_LABELS else blank.__wrapped__
+        data = {name: values for name, (_, values) in variables.items()}
+        made = make(layout, tuple(sizes.items())).copy(data=data)
+        made.attrs = attributes
+        return made
 
     def by_draw(variables: dict[str, Floats], shape: tuple[int, ...] = shape) -> xr.Dataset:
         labelled = {}
@@ -107,17 +147,17 @@ def to_datatree(
     def parameters(chains: Chains) -> xr.Dataset:
         values = _values(model, points := _joined(chains))
         if model.inputs is None:
-            values["mean_reward"] = model.means(model.scores(points)).T
+            values["mean_reward"] = _mean_rewards(model, points).T
         else:
             values["mean_reward"] = mean_over_visitors(model, statistics, points).T
         declared = {name: values[name] for name in model.declared if name in values}
         return by_draw(declared, chains.points.shape[:2])
 
-    stats = dataset({name: (("chain", "draw"), stat) for name, stat in chains.stats.items()})
+    stats = {name: (("chain", "draw"), stat) for name, stat in chains.stats.items()}
     groups = {
         "posterior": parameters(chains),
-        "sample_stats": stats.assign_coords(chain=range(shape[0]), draw=range(shape[1])),
-        "observed_data": dataset({name: (x.dim, x.rewards) for name, x in seen.items()}),
+        "sample_stats": dataset(stats, chain=shape[0], draw=shape[1]),
+        "observed_data": dataset({name: ((x.dim,), x.rewards) for name, x in seen.items()}),
         "constant_data": dataset(
             {name: (_named(name, d, x.ndim), x) for name, (d, x) in constants.items()}
         ),
@@ -150,4 +190,6 @@ def to_datatree(
         nothing, auto = model.no_data(), Auto()
         live = partial(auto.fit, model, nothing, rng)
         groups["prior"] = parameters(auto.chains(model, nothing, live, shape[1], shape[0], rng))
-    return xr.DataTree.from_dict(groups)
+    tree = xr.DataTree()  # `from_dict` would copy and align each group twice.
+    tree.children = {name: xr.DataTree(group) for name, group in groups.items()}
+    return tree

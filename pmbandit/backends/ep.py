@@ -119,7 +119,7 @@ class EP(Backend):
         self, model: ReadModel, state: State, inputs: Floats, stream: Stream
     ) -> Floats | None:
         online = _online(model)
-        return online and online.draw_scores(state, inputs, stream)
+        return None if online is None else online.draw_scores(state, inputs, stream)
 
     def chains(
         self,

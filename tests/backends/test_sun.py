@@ -15,7 +15,7 @@ import pmbandit as pmb
 from pmbandit.backends.sun import SUN, envelope, rejection, tilting
 from pmbandit.numerics.links import PROBIT, binomial_rows
 
-both = pytest.mark.parametrize("method", ["additive", "envelope"])
+each = pytest.mark.parametrize("method", ["additive", "ellipsoids", "envelope"])
 EVIDENCE_ERROR = 0.0025
 
 
@@ -54,7 +54,7 @@ def uniform_history(design, observations, seed=0):
     return design, rng.binomial(trials, true_rates(design, rng)), trials
 
 
-@both
+@each
 @pytest.mark.parametrize(
     ("design", "successes", "trials", "prior", "means", "sds", "rounding"),
     [
@@ -75,6 +75,9 @@ def test_known_moments(method, design, successes, trials, prior, means, sds, rou
     [
         ("additive", 3, 20_000, 1000),
         ("additive", 0, 300, 20_000),
+        ("ellipsoids", 3, 20_000, 40_000),
+        ("ellipsoids", 0, 10**6, 40_000),
+        ("ellipsoids", 3 * 10**9, 8 * 10**9, 40_000),
         ("envelope", 3, 20_000, 40_000),
         ("envelope", 0, 10**6, 40_000),
         ("envelope", 3 * 10**9, 8 * 10**9, 40_000),
@@ -84,12 +87,12 @@ def test_one_rate_is_beta(method, successes, trials, draws):
     agent = fitted([[1]], [successes], [trials], method)
     exact = stats.beta(1 + successes, 1 + trials - successes)
     assert stats.kstest(special.ndtr(theta(agent, draws)[:, 0]), exact.cdf).pvalue > 1e-3
-    if method == "envelope":
+    if method != "additive":
         evidence = special.betaln(*exact.args)
         assert agent.log_evidence() == pytest.approx(evidence, abs=4 * EVIDENCE_ERROR, rel=0)
 
 
-@both
+@each
 def test_single_draws_are_exact(method):
     """One draw rests on a coarser envelope than many, and on other pieces of work."""
     agent = fitted(np.eye(2), [0, 5], [40, 40], method)
@@ -101,7 +104,7 @@ def test_single_draws_are_exact(method):
     assert stats.kstest(ranks, "uniform").pvalue.min() > 1e-3
 
 
-@both
+@each
 def test_known_evidence(method):
     close = {"abs": 4 * EVIDENCE_ERROR + 5e-4}
     assert fitted(np.eye(2), [2, 7], [6, 8], method).log_evidence() == pytest.approx(
@@ -112,7 +115,7 @@ def test_known_evidence(method):
     assert agent.prob_best()[1] == pytest.approx(0.984, abs=4 * (0.016 / 5000) ** 0.5)
 
 
-@both
+@each
 def test_without_data_draws_are_joint_and_from_the_prior(method):
     agent = fitted([[1, 0], [1, 1]], [0, 0], [0, 0], method, mu=[0, 0.1], sigma=[3, 0.05])
     assert_moments(theta(agent, 20_000), [0, 0.1], [3, 0.05], 0)
@@ -120,8 +123,9 @@ def test_without_data_draws_are_joint_and_from_the_prior(method):
     assert agent.log_evidence() == 0
 
 
+@pytest.mark.parametrize("other", ["ellipsoids", "envelope"])
 @pytest.mark.parametrize(("arms", "coefficients"), [(12, 4), (4, 9)])
-def test_methods_agree_under_a_correlated_prior_with_a_mean(arms, coefficients):
+def test_methods_agree_under_a_correlated_prior_with_a_mean(arms, coefficients, other):
     rng = np.random.default_rng(3)
     design, trials = rng.normal(size=(arms, coefficients)), rng.integers(1, 9, arms)
     trials[0] = 0
@@ -129,7 +133,7 @@ def test_methods_agree_under_a_correlated_prior_with_a_mean(arms, coefficients):
     mean, cov = rng.normal(size=coefficients), random_cov(coefficients, rng)
     additive, planes = (
         fitted(design, successes, trials, method, seed, mu=mean, cov=cov)
-        for seed, method in enumerate(["additive", "envelope"])
+        for seed, method in enumerate(["additive", other])
     )
     rewards = np.concatenate([np.arange(n) < s for s, n in zip(successes, trials, strict=True)])
     reference = probit_draws(design.repeat(trials, axis=0), rewards, mean, cov, 20_000, rng)
@@ -142,7 +146,9 @@ def test_methods_agree_under_a_correlated_prior_with_a_mean(arms, coefficients):
 def test_methods_agree_on_thirty_arms():
     history = uniform_history(bed(2, 3, 5), 200)
     additive, planes = fitted(*history, "additive"), fitted(*history, "envelope")
-    assert same_distribution(theta(additive, 10_000), theta(planes, 40_000))
+    reference = theta(planes, 40_000)
+    assert same_distribution(theta(additive, 10_000), reference)
+    assert same_distribution(theta(fitted(*history, "ellipsoids"), 40_000), reference)
 
 
 def test_pair_curvature_is_a_lower_bound():
@@ -151,7 +157,7 @@ def test_pair_curvature_is_a_lower_bound():
     assert envelope.PAIR_CURVATURE < least < envelope.PAIR_CURVATURE + 0.01
 
 
-@both
+@each
 @pytest.mark.parametrize("sigma", [1, 100, 1000])
 def test_separated_data_under_a_vague_prior(method, sigma):
     design = np.array([[1, -2], [1, -1], [1, 0.5], [1, 3]])
@@ -164,17 +170,18 @@ def test_separated_data_under_a_vague_prior(method, sigma):
     assert same_distribution(theta(agent, 10_000), prior[kept])
 
 
-def test_web_signup(data):
+@pytest.mark.parametrize("method", ["ellipsoids", "envelope"])
+def test_web_signup(data, method):
     table = data("web_signup.csv")
     design = pmb.design_matrix(table.iloc[:, :4].astype("category"))
-    agent = fitted(design, table["signups"], table["visitors"].to_numpy(), "envelope")
+    agent = fitted(design, table["signups"], table["visitors"].to_numpy(), method)
     means = [-2.1473, 0.0993, 0.0082, 0.0449, 0.0898, 0.0475, 0.0599]
     sds = [0.0389, 0.0342, 0.0353, 0.0354, 0.0347, 0.0283, 0.0283]
     assert_moments(theta(agent, 40_000), means, sds, 1e-4)
     assert agent.log_evidence() == pytest.approx(-4178.05, abs=4 * EVIDENCE_ERROR + 0.005)
 
 
-@both
+@each
 @pytest.mark.parametrize(
     ("columns", "evidence"),
     [
@@ -193,7 +200,7 @@ def test_nodal_evidence(data, method, columns, evidence):
     assert agent.log_evidence() == pytest.approx(evidence, abs=4 * EVIDENCE_ERROR + 0.005)
 
 
-@both
+@each
 def test_lupus(data, method):
     table = data("lupus.csv").assign(one=1)
     agent = fitted(table[["one", "x1", "x2"]], table["response"], 1, method, sigma=100)
@@ -215,12 +222,12 @@ def test_lesion_has_more_coefficients_than_observations(data):
 @pytest.mark.parametrize(
     ("levels", "observations", "method"),
     [
-        ((2, 3, 5), 400, "envelope"),
-        ((2, 3, 5), 10**6, "envelope"),
+        ((2, 3, 5), 400, "ellipsoids"),
+        ((2, 6, 20, 2), 10**6, "ellipsoids"),
         ((2, 6, 20, 2), 100, "additive"),
     ],
 )
-def test_auto_picks_the_cheaper_method(levels, observations, method):
+def test_auto_picks_the_cheapest_method(levels, observations, method):
     agent = fitted(*uniform_history(bed(*levels), observations))
     recorded = agent.posterior(1000, 2).sample_stats
     assert (recorded["method"] == method).all()
@@ -228,6 +235,11 @@ def test_auto_picks_the_cheaper_method(levels, observations, method):
     assert expected["method"] == method
     rate = float(recorded["acceptance_rate"].mean())
     assert abs(np.log(rate / expected["acceptance_rate"])) < 4 * 0.2  # a pilot's standard error
+
+
+def test_auto_takes_the_envelope_where_the_posterior_is_far_from_normal():
+    agent = fitted(np.eye(8), np.zeros(8), np.full(8, 10**4), sigma=30)
+    assert (agent.posterior(1000, 2).sample_stats["method"] == "envelope").all()
 
 
 def test_posterior_survives_netcdf(tmp_path):
@@ -238,7 +250,7 @@ def test_posterior_survives_netcdf(tmp_path):
         assert (az.summary(loaded)["r_hat"].astype(float) < 1.05).all()
 
 
-@pytest.mark.parametrize("method", ["auto", "envelope"])
+@pytest.mark.parametrize("method", ["auto", "ellipsoids", "envelope"])
 def test_discounted_counts(method):
     agent = pmb.ThompsonSampling(
         pmb.models.probit(2, sigma=1), backend=SUN(method), discount=0.5, seed=1
@@ -256,7 +268,7 @@ def test_the_additive_method_refuses_a_discount():
 
 @pytest.mark.parametrize("method", ["additive", "auto"])
 def test_out_of_reach_is_refused_in_little_memory(method):
-    history = uniform_history(bed(2, 6, 20, 2), 50_000)
+    history = uniform_history(bed(2, 6, 20, 2), 50_000 if method == "additive" else 1500)
     agent = fitted(*history, method, budget=60 if method == "additive" else 0.5)
     tracemalloc.start()
     try:
@@ -267,7 +279,7 @@ def test_out_of_reach_is_refused_in_little_memory(method):
         tracemalloc.stop()
 
 
-@both
+@each
 def test_the_budget_is_a_setting(method):
     history = uniform_history(bed(2, 3, 5), 100)
     with pytest.raises(pmb.SamplingBudgetExceeded, match=r"budget is 0\.001 s"):
@@ -307,7 +319,7 @@ def test_bad_settings():
         SUN(budget=0)
 
 
-@both
+@each
 def test_a_seed_gives_the_same_draws_on_any_number_of_threads(method, monkeypatch):
     history, runs = uniform_history(bed(2, 3, 5), 100), []
     for threads in (1, 2):

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from pmbandit import checks
 from pmbandit.backends.base import Backend, Chains, Live, State, linear_predictor
 from pmbandit.backends.probit_blocks import ProbitBlock, joined, probit_blocks
-from pmbandit.backends.sun.choice import Choice, Search
+from pmbandit.backends.sun.choice import METHODS, Choice, Search
 from pmbandit.backends.sun.rejection import DEFAULT_BUDGET
 from pmbandit.errors import SamplingBudgetExceeded
 from pmbandit.history import Statistics
@@ -22,24 +22,22 @@ from pmbandit.rows import DataRows
 
 _FREE_BOXES = 3**8
 """Outside a round a few milliseconds are no loss, so an envelope this fine is always built."""
-_EVIDENCE_DRAWS = 20_000
-"""About as many draws as the weights for the evidence cost."""
 _DIAGNOSTIC_DRAWS = 1000
 
 
 class SUN(Backend):
     """Exact, independent draws from a probit posterior with a Gaussian prior.
 
-    That posterior is unified skew-normal. Both methods are rejection samplers, so there is no
+    That posterior is unified skew-normal. All methods are rejection samplers, so there is no
     burn-in and no autocorrelation. Where the work is out of reach they raise
     ``SamplingBudgetExceeded``; they never return an approximate draw.
 
     Parameters
     ----------
-    method : {"auto", "additive", "envelope"}
+    method : {"auto", "additive", "ellipsoids", "envelope"}
         ``"additive"`` suits few observations and any number of coefficients, and cannot take a
-        discount. ``"envelope"`` suits few coefficients and any number of observations. ``"auto"``
-        picks the cheaper for each call.
+        discount. ``"ellipsoids"`` suits data that inform every coefficient, and ``"envelope"`` few
+        coefficients with any data. ``"auto"`` picks the cheapest for each call.
     budget : float
         The most work that one call may be expected to take, in seconds of one core. Work is
         estimated from counts of operations, not from a clock, so results are reproducible.
@@ -57,7 +55,7 @@ class SUN(Backend):
     name = "sun"
 
     def __init__(self, method: str = "auto", budget: float = DEFAULT_BUDGET) -> None:
-        self.method = checks.one_of("method", method, ("auto", "additive", "envelope"))
+        self.method = checks.one_of("method", method, ("auto", *METHODS))
         self.budget = checks.number("budget", budget, above=0)
 
     @property
@@ -100,7 +98,7 @@ class SUN(Backend):
         def log_mass(choice: Choice) -> float:
             return choice.sampler.log_mass(rng, self.budget)
 
-        wanted = _EVIDENCE_DRAWS, _FREE_BOXES, rng
+        wanted = None, _FREE_BOXES, rng
         return math.fsum(
             self._with_cheapest(log_mass, "the evidence", block.rows, *wanted)
             for block in self._blocks(model, self.fit(model, statistics, rng))
@@ -128,7 +126,7 @@ class SUN(Backend):
 
     @property
     def _idle_method(self) -> str:
-        """Without data either method is a draw from the prior."""
+        """Without data any method is a draw from the prior."""
         return "additive" if self.method == "auto" else self.method
 
     def _blocks(self, model: ReadModel, state: State) -> list[ProbitBlock]:
@@ -164,11 +162,14 @@ class SUN(Backend):
         use: Callable[[Choice], R],
         wanted: str,
         counts: ProbitRows,
-        draws: int,
+        draws: int | None,
         free_boxes: int,
         rng: Generator,
     ) -> R:
-        """Apply ``use`` to the sampler that is cheapest for ``draws``, or say why none serves."""
+        """Apply ``use`` to the sampler that is cheapest, or say why none serves.
+
+        Without ``draws`` it is wanted for the evidence.
+        """
         search = Search(counts, draws, self.budget, free_boxes, rng)
         if choice := search.run(self.method):
             with search.noting(choice.method):

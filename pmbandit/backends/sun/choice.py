@@ -3,15 +3,20 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 from numpy.random import Generator
 
-from pmbandit.backends.sun.additive import Additive, least_seconds
-from pmbandit.backends.sun.envelope import Envelope, Frame, Grid
+from pmbandit.backends.sun import additive, ellipsoids, envelope
+from pmbandit.backends.sun.mode import Mode, find_mode
 from pmbandit.backends.sun.rejection import PILOT_SECONDS, Estimate, Rejection, out_of_budget
 from pmbandit.errors import SamplingBudgetExceeded
 from pmbandit.numerics.rows import ProbitRows
+
+METHODS = ("additive", "ellipsoids", "envelope")
+_EVIDENCE_DRAWS = 20_000
+"""About as many draws as the weights for the evidence cost."""
 
 
 class Choice(NamedTuple):
@@ -23,37 +28,35 @@ class Choice(NamedTuple):
 
 
 class Search:
-    """Sets up the methods in the order of their forecasts, while one could beat the best so far."""
+    """Sets up the methods in the order of their forecasts, while one could beat the best so far.
+
+    A method's set-up is a generator, which yields a forecast of the work before each costly step.
+    """
 
     def __init__(
-        self, counts: ProbitRows, draws: int, budget: float, free_boxes: int, rng: Generator
+        self, counts: ProbitRows, draws: int | None, budget: float, free_boxes: int, rng: Generator
     ) -> None:
-        self._counts, self._draws, self._budget = counts, draws, budget
+        """Without ``draws``, the sampler is wanted for the evidence."""
+        self._counts, self._budget, self._is_for_evidence = counts, budget, draws is None
+        self._draws = _EVIDENCE_DRAWS if draws is None else draws
         self._free_boxes, self._rng = free_boxes, rng
         self._best: Choice | None = None
         self._seconds = math.inf
+        self._forecasts: dict[str, float] = {}
         self.reasons: dict[str, str] = {}
         """Why each method failed."""
 
     def run(self, method: str) -> Choice | None:
         """The cheapest sampler that ``method`` allows, or None if none could be set up."""
-        additive = envelope = math.inf
-        if method != "envelope":
-            if self._counts.whole:
-                additive = least_seconds(self._counts, self._draws)
-            else:
-                self.reasons["additive"] = "cannot take discounted counts"
-        if method != "additive":
-            with self.noting("envelope"):
-                frame = Frame(self._counts)
-                grid = frame.grid(self._draws, self._budget, self._free_boxes)
-                envelope = grid.seconds
-        if additive < envelope:
-            self._try_additive(rival=envelope)
-        if envelope < self._seconds:
-            self._try_envelope(frame, grid)
-        if envelope <= additive < self._seconds:
-            self._try_additive(rival=self._seconds)
+        set_ups = self._additive(), self._ellipsoids(), self._envelope()
+        forecasts = self._forecasts = dict.fromkeys(METHODS if method == "auto" else [method], 0.0)
+        while forecasts:
+            name = min(forecasts, key=forecasts.__getitem__)
+            if forecasts.pop(name) >= self._seconds:
+                break
+            with self.noting(name):
+                if (seconds := next(set_ups[METHODS.index(name)], None)) is not None:
+                    forecasts[name] = seconds
         return self._best
 
     @contextmanager
@@ -64,29 +67,53 @@ class Search:
         except SamplingBudgetExceeded as refusal:
             self.reasons[method] = str(refusal)
 
-    def _judge(self, method: str, sampler: Rejection, rival: float) -> Estimate:
+    @cached_property
+    def _mode(self) -> Mode:
+        return find_mode(self._counts)
+
+    def _work(self, sampler: Rejection, estimate: Estimate) -> float:
+        if not self._is_for_evidence:
+            return estimate.seconds(self._draws)
+        # Weights take whole proposals, as many as their variance asks for. That vanishes as the
+        # acceptance rate nears 1.
+        whole = estimate._replace(proposal_seconds=sampler.steps * sampler.step_seconds)
+        return 3 * whole.seconds(self._draws) * (1 - 0.9 * estimate.acceptance)
+
+    def _judge(self, method: str, sampler: Rejection) -> Estimate:
+        rival = min([self._seconds, *self._forecasts.values()])
         estimate = sampler.pilot(self._draws, self._rng, min(PILOT_SECONDS, 0.1 * rival))
-        seconds = estimate.seconds(self._draws)
+        seconds = self._work(sampler, estimate)
         if seconds > self._budget:
             self.reasons[method] = out_of_budget(seconds, self._budget, estimate.acceptance)
         if seconds < self._seconds:
             self._best, self._seconds = Choice(method, sampler, estimate), seconds
         return estimate
 
-    def _try_additive(self, rival: float) -> None:
-        with self.noting("additive"):
-            self._judge("additive", Additive(self._counts), rival)
+    def _additive(self) -> Iterator[float]:
+        if not self._counts.whole:
+            raise SamplingBudgetExceeded("cannot take discounted counts")
+        yield additive.least_seconds(self._counts, self._draws)
+        self._judge("additive", additive.Additive(self._counts))
 
-    def _try_envelope(self, frame: Frame, grid: Grid) -> None:
-        with self.noting("envelope"):
-            # A pilot may still find it affordable, as the forecast takes the posterior for normal.
-            if grid.seconds > 3 * self._budget:
-                reason = out_of_budget(grid.seconds, self._budget, grid.acceptance)
-                raise SamplingBudgetExceeded(reason)
-            estimate = self._judge("envelope", Envelope(frame, grid), self._seconds)
-            if self._seconds > 4 * grid.seconds + 5e-3:
-                # Far from normal: plan again, for as many more draws as the forecast was off by.
-                shortfall = min(estimate.seconds(self._draws) / grid.seconds, 1e9)
-                finer = frame.grid(self._draws * shortfall, self._budget, 3 * grid.boxes)
-                if finer.boxes * frame.step_seconds < self._seconds / 2:
-                    self._judge("envelope", Envelope(frame, finer), self._seconds)
+    def _ellipsoids(self) -> Iterator[float]:
+        yield ellipsoids.least_seconds(self._counts, self._draws)
+        ellipsoids.check_reach(self._counts)
+        sampler = ellipsoids.Ellipsoids(self._counts, self._mode, self._draws)
+        yield self._work(sampler, sampler.forecast)
+        self._judge("ellipsoids", sampler)
+
+    def _envelope(self) -> Iterator[float]:
+        yield envelope.least_seconds(self._counts, self._draws)
+        frame = envelope.Frame(self._counts, self._mode)
+        grid = frame.grid(self._draws, self._budget, self._free_boxes)
+        yield grid.seconds
+        # A pilot may still find it affordable, as the forecast takes the posterior for normal.
+        if grid.seconds > 3 * self._budget:
+            raise SamplingBudgetExceeded(out_of_budget(grid.seconds, self._budget, grid.acceptance))
+        estimate = self._judge("envelope", envelope.Envelope(frame, grid))
+        if min(self._seconds, estimate.seconds(self._draws)) > 4 * grid.seconds + 5e-3:
+            # Far from normal: plan again, for as many more draws as the forecast was off by.
+            shortfall = min(estimate.seconds(self._draws) / grid.seconds, 1e9)
+            finer = frame.grid(self._draws * shortfall, self._budget, 3 * grid.boxes)
+            yield 2 * finer.boxes * frame.step_seconds
+            self._judge("envelope", envelope.Envelope(frame, finer))

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from pmbandit.backends.sun.mode import Mode
 from pmbandit.backends.sun.rejection import PIECE_SECONDS, Rejection, count_pieces
 from pmbandit.errors import SamplingBudgetExceeded
 from pmbandit.numerics import envelope
 from pmbandit.numerics.jit import Floats, Ints
-from pmbandit.numerics.links import PROBIT, binomial_rows
 from pmbandit.numerics.random import Stream
 from pmbandit.numerics.rows import ProbitRows
 from pmbandit.numerics.threads import parallel_map
@@ -22,8 +22,15 @@ _MOST_SET_UP = 4.0
 """Seconds. The acceptance rate is known only after the set-up, and a refusal must come soon."""
 _REPAIR_COST = 10
 """In proposals."""
-_LOWEST_PEAK = -1e13
-"""Beyond this, rounding in the log likelihood would change the chance of acceptance by 0.1%."""
+
+
+def _step_seconds(counts: ProbitRows) -> float:
+    return 1e-9 * (30 + 22 * counts.rank + counts.arms * (4 + 0.1 * counts.rank))
+
+
+def least_seconds(counts: ProbitRows, draws: int) -> float:
+    """The work on the frame and ``draws`` if no proposal were rejected."""
+    return 6e-5 + 1e-9 * counts.arms * counts.rank**2 + draws * _step_seconds(counts)
 
 
 class Grid(NamedTuple):
@@ -44,33 +51,22 @@ class Frame:
     everywhere. That much moves into the normal part, so the planes have less to cover.
     """
 
-    def __init__(self, counts: ProbitRows) -> None:
+    def __init__(self, counts: ProbitRows, mode: Mode) -> None:
         design, successes, failures = counts.design, counts.successes, counts.failures
-        self.terms = np.array([counts.offset, successes, failures, np.zeros(counts.arms)])
-        self.mode, columns = np.zeros(counts.rank), np.ascontiguousarray(design.T)
-        for _ in range(200):  # any centre gives a valid envelope; the mode gives a tight one
-            if not envelope.climb(columns, self.terms, self.mode):
-                break
-        eta = counts.offset + design @ self.mode
-        values, _, bends = binomial_rows(PROBIT, eta, successes, failures)
-        self.peak = float(values.sum())
-        if not self.peak > _LOWEST_PEAK:
-            raise SamplingBudgetExceeded(
-                f"cannot be exact in double precision at a log likelihood of {self.peak:.2g}"
-            )
+        self.mode, self.peak = mode.point, float(mode.values.sum())
         certain = PAIR_CURVATURE * np.minimum(successes, failures)
         # Singular values, since squaring the design would lose the prior beside large counts.
         _, singular, rotation = np.linalg.svd(design * np.sqrt(certain)[:, None], False)
         spreads = 1 / np.hypot(1, singular)
         whitening = rotation.T * spreads
         whitened = design @ whitening
-        curvatures, axes = np.linalg.eigh(whitened.T * (bends - certain) @ whitened)
+        curvatures, axes = np.linalg.eigh(whitened.T * (mode.bends - certain) @ whitened)
         self.curvatures = np.maximum(curvatures, 0.0)
         self.axes = whitening @ axes
         self.columns, self.pull = np.ascontiguousarray((whitened @ axes).T), self.mode @ self.axes
-        self.terms[0], self.terms[3] = eta, certain
+        self.terms = np.array([mode.eta, successes, failures, certain])
         self.log_scale = float(np.log(spreads).sum() - 0.5 * self.mode @ self.mode)
-        self.step_seconds = 1e-9 * (30 + 22 * counts.rank + counts.arms * (4 + 0.1 * counts.rank))
+        self.step_seconds = _step_seconds(counts)
 
     def grid(self, draws: float, budget: float, free_boxes: int) -> Grid:
         """The cuts that make ``draws`` cheapest, if the first ``free_boxes`` cost nothing."""

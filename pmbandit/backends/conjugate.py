@@ -61,7 +61,7 @@ class Conjugate(Backend):
         self, model: ReadModel, state: State, inputs: Floats, stream: Stream
     ) -> Floats | None:
         exact = model.linear_gaussian
-        return exact and exact.draw_scores(state, inputs, stream)
+        return exact.draw_scores(state, inputs, stream) if exact else None
 
     def closed_form(self, model: ReadModel) -> bool:
         return model.conjugate is not None and not model.has_own_mean

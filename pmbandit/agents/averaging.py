@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from pmbandit import checks
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats, Mask
 from pmbandit.rows import group_equal
 
 _MOST_VISITORS = 1000
+_MOST_EVALUATIONS = 20_000_000_000  # They take some minutes.
 _ANCHORS = 16
 _ROWS_AT_ONCE = 16_384
 _CELLS_AT_ONCE = 2**19
@@ -46,6 +48,10 @@ def mean_over_visitors(model: ReadModel, statistics: Statistics, points: Floats)
     points are also evaluated on all, which removes the error that this sample gives them alike.
     """
     inputs, weights = visitors_seen(model, statistics)
+    cells, advice = model.arms * len(points), "ask about one visitor, with context=, or draw less"
+    work = cells * min(len(weights), _MOST_VISITORS)
+    checks.fits("draws times arms", cells, advice)
+    checks.fits("draws times arms times visitors", work, advice, _MOST_EVALUATIONS)
     if len(weights) <= _MOST_VISITORS:
         return _by_visitor(model, points, inputs, weights)
     order = np.random.default_rng(0).permutation(len(weights))
@@ -63,7 +69,7 @@ def mean_over_visitors(model: ReadModel, statistics: Statistics, points: Floats)
 def _by_visitor(model: ReadModel, points: Floats, inputs: Floats, weights: Floats) -> Floats:
     out, points = np.zeros((model.arms, len(points))), np.asfortranarray(points)
     for row, weight in zip(inputs, weights, strict=True):
-        out += weight * model.means(model.defined_scores(points, row))
+        out += weight * model.means(model.scores_of(slice(None), points, row, defined=True))
     return out
 
 

@@ -373,6 +373,10 @@ class BayesianAgent(Agent):
         """
         draws, chains = checks.whole("draws", draws), checks.whole("chains", chains)
         model, statistics, backend = self.read_model, self.row_statistics, self._posterior.backend
+        # Of the noise in a model with periods, only as much is kept as fits.
+        width = model.arms + (model.size if model.drift is None else model.drift.width)
+        what = f"{draws * chains:,} draws times {width:,} parameters and arms"
+        checks.fits(what, draws * chains * width, "ask for fewer draws or chains, or use summary()")
         if model.prior.flat:  # Otherwise the live fit is made only for a backend that asks for it.
             self._fitted().require(self._arms.everything)
         rng = self.rng if seed is None else checks.generator(seed)

@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from pmbandit.agents.posterior import Sample
+from pmbandit.agents import slates
 from pmbandit.agents.rules import Compiled, Rule, Situation, sharing
+from pmbandit.agents.sample import MOST_KEPT, Sample
 from pmbandit.numerics import allocation, decisions, indices, samples
 from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.numerics.random import categorical, new_streams
@@ -67,7 +68,8 @@ class Thompson(Rule):
     def _winners(self, now: Situation, mask: Mask, n: int, draws: int | None = None) -> Ints:
         """n choices, a few thousand at a time. Visitors who differ may share ``draws`` points."""
         m, inputs, out = self.average, now.inputs, []
-        step = max(1, now.posterior.most_draws(n * m) // m)
+        width = max(len(mask), now.posterior.model.size)
+        step = max(1, min(now.posterior.most_draws(n * m), MOST_KEPT // width) // m)
         if inputs is not None and len(inputs) > 1:  # Each one's point is read while in the cache.
             step = min(step, 1024)
         if draws:
@@ -99,8 +101,13 @@ class Thompson(Rule):
     def chances(self, now: Situation, mask: Mask) -> Floats:
         if self.average == 1:
             return self._never_zero(now, now.prob_best(mask), mask)
-        sample = self._sample(now)
-        return self._never_zero(now, samples.win_shares(sample.scores, sample.weights, mask), mask)
+        return self._never_zero(now, self._sample(now).win_shares(mask), mask)
+
+    def slate_chances(self, now: Situation, mask: Mask, n: int, floors: Floats) -> Floats | None:
+        found = slates.by_race(now, mask, n, floors) if self.average == 1 else None
+        if found is None:
+            found = slates.by_draws(now, self._sample(now), mask, n, floors)
+        return np.minimum(n * self._never_zero(now, found / n, mask), 1.0)
 
     def profitable_chances(
         self, now: Situation, t: float, mask: Mask, thresholds: Floats
@@ -247,6 +254,9 @@ class ImproperFirst(Rule):
     def chances(self, now: Situation, mask: Mask) -> Floats:
         first = self._first(now, mask)
         return self.rule.chances(now, mask) if first is None else first
+
+    def slate_chances(self, now: Situation, mask: Mask, n: int, floors: Floats) -> Floats | None:
+        return self.rule.slate_chances(now, mask, n, floors) if now.posterior.covers(mask) else None
 
     def choose(self, now: Situation, n: int, mask: Mask) -> Ints:
         if self.compiled() or (first := self._first(now, mask)) is None:

@@ -18,6 +18,7 @@ from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.rows import RowTable, equal_rows
 
 _DRAWS_IN_ALL, _LEAST_DRAWS = 4_000_000, 4000  # for the figures of a table's visitors
+_IN_PARTS = "make several smaller calls"
 
 
 class Deciding(Core):
@@ -53,6 +54,7 @@ class Deciding(Core):
 
         The masks are those of ``admitted``, or with ``need=None`` those of the available arms.
         """
+        checks.fits("visitors times figures", visitors.size * width, _IN_PARTS)
 
         def read_all(rule: Rule, now: Situation) -> Floats:
             groups = list(visitors.alike())
@@ -130,6 +132,9 @@ class Deciding(Core):
                 return self._arms.labels[one[0]]
         visitors = self.visitors(available, context)
         size = 1 if n is None else checks.whole("n", n, 0)
+        checks.fits("the number of decisions", visitors.size * size, _IN_PARTS)
+        if distinct and size > 1:  # Each visitor may be left with other arms.
+            checks.fits("visitors times arms", visitors.size * len(self._arms), _IN_PARTS)
 
         def decide(rule: Rule, now: Situation) -> Ints:
             kept = self.admitted(visitors, now, size if distinct else min(size, 1))
@@ -208,7 +213,8 @@ class Deciding(Core):
             if slate is None:
                 return among(mask)
             check_slate(slate, mask)
-            return inclusion(among, mask, slate, self.rng)
+            at_once = partial(rule.slate_chances, now, floors=self._floor.by_arm)
+            return inclusion(among, at_once, mask, slate, self.rng)
 
         return self.read_each(visitors, len(self._arms), chances, 1 if slate is None else slate)
 

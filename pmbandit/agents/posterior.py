@@ -1,14 +1,15 @@
 """A posterior as a value: a read model, a backend and its state, given some observations."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
+from pmbandit import checks
 from pmbandit.agents.averaging import least_admissible, mean_over_visitors, visitors_evaluated
 from pmbandit.agents.randomness import Randomness
+from pmbandit.agents.sample import MOST_KEPT, Sample, means_of, signed
 from pmbandit.backends.base import Backend, State
 from pmbandit.history import Statistics
 from pmbandit.models.conjugacy import ConjugateArms
@@ -20,53 +21,9 @@ from pmbandit.observations import Observations
 
 _MOST_NUMBERS = 4_000_000  # draws times arms, in one array
 _MOST_AVERAGED = 40_000_000  # draws times arms times visitors
+_MOST_DRAWN, _FEWEST_DRAWS = 50_000_000, 200  # numbers that a sample keeps, and its draws
 _CONSTRAINT_DRAWS = 10_000
 _MOST_REMEMBERED = 4096  # visitors whose chances of meeting the constraint are kept
-
-
-@dataclass(slots=True)
-class Sample:
-    """Weighted joint draws."""
-
-    model: ReadModel
-    points: Floats
-    weights: Floats
-    is_exact: bool
-    """Whether decisions are drawn from this very sample, not from fresh draws."""
-    improper: Mask | None = None
-    cache: dict[str, Any] = field(default_factory=dict)
-    """What follows from the points alone, shared with later samples that only weigh them anew."""
-    inputs: Floats | None = None
-    """The one visitor whose mean rewards these are, in a model with a row per pull."""
-    sign: float = 1.0
-
-    def derived[T](self, key: str, compute: Callable[[], T]) -> T:
-        """What ``compute`` returned the first time for this key."""
-        if key not in self.cache:
-            self.cache[key] = compute()
-        value: T = self.cache[key]
-        return value
-
-    @property
-    def scores(self) -> Floats:
-        """Numbers in the order of the mean rewards, of shape (arms, draws); NaN if improper."""
-        compute = self.model.defined_scores if self.improper is None else self.model.scores
-        return self.derived(
-            "scores", lambda: _signed(self.sign, compute(self.points, self.inputs), self.improper)
-        )
-
-    @property
-    def means(self) -> Floats:
-        """The mean rewards times the sign, of shape (arms, draws)."""
-        return self.derived("means", lambda: _means(self.model, self.sign, self.scores))
-
-    def above(self, levels: Floats) -> Floats:
-        """The weight of the draws in which each arm's mean reaches its level."""
-        return np.minimum((self.means >= levels[:, None]) @ self.weights, 1.0)
-
-    def with_scores(self, scores: Floats, weights: Floats) -> "Sample":
-        """Other draws of the scores, made from these."""
-        return replace(self, weights=weights, is_exact=False, cache={"scores": scores})
 
 
 @dataclass(slots=True)
@@ -219,18 +176,18 @@ class Posterior:
         """Of shape (arms, points), for one visitor, or for each point at a visitor of its own."""
         model = self.model
         if inputs is not None and len(inputs) == len(points):
-            return _signed(self.sign, model.paired_scores(points, inputs), self.improper)
+            return signed(self.sign, model.paired_scores(points, inputs), self.improper)
         compute = model.defined_scores if self.improper is None else model.scores
         scores = compute(points, _anybody(model) if inputs is None else inputs[0])
-        return _signed(self.sign, scores, self.improper)
+        return signed(self.sign, scores, self.improper)
 
     def means(self, scores: Floats) -> Floats:
         """The mean rewards, times the sign, that scores stand for."""
-        return _means(self.model, self.sign, scores)
+        return means_of(self.model, self.sign, scores)
 
     def draw(self, n: int, random: Randomness, inputs: Floats | None) -> Floats:
         """The scores of n joint draws."""
-        if (held := self.held) and inputs is None and self.model.latent is None:
+        if (held := self.held) and inputs is None and self.model.latent is None and held.is_small:
             # A graph's overhead is paid once per move, not per draw.
             return held.scores.take(categorical(random.stream, held.weights, n), axis=1)
         model = self.model
@@ -245,14 +202,28 @@ class Posterior:
     def _drawn(self, random: Randomness, size: int) -> Sample:
         if self.held is None and size not in self.drawn:
             rng = np.random.default_rng([random.sample_seed, int((self.version or (0, 0))[1])])
-            points = self._fresh(n := self.most_draws(size), rng)
-            if self.model.inputs is not None:  # Each visitor's scores read them column by column.
-                points = np.asfortranarray(points)
-            weights, anybody = np.full(n, 1 / n), _anybody(self.model)
-            self.drawn[size] = Sample(
-                self.model, points, weights, False, self.improper, {}, anybody, self.sign
-            )
+            self.drawn[size] = self._new_sample(self.most_draws(size), rng)
         return self.held or self.drawn[size]
+
+    def _new_sample(self, n: int, rng: Generator) -> Sample:
+        """A wide one is drawn bit by bit. If nothing will need its points, it keeps the scores."""
+        model, cache = self.model, {}
+        if n * model.size <= MOST_KEPT:
+            points = self._fresh(n, rng)
+        else:
+            keeps_points = model.inputs is not None or model.constraint is not None
+            width = model.size if keeps_points else model.arms
+            n = min(n, max(_FEWEST_DRAWS, _MOST_DRAWN // width))
+            checks.fits(f"the numbers in {n} draws", n * width, "use a model with fewer arms")
+            kept, step = np.empty((width, n)), max(1, _MOST_NUMBERS // model.size)
+            for start in range(0, n, step):
+                some = self._fresh(min(step, n - start), rng)
+                kept[:, start : start + step] = some.T if keeps_points else self.scores(some, None)
+            points, cache = (kept.T, {}) if keeps_points else (np.empty((n, 0)), {"scores": kept})
+        if model.inputs is not None:  # Each visitor's scores read them column by column.
+            points = np.asfortranarray(points)
+        weights, anybody = np.full(n, 1 / n), _anybody(model)
+        return Sample(model, points, weights, False, self.improper, cache, anybody, self.sign)
 
     def sample(self, random: Randomness, size: int, inputs: Floats | None) -> Sample:
         """The backend's own sample, or else ``size`` draws that stay the same until new data.
@@ -270,7 +241,7 @@ class Posterior:
                 work = model.arms * visitors_evaluated(model, self.statistics)
                 sample = self._drawn(random, min(size, max(4000, _MOST_AVERAGED // work)))
                 means = mean_over_visitors(model, self.statistics, sample.points)
-                means = _signed(self.sign, means, self.improper)
+                means = signed(self.sign, means, self.improper)
                 sample = replace(sample, cache={"scores": means, "means": means})
             self.visited = key, sample
         return self.visited[1]
@@ -299,16 +270,6 @@ class Posterior:
 
 def _is_finite(values: Floats) -> bool:
     return bool(np.isfinite(values).all())
-
-
-def _signed(sign: float, values: Floats, improper: Mask | None = None) -> Floats:
-    if improper is not None:
-        values = np.where(improper[:, None], np.nan, values)
-    return values if sign > 0 else -values
-
-
-def _means(model: ReadModel, sign: float, scores: Floats) -> Floats:
-    return _signed(sign, model.means(_signed(sign, scores)))
 
 
 def _anybody(model: ReadModel) -> Floats | None:

@@ -13,14 +13,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pmbandit.agents.randomness import Randomness
-from pmbandit.numerics import conjugate, decisions, samples
+from pmbandit.numerics import conjugate, decisions, race
 from pmbandit.numerics.indices import EMPIRICAL_KL, EPSILON, SOFTMAX, CompiledRule, fill_indices
 from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.numerics.random import categorical
 from pmbandit.observations import Observations
 
 if TYPE_CHECKING:  # It loads PyMC, which frequentist agents do without.
-    from pmbandit.agents.posterior import Posterior, Sample
+    from pmbandit.agents.posterior import Posterior
+    from pmbandit.agents.sample import Sample
 
 READING_DRAWS = 40_000
 """Draws behind a reported figure, from a backend without a sample of its own."""
@@ -48,10 +49,9 @@ class Situation(NamedTuple):
 
     def prob_best(self, mask: Mask, size: int = READING_DRAWS) -> Floats:
         """Each arm's chance of having the largest mean among those in ``mask``."""
-        if (closed := self.posterior.closed_form) and conjugate.can_race(*closed, mask):
-            return conjugate.prob_best(*closed, mask, self.posterior.sign)
-        sample = self.sample(size)
-        return samples.win_shares(sample.scores, sample.weights, mask)
+        if (closed := self.posterior.closed_form) and race.can_race(*closed, mask):
+            return np.asarray(race.race(*closed, mask, self.posterior.sign)[0])
+        return self.sample(size).win_shares(mask)
 
     def prob_above(self, levels: Floats) -> Floats:
         """Each arm's chance of a mean that reaches its level; NaN where there is no posterior."""
@@ -106,6 +106,10 @@ class Rule:
     def choose(self, now: Situation, n: int, mask: Mask) -> Ints:
         """The positions of n choices."""
         return categorical(now.random.stream, self.chances(now, mask), n)
+
+    def slate_chances(self, now: Situation, mask: Mask, n: int, floors: Floats) -> Floats | None:
+        """Each arm's chance of being among n distinct choices, if the rule has a quick way."""
+        return None
 
     def profitable(self, now: Situation, t: float, mask: Mask, thresholds: Floats) -> Mask:
         """The arms in ``mask`` that have no data, or whose index reaches their threshold."""

@@ -10,12 +10,9 @@ import cloudpickle
 import numpy as np
 import pymc as pm
 from numpy.random import Generator
-from numpy.typing import ArrayLike
 from pytensor.compile.mode import Mode
 
-from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
-from pmbandit.inputs import Inputs
 from pmbandit.models import contract
 from pmbandit.models.conjugacy import ConjugateArms
 from pmbandit.models.constraint import Constraint
@@ -39,16 +36,16 @@ from pmbandit.models.prior import Prior
 from pmbandit.models.row_functions import RowFunctions
 from pmbandit.models.row_likelihood import RowLikelihood
 from pmbandit.models.row_predictor import RowPredictor
+from pmbandit.models.scoring import Scoring
 from pmbandit.models.summed import SummedArms, summed_arms
 from pmbandit.models.support import Support, inputs_can_break
 from pmbandit.models.watching import WatchedData, warn
-from pmbandit.numerics import linear
 from pmbandit.numerics.jit import Floats, Ints
-from pmbandit.numerics.terms import mean_reward
 from pmbandit.numerics.threads import one_blas_thread
+from pmbandit.progress import Activity, announced
 
 
-class ReadModel:
+class ReadModel(Scoring):
     """A model as a backend sees it. It never changes, so agents share it and its compiled code.
 
     A *point* is a vector of ``size`` numbers that fixes all parameters. Arrays of points have one
@@ -72,6 +69,7 @@ class ReadModel:
         The encoded rows of the model's own data; at least one.
     """
 
+    @announced("Reading the model")
     @one_blas_thread()
     @double_precision()
     def __init__(self, model: pm.Model) -> None:
@@ -80,17 +78,17 @@ class ReadModel:
         stripped, likelihood_of = self._split()
         self.prior = prior = Prior(stripped)
         self.likelihood = likelihood = likelihood_of(prior.variables)
-        self.arms: int = likelihood.arms
+        self.arms = likelihood.arms
         self.labels = list(stripped.coords["arm"] or range(self.arms))
         self.names, self.size = prior.layout.names, prior.layout.size
         self.declared = [*model.named_vars, "mean_reward"]
         """The variables' names in the user's order, which a copy of a model does not keep."""
         self.has_own_mean = "mean_reward" in source.named_vars
-        self.inputs: Inputs | None = likelihood.inputs
-        self.row_functions: RowFunctions | None = None
+        self.inputs = likelihood.inputs
+        self.row_functions = None
         self.constraint: Constraint | None = None
         self.history: History | None = None
-        self.typical_inputs: Floats = np.empty((1, 0))
+        self.typical_inputs = np.empty((1, 0))
         if form is not None and likelihood.inputs is not None:
             self.typical_inputs, self.history = own_rows(source, form, likelihood.inputs)
         self._unused = [] if form else contract.unused_variables(model)
@@ -160,17 +158,13 @@ class ReadModel:
 
     def _set_unrecognised(self, reason: str) -> None:
         self.conjugate: ConjugateArms | None = None
-        self.latent: LinearPredictor | None = None
+        self.latent = None
         self.row_predictor: RowPredictor | None = None
         self.linear_gaussian: LinearGaussian | None = None
         self.summed: SummedArms | None = None
         self.why_not_conjugate = self.why_not_probit = reason
         self.drift: DriftPredictor | None = None
-        self._predictor: RowPredictor | DriftPredictor | None = None
-        """The linear predictor of a row model, if it gives the scores."""
-        self._link: int | None = None
-        self._coordinates: LinearPredictor | DriftPredictor | None = None
-        """What turns points into the parameters' values, unless they are those."""
+        self._predictor = self._link = self._coordinates = None
 
     def _recognise(self) -> None:
         """Look for the structures that have faster samplers, and note why the others are absent."""
@@ -257,7 +251,7 @@ class ReadModel:
         """What ``build`` returned the first time: the place for a backend's compiled code."""
         with self._lock:
             if key not in self._once:
-                with double_precision():
+                with double_precision(), Activity("Compiling the model"):
                     self._once[key] = build()
             built: T = self._once[key]
             return built
@@ -275,93 +269,6 @@ class ReadModel:
     def no_data(self) -> Statistics:
         """The statistics of no pulls."""
         return self.likelihood.no_data()
-
-    def value_rows(self, points: Floats) -> Floats:
-        """The parameters' values at each point, end to end."""
-        return points if self._coordinates is None else self._coordinates.values(points)
-
-    def from_value_rows(self, rows: Floats) -> Floats:
-        """The inverse of ``value_rows``."""
-        return rows if self._coordinates is None else self._coordinates.points(rows)
-
-    def values(self, points: Floats) -> dict[str, Floats]:
-        """Each parameter's values at the points."""
-        return self.prior.layout.unpack(self.value_rows(points))
-
-    def points(self, values: Mapping[str, ArrayLike]) -> Floats:
-        """Points from each parameter's values, which have a leading axis of draws."""
-        return self.from_value_rows(self.prior.layout.pack(values[name] for name in self.names))
-
-    def scores(self, points: Floats, inputs: Floats | None = None) -> Floats:
-        """Numbers in the order of the mean rewards, of shape (arms, points).
-
-        Under a link they are η, because Φ rounds to ties in its tails. A row model takes one row
-        of encoded ``inputs``, by default its first typical one.
-        """
-        if self.row_functions is None:
-            if self.latent is not None and not self.has_own_mean:
-                return linear.predict(self.latent.rows, np.ascontiguousarray(points.T))
-            return np.ascontiguousarray(self._score(self.value_rows(points))[0].T)
-        inputs = self.typical_inputs[0] if inputs is None else inputs
-        if self._predictor is not None:
-            return self._predictor.predict(points, inputs)
-        return self.row_functions.arm_scores(self.value_rows(points), inputs)
-
-    def defined_scores(self, points: Floats, inputs: Floats | None = None) -> Floats:
-        """``scores`` of posterior draws. A NaN is refused, as it would lose every comparison."""
-        scores = self.scores(points, inputs)
-        if self.latent and not self.has_own_mean and self.family.first_impossible is None:
-            return scores
-        return self._defined(scores, inputs)
-
-    def paired_scores(self, points: Floats, inputs: Floats) -> Floats:
-        """``defined_scores`` of shape (arms, points), with each point at its own row of inputs."""
-        if self.row_functions is None:
-            return self.defined_scores(points)
-        if self._predictor is None:
-            scores = self.row_functions.paired_scores(self.value_rows(points), inputs)
-            return self._defined(scores, inputs)
-        scores = self._predictor.predict_paired(points, inputs)
-        return scores if self.family.first_impossible is None else self._defined(scores, inputs)
-
-    def row_scores(self, points: Floats, arms: Ints, inputs: Floats) -> Floats:
-        """The scores of some rows of arms and encoded inputs, of shape (rows, points)."""
-        if self.row_functions is None:
-            return self.scores(points)[arms]
-        if self._predictor is None:
-            return self.row_functions.scores(self.value_rows(points), arms, inputs)
-        if isinstance(self._predictor, DriftPredictor):
-            return self._predictor.row_scores(points, arms, inputs)
-        rows = self._predictor.rows_of(arms, inputs)
-        return linear.predict(rows, np.ascontiguousarray(points.T))
-
-    def _defined(self, scores: Floats, inputs: Floats | None) -> Floats:
-        if self.inputs and inputs is not None and self._predictor and not np.isfinite(scores).all():
-            # The coefficients are finite, so the inputs are to blame, as with a log of 0.
-            row = np.isfinite(scores).all(axis=0).argmin() if inputs.ndim == 2 else 0
-            (given,) = self.inputs.frame(np.atleast_2d(inputs)[row][None]).to_dict("records")
-            raise ValueError(f"the model's predictor is not finite at the inputs {given}")
-        if (undefined := np.isnan(scores)).any():
-            where, check = "", ""
-            if self.inputs and inputs is not None:
-                row = undefined.any(axis=0).argmax() if inputs.ndim == 2 else 0
-                (given,) = self.inputs.frame(np.atleast_2d(inputs)[row][None]).to_dict("records")
-                where, check = f" at the inputs {given}", "see that the model is defined there, "
-            raise UnsupportedModel(
-                f"the arm {self.labels[undefined.any(axis=1).argmax()]!r} has no mean "
-                f"reward in some posterior draws{where}: {check}choose a prior under which it "
-                'always has one, or say what to maximise with pm.Deterministic("mean_reward", ..., '
-                f'dims="{self.likelihood.dim}")'
-            )
-        return scores
-
-    def reward_parameters(self, points: Floats) -> list[Floats]:
-        """The likelihood's parameters at the points, each of shape (points, arms)."""
-        return self._score(self.value_rows(points))[1:]
-
-    def means(self, scores: Floats) -> Floats:
-        """The mean rewards that scores stand for."""
-        return scores if self._link is None else mean_reward(self._link, scores)
 
     def deterministics(self, points: Floats) -> dict[str, Floats]:
         """The model's deterministics at the points."""

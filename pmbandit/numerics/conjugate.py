@@ -18,7 +18,7 @@ import math
 import numpy as np
 
 from pmbandit.numerics import random, special
-from pmbandit.numerics.jit import Floats, Mask, inline, kernel
+from pmbandit.numerics.jit import Floats, inline, kernel
 from pmbandit.numerics.links import log_ndtr
 from pmbandit.numerics.random import Stream
 from pmbandit.numerics.tally import (
@@ -34,7 +34,7 @@ from pmbandit.numerics.tally import (
 
 type Posterior = tuple[float, float, float]
 
-_TINY_SHAPE = 0.1  # below it, much of a Gamma's mass can lie beyond the range of floats
+TINY_SHAPE = 0.1  # below it, much of a Gamma's mass can lie beyond the range of floats
 
 
 @inline
@@ -162,7 +162,7 @@ def _draw_in_logs(family: int, post: Posterior, stream: Stream) -> tuple[float, 
 def draw(family: int, post: Posterior, stream: Stream) -> tuple[float, float]:
     """A draw of the mean reward, and for ``STUDENT`` of its variance given sigma."""
     p, q, r = post
-    if p < _TINY_SHAPE:
+    if p < TINY_SHAPE:
         return _draw_in_logs(family, post, stream)
     if family == BERNOULLI:
         return random.beta(stream, p, q), 0.0
@@ -261,83 +261,4 @@ def exceedance(family: int, posts: Floats, levels: Floats, sign: float) -> Float
     for arm in range(levels.size):
         post = posts[0, arm], posts[1, arm], posts[2, arm]
         out[arm] = tail(family, post, sign * levels[arm], sign > 0)
-    return out
-
-
-_FAR = 1e-13
-
-
-@kernel
-def _log_cdfs(family: int, posts: Floats, ends: Floats, sign: float, x: float) -> Floats:
-    out = np.zeros(ends.size)
-    for arm in range(ends.size):
-        if x < ends[arm]:
-            post = posts[0, arm], posts[1, arm], posts[2, arm]
-            out[arm] = math.log(max(tail(family, post, sign * x, sign < 0), 1e-300))
-    return out
-
-
-@kernel
-def _normal_score(log_cdfs: Floats, copies: Floats) -> float:
-    level = math.exp((log_cdfs * copies).sum())
-    return float(special.ndtri(min(max(level, _FAR), 1.0 - _FAR), 0))
-
-
-@kernel
-def _cell(at_left: Floats, at_right: Floats, copies: Floats) -> Floats:
-    rise = np.maximum(at_right - at_left, 0.0)
-    whole_rise = (rise * copies).sum()
-    if whole_rise > 0:
-        rise *= -math.exp((at_right * copies).sum()) * math.expm1(-whole_rise) / whole_rise
-    return rise
-
-
-@kernel
-def _race(family: int, posts: Floats, copies: Floats, sign: float) -> Floats:
-    """P(best) of an arm with each posterior, of which ``copies`` exist.
-
-    With G the distribution function of the maximum, P(a best) = ∫ G d(log Fₐ). Cells are halved
-    until each spans a small step of G's normal score, so the nodes go where the posteriors are,
-    and each cell's mass is shared in proportion to the rise of log Fₐ. Comparing a cell with its
-    halves removes the leading error.
-    """
-    ends, left = np.empty(copies.size), -math.inf
-    for arm in range(copies.size):
-        post = posts[0, arm], posts[1, arm], posts[2, arm]
-        ends[arm] = min(sign * quantile(family, post, _FAR, sign > 0), 1e150)
-        left = max(left, max(sign * quantile(family, post, _FAR, sign < 0), -1e150))
-    at_left = _log_cdfs(family, posts, ends, sign, left)
-    left_score = _normal_score(at_left, copies)
-    # What lies below the first node is next to nothing, unless rounding piles mass on it.
-    mass = math.exp((at_left * copies).sum())
-    shares = np.full(copies.size, mass / copies.sum())
-    waiting = [(ends.max(), np.zeros(copies.size))]
-    while waiting:
-        right, at_right = waiting[-1]
-        right_score, middle = _normal_score(at_right, copies), 0.5 * (left + right)
-        at_middle = _log_cdfs(family, posts, ends, sign, middle)
-        if right_score - left_score > 0.25 and left < middle < right:
-            waiting.append((middle, at_middle))
-            continue
-        halves = _cell(at_left, at_middle, copies) + _cell(at_middle, at_right, copies)
-        shares += np.maximum(halves + (halves - _cell(at_left, at_right, copies)) / 3.0, 0.0)
-        left, at_left, left_score = right, at_right, right_score
-        waiting.pop()
-    shares /= (shares * copies).sum()
-    return shares
-
-
-def can_race(family: int, posts: Floats, mask: Mask) -> bool:
-    """Whether ``prob_best`` can place its nodes where these posteriors are."""
-    return bool(posts[: 2 if family == BERNOULLI else 1, mask].min() >= _TINY_SHAPE)
-
-
-def prob_best(family: int, posts: Floats, mask: Mask, sign: float = 1.0) -> Floats:
-    """Each arm's chance of having the largest sign·mean among those in ``mask``."""
-    distinct, back, copies = np.unique(
-        posts[:, mask], axis=1, return_inverse=True, return_counts=True
-    )
-    out = np.zeros(mask.size)
-    shares = _race(family, np.ascontiguousarray(distinct), copies.astype(float), sign)
-    out[mask] = shares[back.ravel()]
     return out

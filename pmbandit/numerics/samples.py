@@ -6,19 +6,28 @@ import numpy as np
 
 from pmbandit.numerics import random, special
 from pmbandit.numerics.jit import Floats, Ints, Mask, kernel
+from pmbandit.numerics.links import log_link
 from pmbandit.numerics.random import Stream
-from pmbandit.numerics.vectors import dot, total
+from pmbandit.numerics.vectors import dot, exp_negative, total
+
+_BINS = 256
+
+
+@kernel
+def add_leaders(scores: Floats, mask: Mask, best: Floats, ties: Floats) -> None:
+    """Bring the results of ``leaders`` up to date with further arms."""
+    for a in range(mask.size):
+        row = scores[a]
+        for i in range(best.size if mask[a] else 0):
+            ties[i] = 1.0 if row[i] > best[i] else ties[i] + (row[i] == best[i])
+            best[i] = row[i] if row[i] > best[i] else best[i]
 
 
 @kernel
 def leaders(scores: Floats, mask: Mask) -> tuple[Floats, Floats]:
     """The best score among ``mask`` in each draw, and how many arms have it."""
     best, ties = np.full(scores.shape[1], -math.inf), np.zeros(scores.shape[1])
-    for a in np.flatnonzero(mask):
-        row = scores[a]
-        for i in range(best.size):
-            ties[i] = 1.0 if row[i] > best[i] else ties[i] + (row[i] == best[i])
-            best[i] = row[i] if row[i] > best[i] else best[i]
+    add_leaders(scores, mask, best, ties)
     return best, ties
 
 
@@ -41,30 +50,91 @@ def winners(scores: Floats, mask: Mask, stream: Stream) -> Ints:
 
 
 @kernel
+def wins(scores: Floats, mask: Mask, best: Floats, share: Floats) -> Floats:
+    """The sum of ``share`` over the draws in which each arm of ``mask`` has the ``best`` score."""
+    out, won = np.zeros(mask.size), np.empty(best.size)
+    for a in range(mask.size):
+        if mask[a]:
+            row = scores[a]
+            for i in range(best.size):
+                won[i] = share[i] if row[i] == best[i] else 0.0
+            out[a] = total(won)
+    return out
+
+
 def win_shares(scores: Floats, weights: Floats, mask: Mask) -> Floats:
     """The weight of the draws in which each arm is best, with ties shared equally."""
     best, ties = leaders(scores, mask)
-    share, out, won = weights / ties, np.zeros(mask.size), np.empty(best.size)
-    for a in np.flatnonzero(mask):
-        row = scores[a]
-        for i in range(best.size):
-            won[i] = share[i] if row[i] == best[i] else 0.0
-        out[a] = total(won)
-    out /= total(out)
+    out = wins(scores, mask, best, weights / np.maximum(ties, 1.0))
+    return out / (total(out) or math.nan)
+
+
+def beats(values: Floats, bar: Floats, weights: Floats) -> Floats:
+    """The weight of the draws in which each arm passes that draw's bar. A tie counts half."""
+    return np.asarray(np.minimum(((values > bar) + 0.5 * (values == bar)) @ weights, 1.0))
+
+
+@kernel
+def rates(link: int, eta: Floats) -> Floats:
+    """Φ or σ of a vector, through the table of their logarithms. Below 1e-304 it gives 0."""
+    out = np.empty(eta.size)
+    for i in range(eta.size):
+        out[i] = log_link(link, eta[i]) if eta[i] > -1e100 else -math.inf
+    for i in range(eta.size):
+        out[i] = exp_negative(out[i]) if eta[i] == eta[i] else math.nan
     return out
 
 
 def describe(values: Floats, weights: Floats, outside: float) -> Floats:
     """Rows of mean, sd, and the quantiles that leave ``outside`` below and above."""
-    mean = values @ weights
-    sd = np.sqrt((values - mean[:, None]) ** 2 @ weights)
-    return np.array([mean, sd, *quantiles(values, weights, [outside, 1 - outside])])
+    values = np.ascontiguousarray(values)
+    ends = quantiles(values, weights, [outside, 1 - outside])
+    return np.vstack([_moments(values, weights), ends])
 
 
 def quantiles(values: Floats, weights: Floats, levels: list[float]) -> Floats:
     """A row for each level, with that quantile of each row of ``values``."""
-    order = np.argsort(values, axis=1)
-    return np.array([_quantiles(values, order, weights, 1 - level) for level in levels])
+    values, tails = np.ascontiguousarray(values), 1 - np.array(levels)
+    return _binned_quantiles(values, values.min(axis=1), values.max(axis=1), weights, tails)
+
+
+@kernel
+def _moments(values: Floats, weights: Floats) -> Floats:
+    out = np.empty((2, len(values)))
+    for a in range(len(values)):
+        out[0, a], out[1, a] = _mean_and_sd(values[a], weights)
+    return out
+
+
+@kernel
+def _binned_quantiles(
+    values: Floats, low: Floats, high: Floats, weights: Floats, tails: Floats
+) -> Floats:
+    """As ``_quantiles``, but a histogram finds the few values that need to be sorted."""
+    out, n = np.empty((tails.size, len(values))), weights.size
+    bins, masses, near = np.empty(n, np.uint8), np.empty(_BINS), np.empty(n, np.int64)
+    for a in range(len(values)):
+        row, start, scale = values[a], low[a], (_BINS - 0.5) / (high[a] - low[a])
+        if start == high[a]:
+            out[:, a] = start
+            continue
+        for i in range(n):
+            bins[i] = int((row[i] - start) * scale) if 0 < scale < math.inf else 0
+        masses[:] = 0.0
+        for i in range(n):
+            masses[bins[i]] += weights[i]
+        for t in range(tails.size):
+            wanted, left, count = _BINS - 1, tails[t], 0
+            while wanted > 0 and (left > masses[wanted] or masses[wanted] == 0):
+                wanted, left = wanted - 1, left - masses[wanted]
+            for i in range(n):
+                if bins[i] == wanted:
+                    near[count], count = i, count + 1
+            order = near[np.argsort(row[near[:count]])]
+            while count > 1 and left > weights[order[count - 1]]:
+                count, left = count - 1, left - weights[order[count - 1]]
+            out[t, a] = row[order[count - 1]]
+    return out
 
 
 @kernel

@@ -4,7 +4,7 @@ import numpy as np
 
 from pmbandit.agents import readings
 from pmbandit.agents.rules import Situation
-from pmbandit.numerics import beta_race, looks, tally
+from pmbandit.numerics import beta_race, looks, samples, tally
 from pmbandit.numerics.jit import Floats, Mask
 from pmbandit.numerics.looks import FUTILITY, Criterion
 
@@ -53,9 +53,8 @@ def _from_draws(
 
 def _beat_control(criterion: Criterion, now: Situation) -> Floats:
     sample = now.sample()
-    values = sample.means if criterion.lift else sample.scores
-    bar = values[criterion.control]
-    if criterion.lift:
-        bar = bar + criterion.lift * np.abs(bar)
-    chances: Floats = ((values > bar) + 0.5 * (values == bar)) @ sample.weights
-    return np.minimum(chances, 1.0)
+    control = sample.of(slice(criterion.control, criterion.control + 1))
+    if not criterion.lift:
+        return sample.by_arm(lambda x: samples.beats(x.scores, control.scores[0], sample.weights))
+    bar = control.means[0] + criterion.lift * np.abs(control.means[0])
+    return sample.by_arm(lambda x: samples.beats(x.means, bar, sample.weights))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
-from pmbandit.numerics import allocation, beta_race, conjugate, tally
+from pmbandit.numerics import allocation, beta_race, race, tally
 from pmbandit.numerics.random import new_streams
 
 
@@ -19,7 +19,7 @@ def test_the_race_agrees_with_the_general_integral_on_all_scales():
         ours = beta_race.prob_best(posts[:2], mask, sign, beta_race.COARSE)[0]
         # The general integral is right to about 2e-5.
         np.testing.assert_allclose(
-            ours, conjugate.prob_best(tally.BERNOULLI, posts, mask, sign), atol=5e-5
+            ours, race.race(tally.BERNOULLI, posts, mask, sign)[0], atol=5e-5
         )
         np.testing.assert_allclose(
             ours, beta_race.prob_best(posts[:2], mask, sign, 0.3)[0], atol=1e-6

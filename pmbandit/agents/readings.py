@@ -36,7 +36,7 @@ def _contest(now: Situation, mask: Mask, own: Floats | None = None) -> Floats:
     if (closed := posterior.closed_form) and race.can_race(*closed, mask):
         own = _described(now, 0.25) if own is None else own
         if np.isfinite(own[1, mask]).all():
-            return race.race(*closed, mask, posterior.sign, with_losses=True)
+            return race.race(*closed, mask, posterior.sign, own[0])
     sample = now.sample()
     if own is None or closed:
         means = sample.by_arm(lambda part: part.means @ sample.weights)

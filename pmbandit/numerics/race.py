@@ -10,14 +10,16 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from pmbandit.numerics import special
-from pmbandit.numerics.conjugate import TINY_SHAPE, moments, quantile, tail
+from pmbandit.numerics.conjugate import TINY_SHAPE, quantile, tail
 from pmbandit.numerics.jit import Floats, Ints, Mask, inline, kernel
 from pmbandit.numerics.tally import BERNOULLI
 
 _FAR, _NEVER = 1e-13, math.log(1e-300)
 _STEP, _BEND = 0.25, 0.01  # of the normal score within a cell
+_MOST_NODES = 8191  # Halving spans the range of floats in a quarter of them.
 _MOST_IN_TABLE = 2**24
 
 
@@ -48,22 +50,28 @@ def distinct(columns: Floats) -> tuple[Floats, Ints]:
 
 
 @kernel
-def field_of(family: int, posts: Floats, back: Ints, sign: float) -> Field:
-    """From the results of ``distinct``."""
-    copies = np.bincount(back).astype(np.float64)
-    starts, ends = np.empty(copies.size), np.empty(copies.size)
-    for arm in range(copies.size):
+def _fill_ranges(field: Field) -> None:
+    family, posts, _, sign, starts, ends = field
+    for arm in range(starts.size):
         post = posts[0, arm], posts[1, arm], posts[2, arm]
         starts[arm] = min(max(sign * quantile(family, post, _FAR, sign < 0), -1e150), 1e149)
         ends[arm] = min(sign * quantile(family, post, _FAR, sign > 0), 1e150)
-    return Field(family, posts, copies, sign, starts, ends)
+
+
+def field_of(family: int, posts: Floats, back: Ints, sign: float) -> Field:
+    """From the results of ``distinct``."""
+    copies = np.bincount(back).astype(np.float64)
+    field = Field(family, posts, copies, sign, np.empty(copies.size), np.empty(copies.size))
+    _fill_ranges(field)
+    return field
 
 
 @kernel
 def _log_cdfs(field: Field, x: float) -> Floats:
     family, posts, _, sign, _, ends = field
-    out = np.zeros(ends.size)
+    out = np.empty(ends.size)
     for arm in range(ends.size):
+        out[arm] = 0.0
         if x < ends[arm]:
             post = posts[0, arm], posts[1, arm], posts[2, arm]
             out[arm] = math.log(max(tail(family, post, sign * x, sign < 0), 1e-300))
@@ -83,51 +91,33 @@ def _normal_score(log_level: float) -> float:
     return float(special.ndtri(min(max(math.exp(log_level), _FAR), 1.0 - _FAR), 0))
 
 
-@kernel
-def _cell(at_left: Floats, at_right: Floats, copies: Floats) -> Floats:
-    rise = np.maximum(at_right - at_left, 0.0)
-    whole_rise = _log_of_all(rise, copies)
-    if whole_rise > 0:
-        rise *= -math.exp(_log_of_all(at_right, copies)) * math.expm1(-whole_rise) / whole_rise
-    return rise
+@inline
+def _height(at_left: Floats, at_right: Floats, copies: Floats) -> float:
+    """A cell's mass over its rise of log G."""
+    rise = 0.0
+    for arm in range(copies.size):
+        rise += max(at_right[arm] - at_left[arm], 0.0) * copies[arm]
+    return -math.exp(_log_of_all(at_right, copies)) * math.expm1(-rise) / rise if rise > 0 else 0.0
 
 
 @kernel
-def _areas(field: Field, arm: int, left: float, right: float, at_nodes: list[Floats]) -> Floats:
-    """∫ (1 − G) and ∫ (F − G) for one arm's F, given the log F at a cell's ends and its middle.
+def _race(field: Field, watched: int, end: float, shares: Floats, nodes: Floats) -> int:
+    """Fill ``shares`` with P(best), but for a factor, and count the ends and middles of the cells.
 
-    Simpson's rule serves where G's normal score is nearly straight. It bends where a narrow
-    posterior ends inside a broad one, and there the cell is halved.
+    ``nodes`` gets a row of x, log G and the log F of the ``watched`` arm for each. That arm begins
+    last. Comparing a cell with its halves removes the leading error.
     """
-    out, waiting = np.zeros(2), [(left, right, at_nodes[0], at_nodes[1], at_nodes[2])]
-    while waiting:
-        left, right, at_left, at_middle, at_right = waiting.pop()
-        nodes, middle = (at_left, at_middle, at_right), 0.5 * (left + right)
-        logs = [_log_of_all(x, field.copies) for x in nodes]
-        bend = _normal_score(logs[1]) - 0.5 * (_normal_score(logs[0]) + _normal_score(logs[2]))
-        mass = math.exp(logs[2]) - math.exp(logs[0])
-        if abs(bend) > _BEND and mass > 1e-9 and left < middle < right:
-            first, second = 0.5 * (left + middle), 0.5 * (middle + right)
-            waiting.append((left, middle, at_left, _log_cdfs(field, first), at_middle))
-            waiting.append((middle, right, at_middle, _log_cdfs(field, second), at_right))
-            continue
-        for k in range(3):
-            weight, own = (right - left) * (4.0 if k == 1 else 1.0) / 6.0, nodes[k][arm]
-            out[0] -= weight * math.expm1(logs[k])
-            out[1] -= weight * math.exp(own) * math.expm1(logs[k] - own)
-    return out
-
-
-@kernel
-def _race(field: Field, with_losses: bool) -> Floats:
-    """Rows of P(best) and of E[max μ − μ]. Comparing a cell with its halves removes most error."""
-    copies, highest = field.copies, field.starts.argmax()
-    start = left = field.starts[highest]
+    copies, left, count = field.copies, field.starts[watched], 1
     at_left = _log_cdfs(field, left)
-    left_score, areas = _normal_score(_log_of_all(at_left, copies)), np.zeros(2)
+    level = _log_of_all(at_left, copies)
+    nodes[0, 0], nodes[0, 1], nodes[0, 2] = left, level, at_left[watched]
+    left_score, arms = _normal_score(level), 0.0
+    for arm in range(copies.size):
+        arms += copies[arm]
     # What lies below the first node is next to nothing, unless rounding piles mass on it.
-    shares = np.full(copies.size, math.exp(_log_of_all(at_left, copies)) / copies.sum())
-    waiting = [(field.ends.max(), np.zeros(copies.size))]
+    for arm in range(copies.size):
+        shares[arm] = math.exp(level) / arms
+    waiting = [(end, _log_cdfs(field, end))]
     while waiting:
         right, at_right = waiting[-1]
         right_score, middle = _normal_score(_log_of_all(at_right, copies)), 0.5 * (left + right)
@@ -135,34 +125,67 @@ def _race(field: Field, with_losses: bool) -> Floats:
         if right_score - left_score > _STEP and left < middle < right:
             waiting.append((middle, at_middle))
             continue
-        halves = _cell(at_left, at_middle, copies) + _cell(at_middle, at_right, copies)
-        shares += np.maximum(halves + (halves - _cell(at_left, at_right, copies)) / 3.0, 0.0)
-        if with_losses:
-            areas += _areas(field, highest, left, right, [at_left, at_middle, at_right])
+        first, second = _height(at_left, at_middle, copies), _height(at_middle, at_right, copies)
+        whole = _height(at_left, at_right, copies)
+        for arm in range(copies.size):
+            low, mid, high = at_left[arm], at_middle[arm], at_right[arm]
+            halves = first * max(mid - low, 0.0) + second * max(high - mid, 0.0)
+            shares[arm] += max(halves + (halves - whole * max(high - low, 0.0)) / 3.0, 0.0)
+        for x, at_x in ((middle, at_middle), (right, at_right)):
+            at = min(count, len(nodes) - 1)
+            nodes[at, 0], nodes[at, 1], nodes[at, 2] = x, _log_of_all(at_x, copies), at_x[watched]
+            count += 1
         left, at_left, left_score = right, at_right, right_score
         waiting.pop()
-    out = np.full((2, copies.size), math.nan)
-    out[0] = shares / _log_of_all(shares, copies)
-    if with_losses:
-        for arm in range(copies.size):
-            post = field.posts[0, arm], field.posts[1, arm], field.posts[2, arm]
-            out[1, arm] = field.sign * moments(field.family, post)[0]
-        # A clear leader's loss is tiny, and would be lost in a difference of two means.
-        if out[0, highest] > 0.5:
-            out[1] = np.maximum(out[1, highest] - out[1] + areas[1], 0.0)
-        else:
-            out[1] = np.maximum(start - out[1] + areas[0], 0.0)
-    return out
+    return count
 
 
-def race(family: int, posts: Floats, mask: Mask, sign: float, with_losses: bool = False) -> Floats:
-    """Rows of each arm's chance of the largest sign·μ in ``mask``, and of its expected shortfall.
+def _areas(field: Field, watched: int, nodes: Floats) -> tuple[float, float]:
+    """∫ (1 − G) and ∫ (F − G) over the ``nodes`` of a race.
 
-    The second needs posteriors with a finite variance, and is NaN if it is not asked for.
+    Simpson's rule serves where G's normal score is nearly straight. It bends where a narrow
+    posterior ends inside a broad one, and there the cells are halved.
+    """
+
+    def between(left: Floats, right: Floats) -> Floats:
+        found = ((x, _log_cdfs(field, x)) for x in 0.5 * (left[:, 0] + right[:, 0]))
+        return np.reshape([(x, at @ field.copies, at[watched]) for x, at in found], (-1, 3))
+
+    cells, total = np.array([nodes[:-1:2], nodes[1::2], nodes[2::2]]), np.zeros(2)
+    while cells.size:
+        x, logs, own = np.moveaxis(cells, 2, 0)
+        levels = np.exp(logs)
+        bends = np.abs([-0.5, 1, -0.5] @ ndtri(levels.clip(_FAR, 1 - _FAR)))
+        is_split = (bends > _BEND) & (levels[2] - levels[0] > 1e-9) & (x[0] < x[1]) & (x[1] < x[2])
+        weights = np.outer([1, 4, 1], (x[2] - x[0]) * ~is_split / 6)
+        total -= (weights * [np.expm1(logs), np.exp(own) * np.expm1(logs - own)]).sum(axis=(1, 2))
+        left, right = np.vstack(list(cells[:2, is_split])), np.vstack(list(cells[1:, is_split]))
+        cells = np.array([left, between(left, right), right])
+    return total[0], total[1]
+
+
+def race(
+    family: int, posts: Floats, mask: Mask, sign: float, means: Floats | None = None
+) -> Floats:
+    """A row of each arm's chance of the largest sign·μ in ``mask``.
+
+    Given the ``means`` of posteriors with a finite variance, a second row has E[max − sign·μ].
     """
     kinds, back = distinct(posts[:, mask])
-    out = np.repeat([[0.0], [np.nan]], mask.size, axis=1)
-    out[:, mask] = _race(field_of(family, kinds, back, sign), with_losses)[:, back]
+    field, nodes = field_of(family, kinds, back, sign), np.empty((_MOST_NODES, 3))
+    last, shares = int(field.starts.argmax()), np.empty(len(field.copies))
+    count = _race(field, last, field.ends.max(), shares, nodes)
+    shares /= shares @ field.copies
+    out = np.zeros((1 if means is None else 2, mask.size))
+    out[0, mask] = shares[back]
+    if means is not None:
+        own, (above, behind) = sign * means[mask], _areas(field, last, nodes[:count])
+        out[1] = np.nan
+        # A clear leader's loss is tiny, and would be lost in a difference of two means.
+        if shares[last] > 0.5:
+            out[1, mask] = np.maximum(own[np.argmax(back == last)] - own + behind, 0.0)
+        else:
+            out[1, mask] = np.maximum(field.starts[last] - own + above, 0.0)
     return out
 
 

@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pmbandit as pmb
+from tests import properties
 
 M = pmb.models
-seeded = settings(derandomize=True, deadline=None, database=None, max_examples=25)
+seeded = settings(properties.seeded, max_examples=25)
 logs = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 1)), max_size=60)
 MAKERS = {
     "kl": pmb.KLUCB,

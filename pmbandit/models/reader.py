@@ -40,7 +40,7 @@ from pmbandit.models.scoring import Scoring
 from pmbandit.models.summed import SummedArms, summed_arms
 from pmbandit.models.support import Support, inputs_can_break
 from pmbandit.models.watching import WatchedData, warn
-from pmbandit.numerics.jit import Floats, Ints
+from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.numerics.threads import one_blas_thread
 from pmbandit.progress import Activity, announced
 
@@ -139,8 +139,10 @@ class ReadModel(Scoring):
         self.support = Support(prior, likelihood, self.row_functions)
         self.family = likelihood.family
         if self.family.needs == "rewards" or inputs_can_break(likelihood):
-            self.family = replace(self.family, first_impossible=self._first_impossible)
-            self.family = replace(self.family, is_void=self.support.is_void)
+            # These are methods of the model itself, which knows how to be pickled.
+            self.family = replace(
+                self.family, first_impossible=self._first_impossible, is_void=self._is_void
+            )
         if self.family.needs == "rewards":
             values = self.family.values or possible_values(likelihood, prior.variables)
             self.family = replace(self.family, compress=self.support.compression(), values=values)
@@ -217,6 +219,9 @@ class ReadModel(Scoring):
         if traced and inputs is not None and traced.is_defined(arms, inputs):
             return -1
         return self.support.first_impossible(arms, rewards, inputs)
+
+    def _is_void(self, arms: Ints, rewards: Floats, inputs: Floats | None = None) -> Mask:
+        return self.support.is_void(arms, rewards, inputs)
 
     def _split(self) -> tuple[pm.Model, Callable[[list[Graph]], Likelihood]]:
         """A new model of the parameters, and how to get the likelihood on its variables."""

@@ -1,8 +1,8 @@
 """Properties of agents with inputs or several outcomes that hold for any data."""
 
+import pickle
 from functools import cache
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -197,7 +197,7 @@ def test_an_agent_that_is_saved_or_pickled_goes_on_as_it_would_have(name, effort
         all_three = (
             agent,
             pmb.load(path, start.read_model.source),
-            cloudpickle.loads(cloudpickle.dumps(agent)),
+            pickle.loads(pickle.dumps(agent)),
         )
         for each in all_three:
             assert_holds(

@@ -9,6 +9,7 @@ from pmbandit.backends.ep import EP
 from pmbandit.backends.gibbs import Gibbs
 from pmbandit.backends.nuts import NUTS
 from pmbandit.backends.smc import SMC
+from pmbandit.backends.sparse import Sparse
 from pmbandit.backends.sun import SUN
 from pmbandit.history import Statistics
 
@@ -26,6 +27,7 @@ __all__ = [
     "Gibbs",
     "Live",
     "SampleBackend",
+    "Sparse",
     "State",
     "Statistics",
     "resolve",

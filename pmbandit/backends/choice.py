@@ -9,10 +9,11 @@ from pmbandit.backends.ep import EP
 from pmbandit.backends.gibbs import Gibbs
 from pmbandit.backends.nuts import NUTS
 from pmbandit.backends.smc import SMC
+from pmbandit.backends.sparse import Sparse
 from pmbandit.backends.sun import SUN
 
 BUILT_IN: dict[str, type[Backend]] = {
-    b.name: b for b in (Conjugate, SMC, SUN, Gibbs, NUTS, EP, Drift)
+    b.name: b for b in (Conjugate, SMC, SUN, Gibbs, NUTS, EP, Drift, Sparse)
 }
 
 

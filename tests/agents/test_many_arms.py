@@ -66,7 +66,7 @@ def test_quantiles_are_those_of_the_sorted_draws():
     values = np.vstack([values, np.ones(999), np.r_[np.inf, values[0, 1:]]])
     weights, levels = rng.dirichlet(np.full(999, 0.3)), [0.001, 0.3, 0.95]
     wanted = [np.quantile(x, levels, weights=weights, method="inverted_cdf") for x in values]
-    assert (samples.quantiles(values, weights, levels).T == wanted).all()
+    assert (wanted == samples.quantiles(values, weights, levels).T).all()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,5 @@
+"""A Markov chain for probit and logit models with thousands of coefficients."""
+
+from pmbandit.backends.sparse.backend import Sparse
+
+__all__ = ["Sparse"]

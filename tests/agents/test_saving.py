@@ -105,6 +105,7 @@ QUICK = {
     "gibbs": thompson(probit, Gibbs(10, draws=50)),
     "ep": thompson(probit, "ep"),
     "drift": thompson(lambda: pmb.models.probit(3, periods=2), pmb.backends.Drift(200)),
+    "sparse": thompson(lambda: pmb.models.hierarchical(3), pmb.backends.Sparse(200)),
 }
 SLOW = {
     "nuts": thompson(written, NUTS(100, 100)),

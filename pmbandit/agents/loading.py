@@ -1,4 +1,4 @@
-"""Resuming a saved agent. The names in a file are described in docs/saving.md."""
+"""Resuming a saved agent. The names in a file are described in docs/file-format.md."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress

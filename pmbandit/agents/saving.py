@@ -44,7 +44,7 @@ class Saving(Core):
             self._digests[path] = storage.write(path, contents, self._digests.get(path))
 
     def saved_parts(self) -> dict[str, Any]:
-        """The contents of this agent's file, as the manual's page on saving describes them."""
+        """The contents of this agent's file, as docs/file-format.md describes them."""
         built_in, own = describe_class(self)
         names = [name for name in dir(built_in) if isinstance(getattr(built_in, name), Setting)]
         settings = {name: getattr(self, name) for name in names}

@@ -16,12 +16,14 @@ from pmbandit.cli.recommend import recommend
 from pmbandit.cli.reproduce import reproduce
 from pmbandit.display import printable
 from pmbandit.errors import SampleCollapsed, SamplingBudgetExceeded
+from pmbandit.progress import paused
 
 __all__ = ["main"]
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    click.echo(f"Warning: {printable(str(message))}", err=True)
+    with paused():
+        click.echo(f"Warning: {printable(str(message))}", err=True)
 
 
 class _Commands(click.Group):

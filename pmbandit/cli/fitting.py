@@ -13,6 +13,7 @@ from pmbandit.cli.reading import Results
 from pmbandit.cli.request import BINARY_MODELS, CONTEXT_MODELS, MAX_ARMS, Request
 from pmbandit.cli.rewards import pooled
 from pmbandit.cli.text import listed, name_key, quoted, tidy
+from pmbandit.progress import announced, paused
 
 if TYPE_CHECKING:
     from pmbandit.agents.bayesian import BayesianAgent
@@ -74,18 +75,21 @@ def inputs(results: Results) -> dict[str, str]:
     }
 
 
+def _note(text: str) -> None:
+    with paused():
+        click.echo(text, err=True)
+
+
+@announced("Building the model")
 def informed_agent(
     request: Request, results: Results, arms: pd.DataFrame, **options: Any
 ) -> "BayesianAgent":
     """Thompson sampling on the model asked for. PyMC loads here."""
     name, names = results.model, inputs(results)
     if len(arms) > _MANY_ARMS and name in ("hierarchical", "probit", "logit"):
-        wait = f"Fitting {len(arms):,} arms can take minutes; --model bernoulli takes seconds."
-        click.echo(wait, err=True)
+        _note(f"Fitting {len(arms):,} arms can take minutes; --model bernoulli takes seconds.")
     elif results.period and name in ("revenue", "counts"):
-        click.echo(
-            f"Fitting {name} over periods can take minutes; --period none is quicker.", err=True
-        )
+        _note(f"Fitting {name} over periods can take minutes; --period none is quicker.")
     context = results.context[list(names)].rename(columns=names)
     table, given = arms[sorted(arms.columns, key=name_key)], dict[str, Any]()
     if names:

@@ -1,5 +1,9 @@
 """``pmbandit recommend``."""
 
+import atexit
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +13,7 @@ import pmbandit as pmb
 from pmbandit.cli import options
 from pmbandit.cli.request import BINARY_MODELS, MAX_ARMS, Request
 from pmbandit.cli.text import counted
+from pmbandit.progress import Activity
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -81,42 +86,52 @@ def recommend(
 
     from pmbandit.cli.reading import read_results
 
-    results = read_results(request)  # a bad file fails before the slow imports
+    # What writes to standard input may be asking for a password on the same terminal.
+    with Activity("Reading") if request.files and "-" not in request.files else nullcontext():
+        results = read_results(request)  # a bad file fails before the slow imports
     if threshold is not None and results.model in BINARY_MODELS and not 0 <= threshold <= 1:
         raise click.UsageError(f"--threshold is a rate from 0 to 1 here, not {threshold:g}")
 
     from pmbandit.cli import fitting, output, ranking
+    from pmbandit.cli.first_use import compiling_ahead
 
     arms = fitting.list_arms(results, untried)
     control = None if control is None else fitting.find_label(control, arms.index, "--control")
     settings = {"floor": _floor(floors, arms.index), "goal": goal}
-    agent = fitting.informed_agent(request, results, arms, **settings)
-    question = ranking.Question(interval, control, threshold)
-    overall = question.figures(agent)
-    pulls = counted(results.totals["trials"].sum(), "pull")
-    remarks = [
-        f"{results.model} model, {counted(len(arms), 'arm')}, {pulls}. "
-        f"lower to upper is a {100 * interval:g}% interval."
-        + " Lower is better."
-        * (goal == "min"),
-        f"Factors: {', '.join(arms.columns)}."
-        + ("" if request.factors or request.arm_columns else " --factors chooses others."),
-        *results.remarks,
-        *results.notes,
-        *ranking.about_periods(results),
-    ]
-    if missing := fitting.combinations(arms) - len(arms):
-        remarks.append(f"Combinations of levels without rows: {missing:,}. --untried adds them.")
-    if request.by:
-        labels, figures, said = ranking.by_segment(
-            request, results, arms, agent, question, settings
+    with Activity("Fitting"), _fewer_collections():
+        is_default = results.model == "hierarchical" and not fitting.inputs(results)
+        with compiling_ahead() if is_default else nullcontext():
+            agent = fitting.informed_agent(request, results, arms, **settings)
+        question = ranking.Question(interval, control, threshold)
+        overall = question.figures(agent)
+        pulls = counted(results.totals["trials"].sum(), "pull")
+        remarks = [
+            f"{results.model} model, {counted(len(arms), 'arm')}, {pulls}. "
+            f"lower to upper is a {100 * interval:g}% interval."
+            + " Lower is better."
+            * (goal == "min"),
+            f"Factors: {', '.join(arms.columns)}."
+            + ("" if request.factors or request.arm_columns else " --factors chooses others."),
+            *results.remarks,
+            *results.notes,
+            *ranking.about_periods(results),
+        ]
+        if missing := fitting.combinations(arms) - len(arms):
+            remarks.append(
+                f"Combinations of levels without rows: {missing:,}. --untried adds them."
+            )
+        if request.by:
+            labels, figures, said = ranking.by_segment(
+                request, results, arms, agent, question, settings
+            )
+            remarks += said
+        else:
+            figures = ranking.ranked(overall)
+            labels = arms.loc[figures.index]
+            remarks += ranking.leader(figures)
+        remarks.append(
+            ranking.judge(request, results, arms, agent, question, report, results.notes)
         )
-        remarks += said
-    else:
-        figures = ranking.ranked(overall)
-        labels = arms.loc[figures.index]
-        remarks += ranking.leader(figures)
-    remarks.append(ranking.judge(request, results, arms, agent, question, report, results.notes))
 
     if form == "table":
         text = output.formatted(
@@ -130,6 +145,18 @@ def recommend(
         click.echo(_plot(overall, plot), err=True)
     if report is not None:
         click.echo(f"Report saved to {report}", err=True)
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    """PyMC and Numba make millions of lasting objects, which the collector would keep visiting."""
+    usual = gc.get_threshold()
+    gc.set_threshold(500_000, *usual[1:])
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
+        atexit.register(gc.freeze)  # Python's last collection takes as long as a small fit.
 
 
 def _floor(floors: dict[str, float], labels: "pd.Index[str]") -> float | dict[str, float]:

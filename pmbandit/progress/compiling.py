@@ -10,6 +10,7 @@ from numba.core import event
 
 from pmbandit.progress.activities import Activity, callers
 
+COMPILING = "Compiling (first use only, then cached)"
 _PAUSE = 0.5  # Compilations that follow each other within these seconds count as one wait.
 
 
@@ -37,7 +38,7 @@ class _Listener(event.Listener):  # type: ignore[misc]
             return
         if monotonic() > spell.end + _PAUSE:
             spell.start = monotonic()
-        spell.activity = activity = Activity("Compiling (first use only, then cached)")
+        spell.activity = activity = Activity(COMPILING)
         activity.__enter__()
         compiler = next(
             at for at, x in enumerate(modules) if x not in (event.__name__, "contextlib")

@@ -110,17 +110,19 @@ def _moments(values: Floats, weights: Floats) -> Floats:
 def _binned_quantiles(
     values: Floats, low: Floats, high: Floats, weights: Floats, tails: Floats
 ) -> Floats:
-    """As ``_quantiles``, but a histogram finds the few values that need to be sorted."""
+    """As ``_quantiles``, but a histogram finds the few values that need to be compared."""
     out, n = np.empty((tails.size, len(values))), weights.size
     bins, masses, near = np.empty(n, np.uint8), np.empty(_BINS), np.empty(n, np.int64)
     for a in range(len(values)):
         row, start, scale = values[a], low[a], (_BINS - 0.5) / (high[a] - low[a])
         if start == high[a]:
-            out[:, a] = start
+            for t in range(tails.size):
+                out[t, a] = start
             continue
         for i in range(n):
             bins[i] = int((row[i] - start) * scale) if 0 < scale < math.inf else 0
-        masses[:] = 0.0
+        for k in range(_BINS):
+            masses[k] = 0.0
         for i in range(n):
             masses[bins[i]] += weights[i]
         for t in range(tails.size):
@@ -130,11 +132,33 @@ def _binned_quantiles(
             for i in range(n):
                 if bins[i] == wanted:
                     near[count], count = i, count + 1
-            order = near[np.argsort(row[near[:count]])]
-            while count > 1 and left > weights[order[count - 1]]:
-                count, left = count - 1, left - weights[order[count - 1]]
-            out[t, a] = row[order[count - 1]]
+            out[t, a] = _select(row, weights, near, count, left)
     return out
+
+
+@kernel
+def _select(row: Floats, weights: Floats, near: Ints, count: int, tail: float) -> float:
+    """The value with the weight ``tail`` above it, among ``near[:count]``, which is overwritten.
+
+    This is quickselect, since Numba takes over a second to compile its own sort.
+    """
+    while True:
+        pivot, above, equal, higher, lower = row[near[count // 2]], 0.0, 0.0, False, False
+        for k in range(count):
+            value, weight = row[near[k]], weights[near[k]]
+            above += weight if value > pivot else 0.0
+            equal += weight if value == pivot else 0.0
+            higher, lower = higher or value > pivot, lower or value < pivot
+        goes_up = higher and tail <= above
+        if not goes_up:
+            if tail <= above + equal or not lower:
+                return float(pivot)
+            tail -= above + equal
+        kept = 0
+        for k in range(count):
+            if row[near[k]] > pivot if goes_up else row[near[k]] < pivot:
+                near[kept], kept = near[k], kept + 1
+        count = kept
 
 
 @kernel

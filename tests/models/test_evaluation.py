@@ -38,7 +38,7 @@ AT_POINTS = {
     "gammas": lambda x, k: pt.gammaln(pt.exp(3 * x[k]) + k),
     "tails": lambda x, k: pt.log1mexp(-pt.exp(3 * x)) + pt.log(pt.sigmoid(900 * x)) + x**4,
     "switches": lambda x, k: pt.switch(k > 1, x[k], 2.0) + pt.switch(x[0] > -9, k, x[1]),
-    "products": lambda x, k: pt.tanh(pt.outer(k, np.arange(3.0)) @ x),
+    "products": lambda x, k: pt.tanh((k[:, None] * np.arange(3.0)) @ x),
 }
 
 

@@ -1,4 +1,4 @@
-"""Reads the models that ``Drift`` serves: those with ``periods=``, ``revenue`` and ``counts``."""
+"""Reads the models that ``Drift`` serves: those of ``measured``, and any with ``periods=``."""
 
 import copy
 from itertools import pairwise
@@ -11,19 +11,21 @@ from pytensor.tensor.random.basic import NegBinomialRV
 from scipy import special
 
 from pmbandit.models import graphs
-from pmbandit.models.distributions import SalesRV
+from pmbandit.models.distributions import RatingRV, SalesRV
 from pmbandit.models.drift_parts import Part, Without, variables_of_periods
 from pmbandit.models.evaluation import AtPoints
 from pmbandit.models.graphs import Graph, depends_on, parameters_of, substitute, uses_values
 from pmbandit.models.linear_gaussian import LinearGaussian
+from pmbandit.models.ordered_logit import chances, mean_scores
 from pmbandit.models.predictor import NotRecognised
 from pmbandit.models.prior import Prior
 from pmbandit.models.row_likelihood import RowLikelihood
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.links import LOGIT
 from pmbandit.numerics.terms import IDENTITY, LOG, mean_reward
-from pmbandit.numerics.walk_rewards import AMOUNT, COUNT
+from pmbandit.numerics.walk_rewards import AMOUNT, COUNT, ORDERED
 
+_LINKS = {SalesRV: [LOGIT, AMOUNT], NegBinomialRV: [COUNT], RatingRV: [ORDERED]}
 _SMOOTH = graphs.RATIONAL | {"Exp", "Log1p", "Sigmoid"}
 _WIDEST_WITHOUT_PERIODS = 2000  # parameters; the chain factorises a dense matrix of them
 
@@ -42,11 +44,13 @@ class DriftPredictor:
     ) -> None:
         self._layout, self.arms = prior.layout, likelihood.arms
         has_periods = likelihood.own_mean is not None and variables_of_periods(prior.variables)
-        if isinstance(likelihood.reward.owner.op, SalesRV | NegBinomialRV):
+        if links := _LINKS.get(type(likelihood.reward.owner.op)):
             if not has_periods and prior.layout.size > _WIDEST_WITHOUT_PERIODS:
                 raise NotRecognised("it has too many parameters")
-            self.parts = _parts_with_spreads(prior, likelihood, typical, without)
+            self.parts = _measured_parts(prior, likelihood, links, typical, without)
             self.link, given = LOG, parameters_of(likelihood.reward)
+            if ORDERED in links:
+                self.link, given = IDENTITY, given[:1]
         elif has_periods:
             self.parts = [Part(prior, likelihood, prior.variables, typical, without)]
             self.link, given = self.parts[0].link, likelihood.parameters
@@ -55,7 +59,8 @@ class DriftPredictor:
         self.periods = self.parts[0].periods
         if any(part.periods != self.periods for part in self.parts):
             raise NotRecognised("only one of its predictors has periods")
-        self.gaussian = LinearGaussian(self.parts[0].static) if self.link == IDENTITY else None
+        first = self.parts[0]
+        self.gaussian = LinearGaussian(first.static) if first.link == IDENTITY else None
         """The same regression without periods, which is improper just where this one is."""
         ends = np.cumsum([0, *(part.width for part in self.parts)]).tolist()
         self.width: int = ends[-1]
@@ -74,7 +79,7 @@ class DriftPredictor:
         outputs = given if mean is None else [*given, mean]
         function = AtPoints(prior.layout, outputs, [*likelihood.row_data.values()])
         theirs = function(prior.probes, *likelihood.row_values(arms, inputs))
-        if self.link == IDENTITY and last.static.noise is None:
+        if last.link == IDENTITY and last.static.noise is None:
             last.sigma = float(theirs[1].flat[0])
         points = self.points(prior.probes)
         etas = [part.predict(own, arms, inputs).T for part, own in self.split(points)]
@@ -88,9 +93,12 @@ class DriftPredictor:
             excess = spread + np.log1p(spread) * size
             ours = [special.expit(etas[0]), size, spread]
             ours = ours if last.link == AMOUNT else [size / excess, 1 / (1 + excess)]
+        if last.shares is not None:
+            shares, each = points.T[last.first_spread :], range(len(last.shares.scores))
+            ours = [np.dstack([chances(shares, etas[0].T, np.full(count, k)).T for k in each])]
         ours.append(mean_reward(self.link, self.row_scores(points, arms, inputs).T))
         for mine, found in zip(ours, theirs, strict=False):
-            slack = 0.0 if last.spread else 1e-9 * np.abs(found).max()
+            slack = 0.0 if last.link >= AMOUNT else 1e-9 * np.abs(found).max()
             if not np.allclose(mine, found, 1e-6, slack, equal_nan=True):
                 raise NotRecognised("its likelihood or its mean is not that of a ready-made model")
 
@@ -119,11 +127,12 @@ class DriftPredictor:
     def is_defined(self, arms: Ints, inputs: Floats) -> bool:
         """Whether every reward of the family is known to be possible at all these rows."""
         last = self.parts[-1]
-        return last.spread is None and last.static.is_defined(arms, inputs)
+        return last.link < AMOUNT and last.static.is_defined(arms, inputs)
 
     def row_scores(self, points: Floats, arms: Ints, inputs: Floats) -> Floats:
         """The scores of some rows, of shape (rows, points)."""
-        return _scores([part.predict(own, arms, inputs) for part, own in self.split(points)])
+        etas = [part.predict(own, arms, inputs) for part, own in self.split(points)]
+        return self._scores(etas, points)
 
     def predict(self, points: Floats, inputs: Floats) -> Floats:
         """The scores at one encoded row, of shape (arms, points)."""
@@ -131,28 +140,30 @@ class DriftPredictor:
 
     def predict_paired(self, points: Floats, inputs: Floats) -> Floats:
         """The scores at point i and row i of the inputs, of shape (arms, points)."""
-        return _scores([part.predict_paired(own, inputs) for part, own in self.split(points)])
+        etas = [part.predict_paired(own, inputs) for part, own in self.split(points)]
+        return self._scores(etas, points)
+
+    def _scores(self, etas: list[Floats], points: Floats) -> Floats:
+        """The one predictor, the mean rating, or the log of the chance to buy times the amount."""
+        if shares := self.parts[0].shares:
+            return mean_scores(points.T[self.parts[0].first_spread :], etas[0], shares.scores)
+        if len(etas) == 1:
+            return etas[0]
+        scores: Floats = etas[1] + np.minimum(etas[0], 0) - np.log1p(np.exp(-np.abs(etas[0])))
+        return scores
 
 
-def _scores(etas: list[Floats]) -> Floats:
-    """The one predictor, or the logarithm of the chance to buy times the amount."""
-    if len(etas) == 1:
-        return etas[0]
-    scores: Floats = etas[1] + np.minimum(etas[0], 0) - np.log1p(np.exp(-np.abs(etas[0])))
-    return scores
-
-
-def _parts_with_spreads(
-    prior: Prior, likelihood: RowLikelihood, typical: Floats, without: Without
+def _measured_parts(
+    prior: Prior, likelihood: RowLikelihood, links: list[int], typical: Floats, without: Without
 ) -> list[Part]:
-    """Those of ``revenue`` or of ``counts``."""
+    """Those of ``revenue``, ``counts`` or ``ratings``."""
     given, variables = parameters_of(likelihood.reward), prior.variables
-    links = [LOGIT, AMOUNT] if isinstance(likelihood.reward.owner.op, SalesRV) else [COUNT]
-    etas = [[*_predictors(x, variables)] for x in given[: len(links)]]
+    etas = [_predictors(x, variables) for x in given[: len(links)]]
     owned = [[x for x in variables if eta and depends_on(eta[-1], [x])] for eta in etas]
     left = [x for x in variables if not any(x in own for own in owned)]
-    is_partition = all(owned) and len(left) == 2 and sum(map(len, owned)) + 2 == len(variables)
-    if not is_partition or prior.model.potentials or prior.model.observed_RVs:
+    is_partition = all(owned) and sum(map(len, owned)) + len(left) == len(variables)
+    has_more = prior.model.potentials or prior.model.observed_RVs
+    if has_more or not is_partition or len(left) != (1 if ORDERED in links else 2):
         raise NotRecognised("its variables are not those of a ready-made model")
     _, *inputs = likelihood.row_data.values()
     for graph in given if likelihood.own_mean is None else [*given, likelihood.own_mean]:
@@ -164,7 +175,12 @@ def _parts_with_spreads(
         alone = copy.copy(likelihood)
         alone.link, alone.parameters = link, eta[-1:]
         parts.append(Part(prior, alone, own, typical, without))
-    parts[-1].add_spreads(prior, *left)
+    if ORDERED not in links:
+        parts[-1].add_spreads(prior, *left)
+    elif depends_on(given[1], [*variables, *likelihood.row_data.values()]):
+        raise NotRecognised("its scores are not fixed")
+    else:
+        parts[0].add_shares(prior, left[0], graphs.constant(given[1]).ravel())
     return parts
 
 

@@ -12,6 +12,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pmbandit.models import graphs
 from pmbandit.models.graphs import Graph, depends_on, parameters_of, substitute
+from pmbandit.models.ordered_logit import SharesPrior
 from pmbandit.models.predictor import POWERS, NotRecognised
 from pmbandit.models.prior import Prior
 from pmbandit.models.row_likelihood import RowLikelihood
@@ -46,8 +47,8 @@ class Part:
     """η = the ``static`` predictor + walk[period] + noise[period, arm], or the first term alone.
 
     Its ``width`` numbers in a point are the static point, the sds of the walk's steps and of the
-    noise, the walk, and the arms' log spreads followed by their t. The sds are the model's scales
-    times the rewards' sd, if those are Normal.
+    noise, the walk, and the arms' log spreads followed by their t, or the shares of ratings. The
+    sds are the model's scales times the rewards' sd, if those are Normal.
 
     ``likelihood`` has the predictor as its first parameter, and ``variables`` are this part's.
     """
@@ -98,6 +99,7 @@ class Part:
         self.first_level = self.coefficients + len(static.scale_sds) + len(self.log_normals)
         self.width = self.first_spread = self.first_level + self.periods
         self.spread: SpreadPrior | None = None
+        self.shares: SharesPrior | None = None
         self.sigma = 1.0
         """The sd of Normal rewards, if it is known."""
 
@@ -128,6 +130,16 @@ class Part:
             raise refusal
         self.spread, self.width = found, self.first_spread + self.arms + 1
 
+    def add_shares(self, prior: Prior, rv: Graph, scores: Floats) -> None:
+        """Read the prior of the common shares of ratings."""
+        _require(prior, rv, pm.Dirichlet)
+        (alpha,), shape = parameters_of(rv), prior.layout.shapes[prior.variables.index(rv)]
+        is_fit = shape == scores.shape and (np.diff(scores) > 0).all() and not self.periods
+        if not is_fit or depends_on(alpha, prior.variables):
+            raise NotRecognised("the shares of its scores have another prior")
+        self.shares = SharesPrior(rv.name, graphs.constant(alpha).astype(float).ravel(), scores)
+        self.width = self.first_spread + len(scores)
+
     def units(self, points: Floats) -> Floats:
         """The sd of Normal rewards at each of this part's points, or else 1."""
         if self.static.noise is None:
@@ -149,6 +161,8 @@ class Part:
         if spread := self.spread:
             t = named[spread.top] + spread.offset + spread.slope * static[:, spread.anchor]
             pieces += [np.log(named[spread.name]), t[:, None]]
+        if self.shares:
+            pieces.append(named[self.shares.name])
         return np.hstack(pieces), noise
 
     def values(self, points: Floats, noise: Floats) -> dict[str, Floats]:
@@ -163,7 +177,7 @@ class Part:
         if spread := self.spread:
             named[spread.name] = np.exp(logs[:, :-1])
             named[spread.top] = logs[:, -1] - spread.offset - spread.slope * static.T[spread.anchor]
-        return named
+        return named | ({self.shares.name: logs} if self.shares else {})
 
     def period_of(self, inputs: Floats) -> Ints:
         """The position of each encoded row's period."""
@@ -196,7 +210,7 @@ def variables_of_periods(variables: list[Graph]) -> list[Graph]:
 def _require(prior: Prior, rv: Graph, kind: type) -> None:
     """Refuse a variable of another kind, or with an unusual transform."""
     transform = getattr(prior.model.rvs_to_transforms[rv], "name", None)
-    usual = None if kind is pm.Normal else "log"
+    usual = {pm.Normal: None, pm.LogNormal: "log", pm.Dirichlet: "simplex"}[kind]
     if not isinstance(rv.owner.op, kind) or transform not in (None, usual):
         raise NotRecognised(f"{rv.name!r} has another prior than in the ready-made models")
 

@@ -154,6 +154,9 @@ def _independent(columns: "sparse.csc_array") -> Mask:
     used = columns.astype(bool).astype(int)
     if used.sum(axis=1).max() <= 1:  # Columns on different arms, however many, need no algebra.
         return np.asarray(used.sum(axis=0) > 0)
+    checks.fits(
+        "the flat coefficients", columns.shape[1], "give kappa above 0, or use fewer levels", 5000
+    )
     gram = (columns.T @ columns).toarray()
     root, kept = np.zeros_like(gram), np.zeros(len(gram), bool)
     for at in range(len(gram)):

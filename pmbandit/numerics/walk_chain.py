@@ -18,6 +18,7 @@ from pmbandit.numerics.walk_density import (
     Position,
     Posterior,
     log_density,
+    new_given,
     new_position,
     set_scales,
 )
@@ -63,7 +64,7 @@ def slice_sweep(
     Each coordinate of ψ with a width moves once, and its width follows the size of its slice.
     """
     factor, at = walk.new_factor(posterior.design), new_position(posterior.design)
-    given = np.empty(posterior.group.size + 4)
+    given = new_given(posterior)
     set_scales(posterior, sites, psi, factor, given)
     level = log_density(posterior, sites, factor, given, at)
     for g in range(widths.size):
@@ -147,10 +148,10 @@ def run(
     A Hamiltonian move turns ε and its momentum by a right angle, which is an exact and
     independent draw of N(0, I). Kicks between the parts of the turn correct for the sites.
     """
-    design, steps, size = posterior.design, tuning.steps, posterior.group.size + 4
+    design, steps = posterior.design, tuning.steps
     factor, other_factor = walk.new_factor(design), walk.new_factor(design)
     at, other, spare = new_position(design), new_position(design), new_position(design)
-    given, other_given, momentum = np.empty(size), np.empty(size), spare.standard
+    given, other_given, momentum = new_given(posterior), new_given(posterior), spare.standard
     psi, proposed, moves = np.empty(z.size), np.empty(z.size), (z.size + _BLOCK - 1) // _BLOCK
     level, spreads = -math.inf, posterior.spreads
     for iteration in range(len(out.psi) * tuning.thin):

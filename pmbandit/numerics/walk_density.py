@@ -6,7 +6,8 @@ true likelihood, so the sites decide only how well a chain mixes.
 
 The scales have coordinates ψ: the roots of the coefficients' scales, or else the log sd of Normal
 rewards if that is learned; then the logs of the sds of the walk's steps and of the cells' noise.
-A model without periods has one cell, and those two sds are fixed at next to nothing.
+A model without periods has one cell, and those two sds are fixed at next to nothing. Ratings
+have the logs of the gaps between their cuts in those places.
 """
 
 import math
@@ -18,7 +19,8 @@ from pmbandit.numerics import walk
 from pmbandit.numerics.jit import Floats, Ints, kernel
 from pmbandit.numerics.vectors import dot
 from pmbandit.numerics.walk import Design, Factor, Sites
-from pmbandit.numerics.walk_rewards import Rewards, fill_terms
+from pmbandit.numerics.walk_ratings import place_cuts
+from pmbandit.numerics.walk_rewards import ORDERED, Rewards, fill_terms
 from pmbandit.numerics.walk_spreads import Spreads, gap_of
 
 FIXED, FLAT = -1, -2
@@ -41,6 +43,8 @@ class Posterior(NamedTuple):
     """A row of the mean and sd of the log, for the steps' sd and for the noise's; or none."""
     unit: Floats
     """Empty, or a and b in the factor sd^(−2a)·exp(−b/sd²) of the density of the unit's log."""
+    categories: Floats
+    """What ``place_cuts`` needs of ratings; else no columns."""
 
 
 class Position(NamedTuple):
@@ -61,13 +65,27 @@ def new_position(design: Design) -> Position:
 
 
 @kernel
+def new_given(posterior: Posterior) -> Floats:
+    """Room for what ``set_scales`` fills."""
+    return np.empty(posterior.group.size + 4 + posterior.categories.size)
+
+
+@kernel
+def pairs_of(posterior: Posterior, given: Floats) -> Floats:
+    """What ``fill_terms`` needs besides η."""
+    if posterior.rewards.link == ORDERED:
+        return given[posterior.group.size + 4 :].reshape(-1, 2)
+    return posterior.spreads.pairs
+
+
+@kernel
 def set_scales(
     posterior: Posterior, sites: Sites, psi: Floats, factor: Factor, given: Floats
 ) -> None:
     """Fill ``factor``, and ``given`` with what ``log_density`` needs of ψ.
 
-    That is each coefficient's prior precision, the steps' and the noise's, the unit, and the terms
-    of the log density that ε does not change.
+    That is each coefficient's prior precision, the steps' and the noise's, the unit, the terms
+    of the log density that ε does not change, and the pairs of any categories.
     """
     p, level = posterior.group.size, 0.0
     log_unit = psi[0] if posterior.unit.size else 0.0
@@ -81,6 +99,9 @@ def set_scales(
         level -= 0.5 * ((log_sd - posterior.log_normals[i, 0]) / posterior.log_normals[i, 1]) ** 2
         level -= 0.0 if log_sd < _LARGEST_LOG_SD else math.inf
         given[p + i] = math.exp(-2 * log_sd)
+    if posterior.categories.size:
+        log_gaps = psi[posterior.scale_sds.size :]
+        level += place_cuts(posterior.categories, log_gaps, pairs_of(posterior, given))
     for j in range(p):
         g = posterior.group[j]
         given[j] = 1.0 / psi[g] ** 4 if g >= 0 else 1.0 if g == FIXED else 0.0
@@ -106,13 +127,13 @@ def log_density(
         squares += given[j] * latent[j] * latent[j]
     for t in range(periods):
         squares += given[p] * (latent[p + t] - (latent[p + t - 1] if t else 0.0)) ** 2
-    level = fill_terms(posterior.rewards, spreads.pairs, eta, terms)
+    level = fill_terms(posterior.rewards, pairs_of(posterior, given), eta, terms)
     level = given[p + 3] + (level - 0.5 * squares) / (unit * unit)
     return level if level < math.inf else -math.inf
 
 
-def sites_around(posterior: Posterior, centre: Floats) -> Sites:
+def sites_around(posterior: Posterior, centre: Floats, pairs: Floats) -> Sites:
     """The sites of Taylor's expansion at each row's ``centre``."""
     terms = np.empty((3, centre.size))
-    fill_terms(posterior.rewards, posterior.spreads.pairs, centre, terms)
+    fill_terms(posterior.rewards, pairs, centre, terms)
     return walk.sites_at(posterior.design, centre, terms[1], terms[2])

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from pmbandit.numerics.jit import Floats, Ints, inline, kernel
 from pmbandit.numerics.terms import IDENTITY, row_terms
 from pmbandit.numerics.walk_counts import Counts, rising
+from pmbandit.numerics.walk_ratings import rating_terms
 
-AMOUNT, COUNT = 4, 5
+AMOUNT, COUNT, ORDERED = 4, 5, 6
 """These follow the links of ``numerics.terms``."""
 
 type Terms = tuple[float, float, float]
@@ -30,6 +31,8 @@ class Rewards(NamedTuple):
     arm: Ints
     """The position of the row's arm among those that have rows."""
     counts: Counts
+    tallies: Floats
+    """Under ``ORDERED``, the pulls in each category."""
 
 
 @inline
@@ -69,11 +72,16 @@ def _spread_terms(rewards: Rewards, r: int, eta: float, first: float, second: fl
 
 @kernel
 def fill_terms(rewards: Rewards, pairs: Floats, eta: Floats, out: Floats) -> float:
-    """Fill the three rows of ``out`` with the data rows' ``Terms``, and return the sum of ℓ."""
+    """Fill the three rows of ``out`` with the data rows' ``Terms``, and return the sum of ℓ.
+
+    ``pairs`` are the arms' ``spread_pair``, or those of the categories in ``walk_ratings``.
+    """
     link, total, rest, level = rewards.link, rewards.total, rewards.rest, 0.0
     for r in range(eta.size):
         if link < AMOUNT:
             found = terms(link, eta[r], total[r], rest[r])
+        elif link == ORDERED:
+            found = rating_terms(rewards.tallies, r, pairs, eta[r])
         else:
             arm = rewards.arm[r]
             found = _spread_terms(rewards, r, eta[r], pairs[arm, 0], pairs[arm, 1])
@@ -88,7 +96,8 @@ def log_likelihoods(
 ) -> None:
     """Add to ``out`` the sum of ℓ over some rows from ``first`` on, for many draws.
 
-    ``eta`` has a row for each of them, and ``log_spreads`` one for each arm that has rows.
+    ``eta`` has a row for each of them, and ``log_spreads`` one for each arm that has rows. The
+    link must not be ``ORDERED``.
     """
     link, total, rest = rewards.link, rewards.total, rewards.rest
     for r in range(first, first + len(eta)):

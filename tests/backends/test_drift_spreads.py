@@ -1,4 +1,4 @@
-"""``revenue`` and ``counts`` under ``Drift``, against posteriors that are computed without it."""
+"""Revenue, counts and ratings under ``Drift``, against posteriors computed without it."""
 
 import arviz as az
 import numpy as np
@@ -11,9 +11,17 @@ from pmbandit.backends import Drift
 
 models = pmb.models
 FEW = pd.DataFrame({"arm": [0, 0, 0, 1, 1, 1, 0, 1], "period": [0, 0, 0, 0, 2, 2, 2, 2]})
+
+
+def ratings(arms, periods, **options):
+    table = pmb.factorial(a=2, b=2)[:3].reset_index(drop=True) if np.isscalar(arms) else arms
+    return models.ratings(table, [1, 2, 4, 9], **options)
+
+
 CASES = {
     "revenue": (models.revenue, {"rate": 0.4, "amount": 20}, [0, 12, 31, 0, 0, 44, 0, 0]),
     "counts": (models.counts, {"mean": 4}, [2, 3, 14, 0, 1, 6, 5, 0]),
+    "ratings": (ratings, {"alpha": [1, 0.5, 2, 1]}, [1, 4, 4, 9, 9, 4, 1, 9]),
 }
 
 
@@ -42,7 +50,11 @@ def assert_agree(ours, theirs):
     assert np.abs(gaps).max() < 4.5, gaps.round(1)
 
 
-@pytest.fixture(scope="module", params=[("revenue", 3), ("counts", 3), ("counts", None)], ids=str)
+@pytest.fixture(
+    scope="module",
+    params=[("revenue", 3), ("counts", 3), ("counts", None), ("ratings", None)],
+    ids=str,
+)
 def few(request):
     """A few rewards that leave one arm unplayed, and their log densities at draws of the prior."""
     (name, periods), n = request.param, 60_000
@@ -120,15 +132,18 @@ def test_a_changed_model_goes_to_another_backend(change):
         ("revenue", 2, 7, 3000),
         ("counts", 2, 7, 400),
         ("revenue", pmb.factorial(a=2, b=3), None, 1500),
+        ("ratings", pmb.factorial(a=2, b=3), None, 1500),
     ],
 )
 def test_a_long_run_of_pm_sample_agrees(name, arms, periods, visitors):
-    agent, rng = pmb.ThompsonSampling(getattr(models, name)(arms, periods=periods)), generator()
+    agent, rng = pmb.ThompsonSampling(CASES[name][0](arms, periods=periods)), generator()
     arm, period = rng.integers(len(agent.arms), size=visitors), rng.integers(7, size=visitors)
     level = np.exp(0.2 * arm + 0.08 * period)
     rewards = rng.poisson(8 * level * rng.gamma(2, 0.5, visitors))
     if name == "revenue":
         rewards = (rng.random(visitors) < 0.03 * level) * rng.lognormal(3, 0.8, visitors) * level
+    if name == "ratings":
+        rewards = np.array([1, 4, 9])[np.digitize(rewards, [8, 20])]
     agent.update(agent.arms[arm], rewards, context=pd.DataFrame({"period": period}))
     tree = pm.sample(
         6000,

@@ -13,7 +13,8 @@ from pmbandit.numerics.walk_rewards import AMOUNT, COUNT, Rewards, fill_terms
 def one_row(link, values):
     zeros = np.zeros(len(values), np.int64)
     sums = [np.array([x], float) for x in (values.sum(), len(values), len(values) * values.var())]
-    return Rewards(link, *sums, zeros[:1], new_counts(1, zeros, values, np.ones(len(values))))
+    counts = new_counts(1, zeros, values, np.ones(len(values)))
+    return Rewards(link, *sums, zeros[:1], counts, np.empty((0, 0)))
 
 
 def terms(rewards, eta, spread):

@@ -1,4 +1,4 @@
-"""The backend for ``revenue``, ``counts`` and the models with ``periods=``."""
+"""The backend for ``revenue``, ``counts``, ``ratings`` and the models with ``periods=``."""
 
 from pmbandit.backends.drift.backend import Drift
 

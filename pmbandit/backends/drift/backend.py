@@ -25,8 +25,8 @@ _WIDEST_FOR_EVIDENCE = 200
 def _predictor(model: ReadModel) -> DriftPredictor:
     if model.drift is None:
         raise UnsupportedModel(
-            "drift serves only revenue, counts and the ready-made models with periods=, as they "
-            "are built; use backend='auto'"
+            "drift serves only revenue, counts, ratings with factors and the ready-made models "
+            "with periods=, as they are built; use backend='auto'"
         )
     return model.drift
 
@@ -37,8 +37,9 @@ def _chains(drift: DriftPredictor, statistics: Statistics, rng: Generator) -> li
 
 
 class Drift(SampleBackend):
-    """Exact draws for ``revenue``, ``counts`` and all models with ``periods=``, from one chain.
+    """Exact draws for the ready-made models with ``periods=``, from a chain made for them.
 
+    It also serves ``revenue``, ``counts`` and the ordered logit of ``ratings`` without periods.
     New rewards reweight the draws, and a new chain runs once fewer than half are effective. The
     draws that it keeps omit the noise by arm and period, which no decision needs.
 

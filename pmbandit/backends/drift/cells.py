@@ -59,13 +59,18 @@ def by_cell(part: Part, statistics: Statistics) -> Cells:
     if len(order) > 1:
         group, first = group_equal([arms, *inputs.T], len(order))
     counts = new_counts(len(first), group, values, pulls) if part.link == COUNT else _NO_COUNTS
+    tallies = np.empty((0, 0))
+    if part.shares is not None:
+        size, scores = len(part.shares.scores), part.shares.scores
+        places = group * size + (0.5 * (scores[1:] + scores[:-1])).searchsorted(values)
+        tallies = np.bincount(places, pulls, len(first) * size).reshape(-1, size) + 0.0
     if len(first) < len(group):
         weights, means = pulls, total / pulls
         pulls, total = np.bincount(group, pulls), np.bincount(group, total)
         squares = np.bincount(group, squares + weights * (means - (total / pulls)[group]) ** 2)
     rest = np.maximum(pulls - total, 0.0) if part.link in (PROBIT, LOGIT) else pulls
     arms, numbers, played = arms[first], numbers[order[first]], np.bincount(arms).nonzero()[0]
-    rewards = Rewards(part.link, total, rest, squares, played.searchsorted(arms), counts)
+    rewards = Rewards(part.link, total, rest, squares, played.searchsorted(arms), counts, tallies)
     changes = np.ones(len(first) + 1, bool)
     changes[1:-1] = numbers[1:] != numbers[:-1]
     first_row = changes.nonzero()[0]

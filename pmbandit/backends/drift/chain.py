@@ -7,6 +7,7 @@ from numpy.random import Generator
 from scipy import linalg, special
 
 from pmbandit.backends.drift.cells import by_cell
+from pmbandit.backends.drift.ratings import first_cuts, shares_of, with_shares
 from pmbandit.backends.drift.spreads import all_spreads, first_spreads
 from pmbandit.errors import SampleCollapsed
 from pmbandit.history import Statistics
@@ -18,7 +19,8 @@ from pmbandit.numerics.random import new_streams, standard_normal
 from pmbandit.numerics.terms import IDENTITY
 from pmbandit.numerics.walk_chain import Trace, Tuning
 from pmbandit.numerics.walk_density import FIXED, FLAT, Posterior, sites_around
-from pmbandit.numerics.walk_rewards import AMOUNT, COUNT
+from pmbandit.numerics.walk_ratings import place_cuts
+from pmbandit.numerics.walk_rewards import AMOUNT, COUNT, ORDERED
 
 _BATCH, _SLOWEST = 20, 12
 """A chain is run again if the means of such batches show so many draws to be worth one."""
@@ -55,10 +57,11 @@ class Chain:
             free = rewards.rest.sum() - static.is_flat.sum()
             unit = np.r_[noise.shape + free / 2, noise.rate + rewards.squares.sum() / 2]
         design = walk.Design(*rows, seen.first_row, period, *sizes)
-        self._posterior = Posterior(
-            design, rewards, first_spreads(part, seen), group, scale_sds, part.log_normals, unit
-        )
-        self.rows, self._origin = len(offset), np.zeros(part.coefficients)
+        priors = group, scale_sds, part.log_normals, unit, np.empty((2, 0))
+        self._posterior = Posterior(design, rewards, first_spreads(part, seen), *priors)
+        if part.shares is not None:
+            self._posterior = with_shares(self._posterior, part.shares.alpha)
+        self.rows, self._origin = len(self._posterior.design.offset), np.zeros(part.coefficients)
         if static.is_flat.any():
             self._move_origin()
         self._start()
@@ -68,7 +71,7 @@ class Chain:
         posterior, rewards = self._posterior, self._posterior.rewards
         design, is_flat = posterior.design, posterior.group == FLAT
         factor, eta = walk.new_factor(design), np.empty(len(design.offset))
-        sites = sites_around(posterior, rewards.total / rewards.rest)
+        sites = sites_around(posterior, rewards.total / rewards.rest, posterior.spreads.pairs)
         walk.factorise(design, sites, np.where(is_flat, 0, 1e30), 1e-15, 1e-15, factor)
         walk.expand(design, sites, factor, factor.pull, eta)
         self._origin = np.where(is_flat, factor.pull[: len(is_flat)], 0.0)
@@ -89,13 +92,17 @@ class Chain:
             arm, added = posterior.rewards.arm, 0.5 * (link == COUNT)
             typical = (np.bincount(arm, total) + added) / (np.bincount(arm, rest) + added)
             centre = np.log((total + typical[arm]) / (rest + 1))
+        elif link == ORDERED:
+            log_gaps, intercept = first_cuts(posterior.categories)
+            psi, centre = np.r_[psi, log_gaps], np.full(self.rows, intercept)
+            widths = np.r_[widths, 3 / np.sqrt(posterior.categories[0, 1:-1] + 0.5)]
         else:
             centre = total / rest
         if posterior.unit.size:
             squares = posterior.unit[1] + rest @ (centre - design.offset) ** 2 / 2
             log_unit = 0.5 * np.log(squares / posterior.unit[0])
             psi, widths = np.r_[0, psi] + log_unit, np.r_[1, widths]
-        self._sites = sites_around(posterior, centre)
+        self._sites = self._sites_around(centre, psi)
         for sweeps in (False, False, True, False, True, False, True, True, True, True):
             moving = widths if sweeps else widths[:0]
             at = walk_chain.slice_sweep(posterior, self._sites, psi, moving, self._stream)
@@ -104,13 +111,20 @@ class Chain:
                 walk_spreads.move(posterior.rewards, posterior.spreads, *place, True, self._stream)
             if link != IDENTITY:
                 centre = centre + np.clip(at.eta - centre, -1, 1)
-                self._sites = sites_around(posterior, centre)
-        p, periods, rows = design.coefficients, design.periods, len(total)
+                self._sites = self._sites_around(centre, psi)
+        p, periods, rows = design.coefficients, design.periods, self.rows
         # With hundreds of arms a factorisation costs many moves of all else.
         every = int(np.clip(p * p * (periods + p / 3) / (600 * rows + 40 * p * p + 1e5), 1, 8))
         self._tuning = Tuning(psi, np.diag(widths / 3), 1.0, every, 1, True)
         self._z = np.zeros(len(psi))
         self._standard = standard_normal(self._stream, p + periods + len(design.period))
+
+    def _sites_around(self, centre: Floats, psi: Floats) -> walk.Sites:
+        posterior, pairs = self._posterior, self._posterior.spreads.pairs
+        if (categories := posterior.categories).size:
+            pairs = np.empty(categories.shape[::-1])
+            place_cuts(categories, psi[len(posterior.scale_sds) :], pairs)
+        return sites_around(posterior, centre, pairs)
 
     def _run(self, n: int, latent: int = 0, noise: int = 0, spreads: int = 0) -> Trace:
         """n draws of ψ, and of so many of the other quantities."""
@@ -147,7 +161,8 @@ class Chain:
 
     def sample(self, n: int, cells: int | None) -> Fit:
         """n points, with the noise of at most so many of the last cells that have rows, or all."""
-        design, every, p = self._posterior.design, self._tuning.every, self.part.coefficients
+        design, every = self._posterior.design, self._tuning.every
+        p = design.coefficients
         noise = len(design.period) if cells is None else min(cells, len(design.period))
         spreads = len(self._posterior.spreads.logs) if self._posterior.spreads.precision else 0
         size = max(n, 400)
@@ -172,7 +187,11 @@ class Chain:
         known, first = self._posterior.design.periods, part.first_level
         out, scales = np.empty((part.width, n)), len(self._posterior.scale_sds)
         out[:p] = latent[:p] + self._origin[:, None]
-        out[p : p + scales], out[p + scales : first] = psi[:scales] ** 2, np.exp(psi[scales:])
+        out[p : p + scales] = psi[:scales] ** 2
+        if part.shares is not None:
+            out[first:] = shares_of(self._posterior.categories, psi[scales:], latent[p])
+        else:
+            out[p + scales : first] = np.exp(psi[scales:])
         if part.periods:
             out[first - 2 : first] *= part.sigma
             out[first : first + known] = part.sigma * latent[p:]

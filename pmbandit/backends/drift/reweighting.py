@@ -14,6 +14,7 @@ from pmbandit.backends.drift.cells import Cells, by_cell, by_part, cell_numbers
 from pmbandit.history import Statistics
 from pmbandit.models.drift import DriftPredictor
 from pmbandit.models.drift_parts import Part
+from pmbandit.models.ordered_logit import chances
 from pmbandit.numerics import cell_noise
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.particles import reweight
@@ -34,7 +35,12 @@ def _log_likelihood(part: Part, points: Floats, new: Cells, at: int, noise: Floa
     for start in range(first, last, _ROWS_AT_ONCE):
         rows = slice(start, min(start + _ROWS_AT_ONCE, last))
         eta = part.predict(points, new.arms[rows], new.inputs[rows]) + noise
-        log_likelihoods(new.rewards, start, eta, spreads, gain)
+        if part.shares is None:
+            log_likelihoods(new.rewards, start, eta, spreads, gain)
+            continue
+        row, category = (tallies := new.rewards.tallies[rows]).nonzero()
+        found = chances(points.T[part.first_spread :], eta[row], category)
+        gain += (tallies[row, category, None] * np.log(np.maximum(found, 1e-300))).sum(axis=0)
     if part.static.noise is None:
         return gain / part.sigma**2
     unit, pulls, squares = part.units(points), new.rewards.rest, new.rewards.squares

@@ -14,7 +14,7 @@ def first_spreads(part: Part, seen: Cells) -> Spreads:
     """The spreads that each arm's mean and variance suggest."""
     if (prior := part.spread) is None or not len(seen.played):
         return Spreads(0.0, 0, 0.0, 0.0, np.zeros(1), np.zeros(1), np.empty((0, 2)))
-    _, total, pulls, squares, arm, _ = seen.rewards
+    _, total, pulls, squares, arm, *_ = seen.rewards
     n = np.bincount(arm, pulls)
     mean = np.bincount(arm, total) / n
     squares = np.bincount(arm, squares + pulls * (total / pulls - mean[arm]) ** 2)

@@ -35,7 +35,9 @@ def verdict_on(
 def _filters(agent: BayesianAgent, data: Snapshot) -> list[Any]:
     """The columns of the arms that contexts have named. Arms that differ there never competed."""
     columns = [name for name in data.allocation.arms.columns if name not in agent.inputs.names]
-    named = table_of(data.cells["context"]).columns if columns else []
+    if not columns:
+        return []
+    named = table_of(data.cells["context"]).columns
     return [name for name in columns if name in named]
 
 

@@ -37,7 +37,7 @@ class Verdict(NamedTuple):
     Parameters
     ----------
     sentence
-        Such as ``Stop: "new" is the best option.``
+        The advice and the finding, as in ``Stop: "new" is the best option``.
     stop
         Whether the experiment can end, or has ended.
     chosen
@@ -133,8 +133,8 @@ def judged(agent: Agent, found: Findings, stop: StopLike | None, concluded: Any)
         return own
     agent.current_parts().arms.positions([concluded], "concluded")
     evidence = own.reasons[:1] if own.kind == "equal" else own.reasons  # The rest is advice.
-    reasons = f"By the results: {own.finding}", *evidence
-    return Verdict(conclusion(concluded), True, concluded, reasons, "concluded")
+    finding = f"By the results: {own.finding}"
+    return Verdict(conclusion(concluded), True, concluded, (finding, *evidence), "concluded")
 
 
 def fault_of(diagnostics: dict[str, Any]) -> str | None:

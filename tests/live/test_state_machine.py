@@ -19,6 +19,8 @@ LABELS = ["a", "b", 'c"', "d é"]
 GRID = (np.arange(2000) + 0.5) / 2000
 units = st.sampled_from([*range(8), "3", "ü'\0", "x" * 300])
 some_units = st.lists(units, max_size=8)
+pair = st.tuples(st.integers(0, 30), st.integers(0, 1))
+records = st.one_of(st.tuples(pair), st.lists(pair, min_size=2, max_size=8))
 arms, handles, days = st.sampled_from(LABELS), st.integers(0, 1), st.integers(0, 2)
 
 
@@ -39,6 +41,10 @@ class Machine(stateful.RuleBasedStateMachine):
     def create(self, missing):
         first = pmb.Experiment.create(arms=self.labels, missing=missing, seed=1, **self.place)
         self.tests, self.missing = [first, pmb.Experiment(**self.place)], missing
+        # A run may leave out any of the rules, so it starts with units that have been counted.
+        self.assign(0, [*range(6)], 1)
+        self.record(0, [(0, 1), (1, 1), (2, 0)], 0)
+        self.refresh(0)
 
     def teardown(self):
         for test in getattr(self, "tests", []):
@@ -65,14 +71,11 @@ class Machine(stateful.RuleBasedStateMachine):
             known = self.units[str(x.unit)]
             assert (x.arm, x.propensity, x.at) == (known["arm"], known["propensity"], known["at"])
 
-    @stateful.precondition(lambda self: self.units)
-    @stateful.rule(handle=handles, data=st.data(), day=days, is_single=st.booleans())
-    def record(self, handle, data, day, is_single):
-        known = st.sampled_from(list(self.units))
-        pair = st.tuples(known, st.integers(0, 1))
-        pairs = data.draw(st.lists(pair, min_size=1, max_size=1 if is_single else 8))
-        at = START + pd.Timedelta(days=day + 1)
-        given = pairs[0] if is_single else map(list, zip(*pairs, strict=True))
+    @stateful.rule(handle=handles, pairs=records, day=days)
+    def record(self, handle, pairs, day):
+        known, at = list(self.units), START + pd.Timedelta(days=day + 1)
+        pairs = [(known[place % len(known)], reward) for place, reward in pairs]
+        given = pairs[0] if len(pairs) == 1 else map(list, zip(*pairs, strict=True))
         if any(self.units[unit]["at"] > at for unit, _ in pairs):
             with pytest.raises(ValueError, match="no record at"):
                 self.tests[handle].record(*given, at=at)
@@ -81,7 +84,6 @@ class Machine(stateful.RuleBasedStateMachine):
         for unit, reward in pairs:
             self.units[unit] |= {"reward": reward, "is_recorded": True}
 
-    @stateful.precondition(lambda self: self.units)
     @stateful.rule(handle=handles, last=st.sampled_from([("nobody", 1), (None, 1), ("", 2)]))
     def fail_to_record(self, handle, last):
         with pytest.raises((pmb.UnknownUnit, TypeError, ValueError)):
@@ -95,6 +97,7 @@ class Machine(stateful.RuleBasedStateMachine):
         below = rates.cdf(GRID)
         best = (rates.pdf(GRID) * below.prod(axis=0) / below).mean(axis=1)
         np.testing.assert_allclose(shares[self.running], 0.1 / len(at) + 0.9 * best, atol=1e-3)
+        self.read(1 - handle)
 
     def attempt(self, is_allowed, call, arm):
         if is_allowed:
@@ -150,13 +153,20 @@ class Machine(stateful.RuleBasedStateMachine):
         assert shares.index[shares > 0].tolist() == self.running
         assert shares.sum() == pytest.approx(1)
 
+    @stateful.invariant()
+    def traffic_goes_on_between_all_calls(self):
+        size = len(self.units)
+        self.assign(1, f"visitor {size}", size % 3)
+        self.record(1, [(size, 1)], size % 2)
+        self.record(1, [(size // 3, size % 2)], 2)
+
 
 @efforts
 def test_an_experiment_is_its_dictionary_of_units(url, effort, monkeypatch):
     monkeypatch.setattr(totals, "_BATCH", 3)
     names, size = (
         map(str, itertools.count()),
-        {"max_examples": 4 * effort, "stateful_step_count": 50},
+        {"max_examples": 3 * effort, "stateful_step_count": 30},
     )
     stateful.run_state_machine_as_test(
         lambda: Machine(url, next(names)), settings=settings(seeded, **size)

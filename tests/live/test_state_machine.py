@@ -44,6 +44,8 @@ class Machine(stateful.RuleBasedStateMachine):
         # A run may leave out any of the rules, so it starts with units that have been counted.
         self.assign(0, [*range(6)], 1)
         self.record(0, [(0, 1), (1, 1), (2, 0)], 0)
+        self.tests[0].refresh()
+        self.record(0, [(3, 1), (4, 1), (5, 0)], 0)
         self.refresh(0)
 
     def teardown(self):

@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # It loads PyMC, which frequentist agents do without.
     from pmbandit.agents.sample import Sample
 
 _MOST_BRANCHES, _FEW_ARMS = 400, 30
-_RACED_SLATES, _LONGEST_RACED = 400, 50
+_RACED_SLATES, _LONGEST_RACED = 1000, 50
 _DRAWN_SLATES, _MOST_STEPS = 20_000, 200_000_000
 
 
@@ -82,7 +82,7 @@ def by_race(now: Situation, mask: Mask, n: int, floors: Floats) -> Floats | None
     if not len(table := race.table(field, n)):
         return None
     # Where the table is dear, more slates add little to the cost.
-    count = _RACED_SLATES * min(max(len(field.copies) // 200, 1), 5)
+    count = _RACED_SLATES * min(max(len(field.copies) // 400, 1), 4)
     sums = slates.from_race(table, field.copies, kinds[3], n, count, now.random.stream)
     out = np.zeros(len(mask))
     out[mask] = _combined((sums / (count * field.copies))[:, back], floors[mask], n)
@@ -96,7 +96,7 @@ def by_draws(now: Situation, sample: "Sample", mask: Mask, n: int, floors: Float
     heaps = np.full((draws, n, 3), -np.inf)
     for arms, part in sample.parts():
         slates.keep_best(heaps, part.scores, mask[arms], arms.start, stream)
-    count = min(max(_DRAWN_SLATES, draws), max(_MOST_STEPS // n**2, _RACED_SLATES))
+    count = min(max(_DRAWN_SLATES, draws), max(_MOST_STEPS // n**2, _MOST_BRANCHES))
     sums = slates.from_draws(slates.ranked(heaps), sample.weights, floors * mask, count, stream)
     # A draw of tiny weight may have served no slate, and yet its arms can be chosen.
     return np.maximum(_combined(sums / count, floors * mask, n), 1e-9 * mask)

@@ -78,6 +78,7 @@ def race(shapes: Floats, scales: Floats, lowest: bool, step: float) -> tuple[Flo
     Scales are at least 1. If any is larger, only the chances of the other arms are complete.
     """
     size = scales.size
+    step /= max(1.0, math.log10(size))  # The largest of many is narrower than any of them.
     arms, shares, extreme = np.empty((size, 6)), np.zeros(size), 0.0
     room = np.empty((3 * size + 4, _N))
     densities, rivals, others = room[:size], room[size : 2 * size], room[2 * size : 3 * size]

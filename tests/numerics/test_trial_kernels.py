@@ -26,6 +26,15 @@ def test_the_race_agrees_with_the_general_integral_on_all_scales():
         )
 
 
+def test_the_coarse_race_stays_right_with_many_arms():
+    rng = np.random.default_rng(0)
+    trials = rng.integers(20, 40, 1000)
+    successes, mask = rng.binomial(trials, 0.1), np.ones(1000, bool)
+    posts = np.array([successes + 1.0, trials - successes + 1, np.zeros(1000)])
+    ours = beta_race.prob_best(posts[:2], mask, 1.0, beta_race.COARSE)[0]
+    np.testing.assert_allclose(ours, race.race(tally.BERNOULLI, posts, mask, 1.0)[0], atol=1e-6)
+
+
 def test_the_fine_race_gets_the_digits_of_a_tiny_chance():
     shapes, both = np.array([[300.0, 170], [700, 830]]), np.ones(2, bool)
     inner = lambda x: stats.beta.pdf(x, 170, 830) * special.betainc(300, 700, x)  # noqa: E731

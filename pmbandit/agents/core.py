@@ -24,6 +24,7 @@ from pmbandit.numerics.indices import CompiledRule
 from pmbandit.numerics.jit import Floats, Mask
 from pmbandit.observations import Observations, Pool
 from pmbandit.outcomes import Outcome
+from pmbandit.progress import Activity
 from pmbandit.rows import RowStore
 
 type Goal = Literal["max", "min"]
@@ -262,7 +263,7 @@ class Core:
 
     def read_with[R](self, read: Callable[[Self], R]) -> R:
         """Call a function of a copy that shares all but the random numbers, which it may use up."""
-        with self._lock:
+        with self._lock, Activity("Computing the posterior"):
             reader: Self = copy.copy(self)
             reader._random = self._random.for_reading(self._observations.count)
             try:

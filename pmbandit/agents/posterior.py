@@ -18,6 +18,7 @@ from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats, Mask
 from pmbandit.numerics.random import categorical, new_streams
 from pmbandit.observations import Observations
+from pmbandit.progress import Activity
 
 _MOST_NUMBERS = 4_000_000  # draws times arms, in one array
 _MOST_AVERAGED = 40_000_000  # draws times arms times visitors
@@ -62,7 +63,8 @@ class Posterior:
     @classmethod
     def start(cls, model: ReadModel, backend: Backend, sign: float, rng: Generator) -> "Posterior":
         """Before any fit."""
-        return cls(model, backend, backend.start(model, rng), model.no_data(), sign)
+        with Activity("Preparing the sampler"):
+            return cls(model, backend, backend.start(model, rng), model.no_data(), sign)
 
     def __reduce__(self) -> tuple[Any, ...]:
         parts = self.model, self.backend, self.state, self.statistics, self.sign, self.version
@@ -88,7 +90,8 @@ class Posterior:
         was_proper = self.improper is None and self.version is not None
         improper = improper_arms(model, statistics, was_proper)
         if improper is None and rng is not None:
-            state = self.backend.update(model, state, statistics, rng)
+            with Activity("Fitting"):
+                state = self.backend.update(model, state, statistics, rng)
         elif rng is not None and model.inputs is not None:
             state = self.backend.start(model, rng)  # The old state would miss the rows from now on.
         new = Posterior(model, self.backend, state, statistics, self.sign, version, improper)
@@ -158,7 +161,8 @@ class Posterior:
                 self._fit_of_the_others() or {}, n, new_streams(rng)
             )
         else:
-            points = np.asarray(self.backend.draw(model, self.state, n, rng), dtype=np.float64)
+            with Activity("Drawing from the posterior"):
+                points = np.asarray(self.backend.draw(model, self.state, n, rng), dtype=np.float64)
         if points.shape != (n, model.size):
             raise ValueError(
                 f"{type(self.backend).__name__}.draw must return shape {(n, model.size)}, "

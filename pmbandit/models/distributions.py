@@ -36,6 +36,15 @@ class Sales(pm.Continuous):  # type: ignore[misc]
     Each counts as uncertain by 5%, so that equal amounts do not drive ``sigma`` to 0. Forward draws
     have Gamma amounts.
 
+    Parameters
+    ----------
+    name
+        The variable's name.
+    *args
+        The chance ``p``, and the mean ``mu`` and the sd ``sigma`` of an amount.
+    **kwargs
+        As for any PyMC distribution, such as ``dims`` and ``observed``.
+
     Examples
     --------
     >>> round(float(pm.logp(Sales.dist(0.02, 50, 30), 0).eval()), 4)
@@ -75,6 +84,15 @@ class RatingRV(RandomVariable):  # type: ignore[misc]
 class Rating(pm.Continuous):  # type: ignore[misc]
     """One of the numbers in the vector ``scores``, with the chances ``p``.
 
+    Parameters
+    ----------
+    name
+        The variable's name.
+    *args
+        The chances ``p``, along the last axis, and the ``scores``.
+    **kwargs
+        As for any PyMC distribution, such as ``dims`` and ``observed``.
+
     Examples
     --------
     >>> float(pm.logp(Rating.dist([0.25, 0.25, 0.5], [1, 1.5, 2]), 2).exp().eval())
@@ -112,6 +130,15 @@ class CensoredTime(pm.Continuous):  # type: ignore[misc]
     """An exponential time of rate ``lam``, which is only a lower bound where ``censored`` is true.
 
     Unlike ``pm.Censored``, it needs no limit for the times that did end.
+
+    Parameters
+    ----------
+    name
+        The variable's name.
+    *args
+        The rate ``lam``, and whether each time is ``censored``.
+    **kwargs
+        As for any PyMC distribution, such as ``dims`` and ``observed``.
 
     Examples
     --------

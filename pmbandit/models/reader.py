@@ -51,6 +51,11 @@ class ReadModel(Scoring):
     A *point* is a vector of ``size`` numbers that fixes all parameters. Arrays of points have one
     per row.
 
+    Parameters
+    ----------
+    model
+        A model that an agent could take. It is copied, and never changed.
+
     Attributes
     ----------
     names
@@ -67,6 +72,14 @@ class ReadModel(Scoring):
         The arms, encoded inputs and outcomes of ``observed=``, or None.
     typical_inputs
         The encoded rows of the model's own data; at least one.
+
+    Examples
+    --------
+    >>> import pmbandit as pmb
+    >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]))
+    >>> model = agent.read_model
+    >>> model.names, model.size, model.arms
+    (['rate'], 2, 2)
     """
 
     @announced("Reading the model")
@@ -253,7 +266,28 @@ class ReadModel(Scoring):
         return _read_again, (cloudpickle.dumps(self.source),), {"declared": self.declared}
 
     def once[T](self, key: str, build: Callable[[], T]) -> T:
-        """What ``build`` returned the first time: the place for a backend's compiled code."""
+        """Build something once for this model: the place for a backend's compiled code.
+
+        Parameters
+        ----------
+        key
+            A name that no other backend uses.
+        build
+            A function without arguments.
+
+        Returns
+        -------
+        object
+            What ``build`` returned the first time, also for copies of the agent.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]))
+        >>> model = agent.read_model
+        >>> model.once("my grid", lambda: 1), model.once("my grid", lambda: 2)
+        (1, 1)
+        """
         with self._lock:
             if key not in self._once:
                 with double_precision(), Activity("Compiling the model"):
@@ -288,7 +322,28 @@ class ReadModel(Scoring):
         return arms.completed(statistics) if arms is not None and self.prior.flat else statistics
 
     def conditioned(self, statistics: Statistics, linked: Linked = portable_term) -> pm.Model:
-        """A new ``pm.Model`` with these data in place of the free ``reward``."""
+        """A new ``pm.Model`` with these data in place of the free rewards.
+
+        Parameters
+        ----------
+        statistics
+            The data, as a backend gets them.
+        linked
+            How the likelihood of a probit or logit link is written. The default suits any sampler.
+
+        Returns
+        -------
+        pymc.Model
+            The posterior, for any PyMC sampler.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]))
+        >>> model = agent.read_model
+        >>> model.conditioned(agent.statistics).free_RVs
+        [rate]
+        """
         model, likelihood_of = self._split()
         with model:
             likelihood = likelihood_of(model.free_RVs)

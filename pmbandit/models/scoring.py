@@ -55,11 +55,49 @@ class Scoring:
         return rows if self._coordinates is None else self._coordinates.points(rows)
 
     def values(self, points: Floats) -> dict[str, Floats]:
-        """Each parameter's values at the points."""
+        """Each parameter's values at the points.
+
+        Parameters
+        ----------
+        points
+            An array with a row of ``size`` numbers for each draw.
+
+        Returns
+        -------
+        dict
+            By name, an array with a leading axis of draws.
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]))
+        >>> model = agent.read_model
+        >>> model.values(np.array([[0.1, 0.2]]))
+        {'rate': array([[0.1, 0.2]])}
+        """
         return self.prior.layout.unpack(self.value_rows(points))
 
     def points(self, values: Mapping[str, ArrayLike]) -> Floats:
-        """Points from each parameter's values, which have a leading axis of draws."""
+        """Points from the parameters' values: the inverse of ``values``.
+
+        Parameters
+        ----------
+        values
+            By name, an array with a leading axis of draws.
+
+        Returns
+        -------
+        array
+            Of shape (draws, ``size``).
+
+        Examples
+        --------
+        >>> import pmbandit as pmb
+        >>> agent = pmb.ThompsonSampling(pmb.models.bernoulli(["a", "b"]))
+        >>> model = agent.read_model
+        >>> model.points({"rate": [[0.1, 0.2]]}).tolist()
+        [[0.1, 0.2]]
+        """
         return self.from_value_rows(self.prior.layout.pack(values[name] for name in self.names))
 
     def scores(self, points: Floats, inputs: Floats | None = None) -> Floats:

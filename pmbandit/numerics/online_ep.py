@@ -108,7 +108,9 @@ def advance(
     is_any_due, work = age(records, packing, data, known, kept), np.empty(packing[1].shape[1])
     for first in range(known, arms.size, CHUNK):
         end = min(first + CHUNK, arms.size)
-        rows = tape.design(program, table, work.size, arms[first:end], inputs[first:end], 0)[0]
+        rows = tape.design(
+            program, table, work.size, arms[first:end], inputs[first:end], np.int64(0)
+        )[0]
         for i in range(first, end):
             block, offset = packing[2][arms[i]], rows[3][i - first]
             at = _record(packing, block)
@@ -155,7 +157,7 @@ def refit(
             count[block] += 1
     passes, moved, evidence = 0, 0.0, 0.0
     for block in range(blocks):
-        at, n, i, seen = _record(packing, block), count[block], head[block], 0
+        at, n, i, seen = _record(packing, block), count[block], head[block], np.int64(0)
         if not (for_evidence or records[at + _DUE]):
             continue
         own_arms, own_inputs = np.empty(n, np.int64), np.empty((n, inputs.shape[1]))
@@ -165,7 +167,9 @@ def refit(
             for k in range(inputs.shape[1]):
                 own_inputs[row, k] = inputs[i, k]
             seen, i = seen + (i < known), after[i]
-        rows = tape.design(program, table, packing[1].shape[1], own_arms, own_inputs, 0)[0]
+        rows = tape.design(program, table, packing[1].shape[1], own_arms, own_inputs, np.int64(0))[
+            0
+        ]
         fit = fit_block(
             factors, packing, block, link, rows, (own[0], own[1], seen), limits, for_evidence
         )

@@ -117,7 +117,7 @@ def draw_one(
         arms[arm] = arm
         for k in range(inputs.shape[1]):
             repeated[arm, k] = inputs[0, k]
-    rows = tape.design(program[0], program[1], x.size, arms, repeated, 0)[0]
+    rows = tape.design(program[0], program[1], x.size, arms, repeated, np.int64(0))[0]
     for noise in range(prior.shape[1]):
         sds[noise] = noise_sd(stream, prior, sums, noise)
     for arm in range(len(out)):

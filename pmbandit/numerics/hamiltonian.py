@@ -12,11 +12,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmbandit.numerics import factors, random
+from pmbandit.numerics import elementary, factors, random
 from pmbandit.numerics.factors import Pattern
 from pmbandit.numerics.jit import Floats, Ints, inline, kernel, reduction
 from pmbandit.numerics.random import Stream
-from pmbandit.numerics.regression import LANES, Regression, add_gradient, add_log_likelihood
+from pmbandit.numerics.regression import (
+    LANES,
+    Regression,
+    add_gradient,
+    add_log_likelihood,
+    new_lanes,
+    new_work,
+)
 
 _SCALE_PROPOSALS = 2
 _STRAIGHT_SHARE = 0.2
@@ -124,8 +131,9 @@ def _accept(
     stream: Stream,
 ) -> int:
     """Metropolis-Hastings. ``level`` is the log density ``now``; both change in place."""
-    proposed.log_likelihood[:] = 0.0
-    add_log_likelihood(data, proposed.theta, 0, np.empty(LANES), proposed.log_likelihood)
+    for i in range(LANES):
+        proposed.log_likelihood[i] = 0.0
+    add_log_likelihood(data, proposed.theta, 0, new_work(), proposed.log_likelihood)
     reached, taken, count = _log_density(gaussian, proposed), np.zeros(LANES, np.bool_), 0
     for i in range(LANES):
         if math.inf > reached[i] + correction[i] - level[i] > -random.exponential(stream):
@@ -159,17 +167,18 @@ def _follow_dynamics(
     stream: Stream,
 ) -> Floats:
     """Fill ``theta`` with the end of a path from ``residuals``; gives the kinetic energy lost."""
-    size = len(theta)
-    momentum, force = np.empty((size, LANES)), np.empty((size, LANES))
+    size, longest = len(theta), 1.2 * len(theta) ** -0.25
+    momentum, force = new_lanes(size), new_lanes(size)
     angle, cos, sin = np.empty(LANES), np.empty(LANES), np.empty(LANES)
-    lost, slopes, pull = np.zeros(LANES), np.empty(LANES), np.ones(LANES)
-    random.fill_normal(stream, momentum)
+    lost, work, pull = np.zeros(LANES), new_work(), np.empty(LANES)
+    for j in range(size):
+        elementary.fill_normal(stream, momentum[j])
     for i in range(LANES):  # each lane has a step of its own, so some get through a narrow place
         angle[i] = steps.angle * (1.2 - 0.8 * random.uniform(stream) ** 2)
-        cos[i], sin[i] = math.cos(0.5 * angle[i]), math.sin(0.5 * angle[i])
+        cos[i], sin[i], pull[i] = math.cos(0.5 * angle[i]), math.sin(0.5 * angle[i]), 1.0
         # A rotation cannot leave a tail much longer than the Gaussian's, so some go straight.
         if random.uniform(stream) < _STRAIGHT_SHARE:
-            angle[i] = min(angle[i], 1.2 * size**-0.25)
+            angle[i] = min(angle[i], longest)
             cos[i], sin[i], pull[i] = 1.0, 0.5 * angle[i], 0.0
     for j in range(size):
         for i in range(LANES):
@@ -180,7 +189,7 @@ def _follow_dynamics(
         for j in range(size):
             for i in range(LANES):
                 force[j, i] = -gaussian.prior_precision[j, i] * theta[j, i]
-        add_gradient(data, theta, slopes, force)
+        add_gradient(data, theta, work, force)
         factors.solve(pattern, gaussian.factor, force)
         for j in range(size):
             for i in range(LANES):
@@ -226,11 +235,11 @@ def sweep(
     A column holds θ, the scales' roots, and last its log likelihood.
     """
     pattern, size, groups = reference.pattern, reference.group.size, reference.scale_sds.size
-    ours, theirs = np.empty((len(particles), LANES)), np.empty((len(particles), LANES))
+    ours, theirs = new_lanes(len(particles)), new_lanes(len(particles))
     now = _Lanes(ours[:size], ours[size:-1], ours[-1])
     proposed = _Lanes(theirs[:size], theirs[size:-1], theirs[-1])
-    factor, residuals = np.empty((pattern.values.size, LANES)), np.empty((size, LANES))
-    gaussian = _Gaussian(np.empty((size, LANES)), factor, np.empty((size, LANES)), np.empty(LANES))
+    factor, residuals = new_lanes(pattern.values.size), new_lanes(size)
+    gaussian = _Gaussian(new_lanes(size), factor, new_lanes(size), np.empty(LANES))
     moved = scaled = tried = 0
     for first in range(start, stop, LANES):
         width = min(LANES, stop - first)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pmbandit.numerics.elementary import log_positive
 from pmbandit.numerics.jit import Floats, inline, kernel, reduction
 from pmbandit.numerics.linear import Rows, add_binomial, predict_arm
 from pmbandit.numerics.links import LOGIT, PROBIT, binomial_terms
@@ -26,14 +27,18 @@ class Regression(NamedTuple):
     total: Floats
 
 
-@inline
-def _log1p(x: float) -> float:
-    """log(1 + x) for 0 ≤ x ≤ 1, to 1e-13, by the series of 2·artanh(x/(2 + x))."""
-    s = x / (2.0 + x)
-    q = s * s
-    series = 1 / 15 + q * (1 / 17 + q * (1 / 19 + q * (1 / 21 + q * (1 / 23 + q * (1 / 25)))))
-    series = 1 / 5 + q * (1 / 7 + q * (1 / 9 + q * (1 / 11 + q * (1 / 13 + q * series))))
-    return 2.0 * s * (1.0 + q * (1 / 3 + q * series))
+@kernel
+def new_lanes(count: int) -> Floats:
+    """Zeros of shape (count, ``LANES``). Each row starts a cache line, which halves a load's cost."""
+    room = np.zeros(count * LANES + 8)
+    skip = (-np.int64(room.ctypes.data) & 63) // 8
+    return room[skip : skip + count * LANES].reshape(count, LANES)
+
+
+@kernel
+def new_work() -> Floats:
+    """Room for the predictors of four rows."""
+    return new_lanes(np.int64(4))  # a literal would be compiled apart
 
 
 @inline
@@ -44,18 +49,28 @@ def _exp(x: float) -> float:
 
 @inline
 def add_log_likelihood(
-    data: Regression, points: Floats, first: int, eta: Floats, out: Floats
+    data: Regression, points: Floats, first: int, work: Floats, out: Floats
 ) -> None:
-    """Add the log likelihood of ``eta.size`` points from ``first`` on. Poisson's lacks −log r!."""
-    for row in range(data.pulls.size):
+    """Add the log likelihood of up to ``LANES`` points from ``first`` on. Poisson's lacks −log r!.
+
+    ``work`` is from ``new_work``.
+    """
+    eta, product, rows = work[0, : out.size], work[1], data.pulls.size
+    for i in range(LANES):
+        product[i] = 1.0
+    for row in range(rows):
         pulls, total = data.pulls[row], data.total[row]
         predict_arm(data.rows, row, points, first, eta)
         if data.link == PROBIT:
             add_binomial(PROBIT, eta, total, pulls - total, out)
         elif data.link == LOGIT:
             for i in range(eta.size):
-                count = total - pulls if eta[i] > 0 else total
-                out[i] += count * eta[i] - pulls * _log1p(exp_negative(-abs(eta[i])))
+                out[i] += (total - pulls if eta[i] > 0 else total) * eta[i]
+                product[i] *= 1.0 + exp_negative(-abs(eta[i]))
+            # Rows of equal weight share one logarithm, before their product can overflow.
+            if row + 1 == rows or data.pulls[row + 1] != pulls or row % 512 == 511:
+                for i in range(eta.size):
+                    out[i], product[i] = out[i] - pulls * log_positive(product[i]), 1.0
         else:
             for i in range(eta.size):
                 out[i] += total * eta[i] - pulls * _exp(eta[i])
@@ -64,9 +79,9 @@ def add_log_likelihood(
 @kernel
 def log_likelihood(data: Regression, points: Floats) -> Floats:
     """The log likelihood at each point."""
-    out, eta = np.zeros(points.shape[1]), np.empty(LANES)
-    for first in range(0, out.size, LANES):
-        add_log_likelihood(data, points, first, eta[: out.size - first], out[first:])
+    out, work = np.zeros(points.shape[1]), new_work()
+    for first in range(0, points.shape[1], LANES):
+        add_log_likelihood(data, points, first, work, out[first:])
     return out
 
 
@@ -86,29 +101,55 @@ def _to_slope(data: Regression, row: int, eta: Floats) -> None:
 
 
 @inline
-def add_gradient(data: Regression, points: Floats, slopes: Floats, out: Floats) -> None:
-    """Add the log likelihood's gradient at ``LANES`` points. ``slopes`` is room for one row."""
-    starts, columns, values, _ = data.rows
-    for row in range(data.pulls.size):
-        predict_arm(data.rows, row, points, 0, slopes)
-        _to_slope(data, row, slopes)
+def _four_alike(rows: Rows, first: int) -> bool:
+    """Whether four rows from ``first`` on have the same columns."""
+    starts, columns = rows[0], rows[1]
+    if first + 4 >= starts.size:
+        return False
+    width, unlike = starts[first + 1] - starts[first], 0
+    for row in range(first + 1, first + 4):
+        if starts[row + 1] - starts[row] != width:
+            return False
+    ours, next_ = columns[starts[first] :], columns[starts[first + 1] :]
+    for k in range(3 * width):
+        unlike |= ours[k] ^ next_[k]
+    return unlike == 0
+
+
+@inline
+def add_gradient(data: Regression, points: Floats, work: Floats, out: Floats) -> None:
+    """Add the log likelihood's gradient at ``LANES`` points. ``work`` is from ``new_work``."""
+    (starts, columns, values, _), row = data.rows, 0
+    w, x, y, z = work[0], work[1], work[2], work[3]
+    while row < data.pulls.size:
+        count = 4 if _four_alike(data.rows, row) else 1
+        for k in range(count):
+            predict_arm(data.rows, row + k, points, 0, work[k])
+            _to_slope(data, row + k, work[k])
+        step = starts[row + 1] - starts[row]
         for k in range(starts[row], starts[row + 1]):
-            value, line = values[k], out[columns[k]]
-            for i in range(LANES):
-                line[i] += value * slopes[i]
+            a, line = values[k], out[columns[k]]
+            if count == 1:
+                for i in range(LANES):
+                    line[i] += a * w[i]
+            else:
+                b, c, d = values[k + step], values[k + 2 * step], values[k + 3 * step]
+                for i in range(LANES):
+                    line[i] = line[i] + a * w[i] + b * x[i] + c * y[i] + d * z[i]
+        row += count
 
 
 @kernel
 def gradient(data: Regression, points: Floats) -> Floats:
     """The log likelihood's gradient at each point."""
     size, n = points.shape
-    out, slopes = np.empty((size, n)), np.empty(LANES)
+    out, work = np.empty((size, n)), new_work()
     for first in range(0, n, LANES):
-        width, lanes, sums = min(LANES, n - first), np.zeros((size, LANES)), np.zeros((size, LANES))
+        width, lanes, sums = min(LANES, n - first), new_lanes(size), new_lanes(size)
         for j in range(size):
             for i in range(width):
                 lanes[j, i] = points[j, first + i]
-        add_gradient(data, lanes, slopes, sums)
+        add_gradient(data, lanes, work, sums)
         for j in range(size):
             for i in range(width):
                 out[j, first + i] = sums[j, i]

@@ -26,7 +26,7 @@ _LANES = 64  # rows at a time, so that the registers stay in the first-level cac
 
 
 @kernel
-def _rare(operation: int, x: float, y: float) -> float:
+def scalar_operation(operation: int, x: float, y: float) -> float:
     """The operations that are not worth a loop of their own."""
     if operation == POW:
         return float(np.power(x, y))
@@ -137,7 +137,7 @@ def run(tape: Tape, arms: Ints, inputs: Floats, wanted: Mask, out: Floats) -> No
                 out[r, i] = out[a, i] / out[b, i]
         else:
             for i in range(lanes):
-                out[r, i] = _rare(operation, out[a, i], out[b, i])
+                out[r, i] = scalar_operation(operation, out[a, i], out[b, i])
 
 
 @kernel

@@ -193,6 +193,10 @@ class Chart(NamedTuple):
     log_posterior: LogDensity
     enter: Callable[[Floats], Floats]
     leave: Callable[[Floats], Floats]
+    terms: tuple[Graph, Graph]
+    """The graphs of the log prior, and of the log likelihood or under a link of η."""
+    maps: Sequence[Sequence[Graph]] = ()
+    """The graphs of ``enter`` and of ``leave``, unless these change nothing."""
 
 
 def _location_and_scale(model: pm.Model, rv: Graph) -> list[Graph]:
@@ -231,7 +235,7 @@ class Density:
         part = _Part(of_data, free, list(data.values()), likelihood.link)
         self.log_likelihood = LogDensity(None, part, likelihood)
         self.log_posterior = LogDensity(_Part(of_prior, free), part, likelihood)
-        self.charts = [Chart(self.log_posterior, np.asarray, np.asarray)]
+        self.charts = [Chart(self.log_posterior, np.asarray, np.asarray, (of_prior, of_data))]
 
         centred: dict[Graph, Graph] = {}
         standard, log_det = {}, pt.zeros(())
@@ -244,14 +248,13 @@ class Density:
                 centred[value] = substitute(location, centred) + scale * value
                 log_det += pt.broadcast_to(pt.log(scale), value.shape).sum()
         if centred:
-            there, back = (
-                AtPoints(free, [m.get(x, x) for x in free.variables]) for m in (standard, centred)
-            )
+            maps = [[m.get(x, x) for x in free.variables] for m in (standard, centred)]
+            there, back = (AtPoints(free, each) for each in maps)
+            terms = substitute(of_prior, centred) + log_det, substitute(of_data, centred)
             graph = LogDensity(
-                _Part(substitute(of_prior, centred) + log_det, free),
-                _Part(substitute(of_data, centred), free, list(data.values()), likelihood.link),
+                _Part(terms[0], free),
+                _Part(terms[1], free, list(data.values()), likelihood.link),
                 likelihood,
             )
-            self.charts.append(
-                Chart(graph, lambda x: free.pack(there(x)), lambda z: free.pack(back(z)))
-            )
+            enter, leave = lambda x: free.pack(there(x)), lambda z: free.pack(back(z))
+            self.charts.append(Chart(graph, enter, leave, terms, maps))

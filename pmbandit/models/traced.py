@@ -11,10 +11,15 @@ from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+from pymc.pytensorf import rewrite_pregrad, rvs_in_graph
 from pytensor.graph.traversal import toposort
+from scipy.linalg import solve_triangular
 
-from pmbandit.models.graphs import Graph, Layout
+from pmbandit.models.evaluation import AtPoints
+from pmbandit.models.graphs import COMPILING, Graph, Layout, substitute, without_checks
+from pmbandit.models.likelihood import Likelihood
 from pmbandit.models.predictor import NotRecognised
+from pmbandit.models.prior import Prior
 from pmbandit.models.program import Program, Register, Value
 from pmbandit.models.tracing import Tracer
 from pmbandit.numerics import formula, linear, tape
@@ -23,14 +28,14 @@ from pmbandit.numerics.linear import Rows
 
 _MOST_OPERATIONS = 100_000  # about a third of a second of tracing
 _LONGEST_REPEATED = 4  # the terms of a sum that is cheaper to repeat than to store
-_ONE = -1
+_ONE, _ZERO = -1, -2
 
 type _Sum = dict[int, float]
 """The factor of each value, by its number. The value ``_ONE`` is 1."""
 
 
 class Traced(NamedTuple):
-    """Each graph's entries are linear in the results of a formula."""
+    """The entries of each group of graphs are linear in the results of a formula."""
 
     formula: formula.Formula
     rows: list[Rows]
@@ -40,7 +45,7 @@ class Traced(NamedTuple):
         return formula.evaluate(self.formula, np.ascontiguousarray(points))
 
     def __call__(self, points: Floats) -> Floats:
-        """The entries of the first graph, of shape (entries, points)."""
+        """The first group's entries, of shape (entries, points). Infinities may turn to NaN."""
         return linear.predict(self.rows[0], self.features(points))
 
 
@@ -62,17 +67,30 @@ class _PointTracer(Tracer):
         return [[self.program.register(x) for part in parts for x in part] for parts in found]
 
     def _outputs(self, node: Any, given: list[Any]) -> list[Any]:
-        sizes = [np.size(x) for x in given if isinstance(x, np.ndarray)]
-        if type(node.op).__name__ == "Dot":
+        op = getattr(node.op, "core_op", node.op)
+        name, sizes = type(op).__name__, [np.size(x) for x in given if isinstance(x, np.ndarray)]
+        if name in ("Dot", "SolveTriangular"):
             sizes.append(math.prod(sizes) // max(1, given[0].shape[-1]))
-        elif hasattr(node.op, "scalar_op"):
-            sizes.append(np.broadcast(*given).size)
-        self._work += max(sizes, default=0)
+        elif hasattr(op, "scalar_op"):
+            sizes.append(math.prod(np.broadcast_shapes(*map(np.shape, given))))
+        if any(np.asarray(x).dtype == object for x in given):
+            self._work += max(sizes, default=0)
         if self._work > _MOST_OPERATIONS:
             raise NotRecognised("it is too large")
-        if type(node.op).__name__ == "MakeVector" and any(x.dtype == object for x in given):
-            return [np.array([x.item() for x in given], object)]
-        return [np.asarray(x) for x in super()._outputs(node, [*map(np.asarray, given)])]
+        if name == "MakeVector" and any(np.asarray(x).dtype == object for x in given):
+            return [np.array([np.asarray(x).item() for x in given], object)]
+        if name == "SolveTriangular" and given[0].dtype != object and given[0].ndim == 2:
+            return [self._solved(op, *given)]
+        return super()._outputs(node, given)
+
+    def _solved(self, op: Any, matrix: Floats, right: Any) -> Any:
+        """A fixed triangular system, as a multivariate prior has, is a product with its inverse."""
+        options = {"lower": op.lower, "unit_diagonal": op.unit_diagonal}
+        inverse = solve_triangular(matrix, np.eye(len(matrix)), check_finite=False, **options)
+        times, add = (np.frompyfunc(f, 2, 1) for f in (self.program.multiply, self.program.add))
+        if op.b_ndim == 1:
+            return add.reduce(times(inverse, right[..., None, :]), -1)
+        return add.reduce(times(inverse[..., None], right[..., None, :, :]), -2)
 
     def _scalar(self, op: Any, node: Any) -> Callable[..., Value]:
         """Some ops are spelled with others, for which the kernel has vector loops."""
@@ -100,6 +118,8 @@ class _PointTracer(Tracer):
 
 def _rows(sums: Sequence[_Sum], place: dict[int, int]) -> Rows:
     terms = [[(place[x], factor) for x, factor in each.items() if x != _ONE] for each in sums]
+    if _ZERO in place:  # The kernel would fill up to four with 0 times a term, which may be ∞.
+        terms = [row + [(place[_ZERO], 0.0)] * (-len(row) % 4) for row in terms]
     flat = np.array([term for row in terms for term in row], np.float64).reshape(-1, 2)
     starts = np.cumsum([0, *map(len, terms)], dtype=np.int64)
     offset = np.array([each.get(_ONE, 0.0) for each in sums], np.float64)
@@ -165,7 +185,8 @@ class _Steps:
             for operation, *rest in self._made
         ]
         last = {x: k for k, read in enumerate(reads) for x in read} | dict.fromkeys(results, -1)
-        slot, slots, free = {j: j for j in range(self._size)}, self._size, list[int]()
+        slot = {_ZERO: self._size} | {j: j for j in range(self._size)}
+        slots, free = self._size + 1, list[int]()
         steps, sums = [], list[_Sum]()
         for k, ((operation, *rest), read) in enumerate(zip(self._made, reads, strict=True)):
             # A loop that wrote to a slot which it reads would not run on vectors.
@@ -179,20 +200,49 @@ class _Steps:
         return formula.Formula(table, _rows(sums, slot), slots, np.array(ends, np.int64))
 
 
-def traced(layout: Layout, *groups: Sequence[Graph]) -> Traced | None:
-    """Groups of graphs, each with its entries end to end; None if the tape lacks one of the ops."""
+def _traced(layout: Layout, groups: Sequence[Sequence[Graph]]) -> Traced:
     tracer, steps = _PointTracer(), _Steps(layout.size)
-    if any(variable.dtype != "float64" for variable in layout.variables):
-        return None
-    try:
-        with np.errstate(all="ignore"):
-            entries = tracer.entries(layout, groups)
-        held = steps.follow(tracer.program.finished(0.0)[0], (x for xs in entries for x in xs))
-    except NotRecognised:
-        return None
+    entries = tracer.entries(layout, groups)
+    held = steps.follow(tracer.program.finished(0.0)[0], (x for xs in entries for x in xs))
     sums = [[held[x] for x in group] for group in entries]
     # Of a group's entries and the values that they are made of, the fewer become results.
     sums = [xs if len(_values_in(xs)) <= len(xs) else [*map(steps.stored, xs)] for xs in sums]
     results = _values_in(x for xs in sums for x in xs)
     place = {x: at for at, x in enumerate(results)}
     return Traced(steps.finished(results), [_rows(xs, place) for xs in sums])
+
+
+@np.errstate(all="ignore")
+def traced(layout: Layout, *groups: Sequence[Graph], probes: Floats) -> Traced | None:
+    """Groups of graphs, each with its entries end to end, or None if the tape cannot hold them.
+
+    The program must reproduce the graphs at the rows of ``probes``.
+    """
+    if any(variable.dtype != "float64" for variable in layout.variables):
+        return None
+    with COMPILING:
+        groups = tuple([rewrite_pregrad(without_checks(x)) for x in group] for group in groups)
+    try:
+        found = _traced(layout, groups)
+    except (NotRecognised, NotImplementedError, TypeError):  # an op's code may refuse symbols
+        return None
+    features = found.features(probes.T)
+    for group, rows in zip(groups, found.rows, strict=True):
+        parts = AtPoints(layout, group)(probes)
+        true = layout.pack(np.broadcast_to(x, (len(probes), *x.shape[1:])) for x in parts)
+        ours, is_finite = linear.predict(rows, features).T, np.isfinite(true)
+        if not np.allclose(ours[is_finite], true[is_finite], 1e-7, 1e-9):
+            return None
+        if np.isfinite(ours[~is_finite]).any():
+            return None
+    return found
+
+
+def traced_scores(prior: Prior, likelihood: Likelihood) -> Traced | None:
+    """Each arm's score as a function of the parameters' values."""
+    symbols = [variable.type() for variable in prior.variables]
+    swap = dict(zip(prior.variables, symbols, strict=True))
+    score = substitute(likelihood.by_entry(likelihood.score()), swap)
+    if rvs_in_graph([score]):
+        return None
+    return traced(Layout(symbols, prior.layout.shapes), [score], probes=prior.probes)

@@ -40,7 +40,8 @@ def _apply(operation: int, x: Floats, y: Floats, z: Floats, out: Floats) -> None
             chosen, other = y[i], z[i]
             out[i] = chosen if x[i] != 0 else other
     elif operation in (tape.LESS, tape.AT_MOST, tape.EQUAL):
-        if_less, if_equal = float(operation != tape.EQUAL), float(operation != tape.LESS)
+        if_less = 0.0 if operation == tape.EQUAL else 1.0
+        if_equal = 0.0 if operation == tape.LESS else 1.0
         for i in range(_LANES):
             a, b = x[i], y[i]
             out[i] = if_less if a < b else if_equal if a == b else 0.0

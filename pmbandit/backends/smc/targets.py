@@ -1,12 +1,12 @@
 """What the SMC loop needs of a model: prior particles, the gain from new data, and a move."""
 
 import weakref
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.random import Generator
 
 from pmbandit.backends.modes import initial_point
+from pmbandit.backends.smc.charts import traced_charts, views_of
 from pmbandit.backends.smc.loop import Move, Population, advance, resample_move
 from pmbandit.backends.smc.moves import View, best_move, move_by_gradients
 from pmbandit.backends.smc.transport import Split, Transport
@@ -15,9 +15,6 @@ from pmbandit.models.reader import ReadModel
 from pmbandit.numerics import linear
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.random import new_streams, standard_normal
-
-if TYPE_CHECKING:
-    from pmbandit.models.density import Chart
 
 _SKEWED, _SKEW_NOISE = 0.3, 0.04
 
@@ -85,27 +82,21 @@ class MultilevelTarget(LinearTarget):
         return move
 
 
-def _view(chart: "Chart", statistics: Statistics) -> View:
-    return View(
-        lambda x: chart.log_posterior(x.T, statistics),
-        lambda x: chart.log_posterior.gradient(x.T, statistics).T,
-        lambda x: np.ascontiguousarray(chart.enter(x.T).T),
-        lambda x: np.ascontiguousarray(chart.leave(x.T).T),
-    )
-
-
 class GeneralTarget:
-    """Any model, on its own compiled log density. Particles are unconstrained values."""
+    """Any model, on its own log density. Particles are unconstrained values."""
 
     def __init__(self, model: ReadModel) -> None:
         self.model = model
         self._etas: dict[int, Floats] = {}
 
     def _eta(self, particles: Floats) -> Floats:
-        """Each arm's predictor, kept for as long as these particles live."""
+        """Each arm's predictor, or what it is linear in, kept while these particles live."""
         if (key := id(particles)) not in self._etas:
-            eta = self.model.reward_parameters(self.points(particles))[0]
-            self._etas[key] = np.array(eta.T, order="C")
+            if charts := traced_charts(self.model):
+                self._etas[key] = charts[0].terms.features(particles)
+            else:
+                eta = self.model.reward_parameters(self.points(particles))[0]
+                self._etas[key] = np.array(eta.T, order="C")
             weakref.finalize(particles, self._etas.pop, key, None)
         return self._etas[key]
 
@@ -159,7 +150,9 @@ class GeneralTarget:
     def gain(self, particles: Floats, old: Statistics, new: Statistics) -> Floats:
         """The change in each particle's log likelihood."""
         if (link := self.model.likelihood.link) is not None:  # touch only the arms with new data
-            pulls, total = new.since(old)[:2]
+            pulls, total = new.pulls - old.pulls, new.total - old.total
+            if charts := traced_charts(self.model):
+                return charts[0].log_likelihood(self._eta(particles), pulls, total)
             return linear.arms_log_likelihood(link, self._eta(particles), pulls, total)
         log_likelihood = self.model.density.log_likelihood
         if len(self.model.likelihood.parameters) < 2:
@@ -169,11 +162,13 @@ class GeneralTarget:
 
     def log_posterior(self, particles: Floats, statistics: Statistics) -> Floats:
         """Each particle's log posterior density, but for a constant."""
+        if charts := traced_charts(self.model):
+            return charts[0].log_posterior(particles, statistics)
         return self.model.density.log_posterior(particles.T, statistics)
 
     def views(self, statistics: Statistics) -> list[View]:
         """The posterior given these statistics, in each of the model's charts."""
-        return [_view(chart, statistics) for chart in self.model.density.charts]
+        return views_of(self.model, statistics)
 
     def move(self, statistics: Statistics) -> Move:
         """A move that keeps the posterior given these statistics."""

@@ -1,6 +1,7 @@
 """From points to the parameters' values, and to the arms' scores and mean rewards."""
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from pmbandit.models.predictor import LinearPredictor, sparse_rows
 from pmbandit.models.prior import Prior
 from pmbandit.models.row_functions import RowFunctions
 from pmbandit.models.row_predictor import RowPredictor
+from pmbandit.models.traced import Traced, traced_scores
 from pmbandit.numerics import linear, samples
 from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.links import LOGIT, PROBIT
@@ -22,6 +24,7 @@ from pmbandit.numerics.terms import mean_reward
 
 _IN_ONE_GRAPH = 2**21  # points times arms, since each op of a graph keeps its result
 _WORTH_A_KERNEL = 2**18
+_WORTH_TRACING = 1000  # points
 
 
 class Scoring:
@@ -109,11 +112,19 @@ class Scoring:
         if self.row_functions is None:
             if self.latent is not None and not self.has_own_mean:
                 return linear.predict(self.latent.rows, np.ascontiguousarray(points.T))
+            if len(points) >= _WORTH_TRACING and (on_kernel := self._traced_scores):
+                return on_kernel(self.value_rows(points).T)
             return np.ascontiguousarray(self._score(self.value_rows(points))[0].T)
         inputs = self.typical_inputs[0] if inputs is None else inputs
         if self._predictor is not None:
             return self._predictor.predict(points, inputs)
         return self.row_functions.arm_scores(self.value_rows(points), inputs)
+
+    @cached_property
+    def _traced_scores(self) -> Traced | None:
+        """Each arm's η on a kernel, for a hand-written model under a link."""
+        is_linked = self._link is not None and self.likelihood.link is not None
+        return traced_scores(self.prior, self.likelihood) if is_linked else None
 
     def defined_scores(self, points: Floats, inputs: Floats | None = None) -> Floats:
         """``scores`` of posterior draws. A NaN is refused, as it would lose every comparison."""

@@ -15,6 +15,7 @@ from pymc.pytensorf import rewrite_pregrad, rvs_in_graph
 from pytensor.graph.traversal import toposort
 from scipy.linalg import solve_triangular
 
+from pmbandit.models.copying import double_precision
 from pmbandit.models.evaluation import AtPoints
 from pmbandit.models.graphs import COMPILING, Graph, Layout, substitute, without_checks
 from pmbandit.models.likelihood import Likelihood
@@ -45,7 +46,7 @@ class Traced(NamedTuple):
         return formula.evaluate(self.formula, np.ascontiguousarray(points))
 
     def __call__(self, points: Floats) -> Floats:
-        """The first group's entries, of shape (entries, points). Infinities may turn to NaN."""
+        """The first group's entries, of shape (entries, points)."""
         return linear.predict(self.rows[0], self.features(points))
 
 
@@ -118,8 +119,8 @@ class _PointTracer(Tracer):
 
 def _rows(sums: Sequence[_Sum], place: dict[int, int]) -> Rows:
     terms = [[(place[x], factor) for x, factor in each.items() if x != _ONE] for each in sums]
-    if _ZERO in place:  # The kernel would fill up to four with 0 times a term, which may be ∞.
-        terms = [row + [(place[_ZERO], 0.0)] * (-len(row) % 4) for row in terms]
+    # The kernel would fill a row up to four terms with 0 times its last, which may be infinite.
+    terms = [row + [(place[_ZERO], 0.0)] * (-len(row) % 4) for row in terms]
     flat = np.array([term for row in terms for term in row], np.float64).reshape(-1, 2)
     starts = np.cumsum([0, *map(len, terms)], dtype=np.int64)
     offset = np.array([each.get(_ONE, 0.0) for each in sums], np.float64)
@@ -207,7 +208,7 @@ def _traced(layout: Layout, groups: Sequence[Sequence[Graph]]) -> Traced:
     sums = [[held[x] for x in group] for group in entries]
     # Of a group's entries and the values that they are made of, the fewer become results.
     sums = [xs if len(_values_in(xs)) <= len(xs) else [*map(steps.stored, xs)] for xs in sums]
-    results = _values_in(x for xs in sums for x in xs)
+    results = [*_values_in(x for xs in sums for x in xs), _ZERO]
     place = {x: at for at, x in enumerate(results)}
     return Traced(steps.finished(results), [_rows(xs, place) for xs in sums])
 
@@ -230,14 +231,12 @@ def traced(layout: Layout, *groups: Sequence[Graph], probes: Floats) -> Traced |
     for group, rows in zip(groups, found.rows, strict=True):
         parts = AtPoints(layout, group)(probes)
         true = layout.pack(np.broadcast_to(x, (len(probes), *x.shape[1:])) for x in parts)
-        ours, is_finite = linear.predict(rows, features).T, np.isfinite(true)
-        if not np.allclose(ours[is_finite], true[is_finite], 1e-7, 1e-9):
-            return None
-        if np.isfinite(ours[~is_finite]).any():
+        if not np.allclose(linear.predict(rows, features).T, true, 1e-7, 1e-9, equal_nan=True):
             return None
     return found
 
 
+@double_precision()
 def traced_scores(prior: Prior, likelihood: Likelihood) -> Traced | None:
     """Each arm's score as a function of the parameters' values."""
     symbols = [variable.type() for variable in prior.variables]

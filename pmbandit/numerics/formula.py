@@ -62,7 +62,7 @@ def _apply(operation: int, x: Floats, y: Floats, z: Floats, out: Floats) -> None
     elif operation == tape.LOG1P:  # the second term restores what 1 + x has rounded away
         for i in range(_LANES):
             lost = x[i] - ((1.0 + x[i]) - 1.0)
-            out[i] = elementary.log(1.0 + x[i]) + (lost / (1.0 + x[i]) if abs(x[i]) < 0.5 else 0.0)
+            out[i] = elementary.log(1.0 + x[i]) + (lost if abs(x[i]) < 0.1 else 0.0)
     else:
         for i in range(_LANES):
             out[i] = tape.scalar_operation(operation, x[i], y[i])

@@ -26,12 +26,12 @@ class TracedChart(NamedTuple):
         return linear.log_likelihood(self.terms.rows[0], self.link, features, pulls, total)
 
     def log_posterior(self, particles: Floats, statistics: Statistics) -> Floats:
-        """Each particle's log posterior density; −∞ where it is undefined."""
+        """Each particle's log posterior density, but for a constant."""
         features = self.terms.features(particles)
         level = self.log_likelihood(features, *statistics[:2])
         with np.errstate(invalid="ignore"):
             level += linear.predict(self.terms.rows[1], features)[0]
-        return np.fmax(level, -np.inf, out=level)
+        return level
 
 
 def traced_charts(model: ReadModel) -> list[TracedChart] | None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from itertools import product
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,13 @@ from scipy.cluster.vq import kmeans, vq
 from pmbandit.backends.smc.loop import Move, collapsed
 from pmbandit.numerics import particles as kernels
 from pmbandit.numerics.jit import Floats, Mask
+from pmbandit.numerics.marginals import fit_knots, mapped
 from pmbandit.numerics.random import fill_normal, new_streams
 
 type OfParticles = Callable[[Floats], Floats]
 
-_MOST_UNMOVED = 0.05
-_WIDEST_FOR_INDEPENDENCE = 64
+_MOST_UNMOVED, _MOST_TOGETHER, _FEWEST_COPIES = 0.05, 0.02, 500
+_WIDEST_FOR_INDEPENDENCE, _NU_IF_NORMAL = 64, 10.0
 _MOST_GRADIENTS, _MOST_MIXTURE_SWEEPS = 1000, 40
 
 
@@ -30,6 +32,8 @@ class View(NamedTuple):
     leave: OfParticles = np.asarray
     nu_factor: float = 1.0
     """Multiplies the degrees of freedom of the independence proposal."""
+    is_log_concave: bool = False
+    """If so, its marginals are near enough to normal as they are."""
 
 
 def _fitted(particles: Floats) -> tuple[Floats, Floats] | None:
@@ -46,6 +50,17 @@ def _degrees(size: int, factor: float = 1.0) -> float:
     return 2.0 * math.floor(0.5 * factor * max(6.0, 0.75 * size) + 0.5)
 
 
+def _have_parted(copies: Mask, moved: Mask) -> bool:
+    """Whether nearly no particle that was a copy of its neighbour still is.
+
+    Their share estimates the mean squared chance of staying, which is the share of the resampling's
+    variance that is left. Stuck particles count in full, and merely unlucky ones very little.
+    """
+    count = np.count_nonzero(copies)
+    together = np.count_nonzero(copies & ~(moved[1:] | moved[:-1]))
+    return count >= _FEWEST_COPIES and together <= _MOST_TOGETHER * count
+
+
 class Independence:
     """Proposals from a Student-t fitted to the particles, which it moves in place.
 
@@ -60,10 +75,17 @@ class Independence:
             nu = _degrees(len(particles), nu_factor)
             self.law = fitted[0], fitted[1] * math.sqrt(1 - 1 / nu), nu
             self.level = log_density(particles) - kernels.student_log_density(*self.law, particles)
-            self.misfit = float(np.nan_to_num(self.level.std(), nan=math.inf))
+            self.misfit = spread if (spread := float(self.level.std())) >= 0 else math.inf
 
-    def run(self, moved: Mask, sweeps: int, rng: Generator, patience: float = math.inf) -> bool:
-        """Sweep until nearly all particles are marked in ``moved``.
+    def run(
+        self,
+        moved: Mask,
+        sweeps: int,
+        rng: Generator,
+        patience: float = math.inf,
+        copies: Mask | None = None,
+    ) -> bool:
+        """Sweep until nearly all particles are marked in ``moved``, or all ``copies`` have parted.
 
         False after ``patience`` sweeps, or once ``sweeps`` of them cannot be enough.
         """
@@ -74,7 +96,7 @@ class Independence:
             proposed = self.log_density(proposals) - log_proposal
             moved |= kernels.accept(self.particles, self.level, proposals, proposed, stream)
             waiting = 1 - np.count_nonzero(moved) / n
-            if waiting <= _MOST_UNMOVED:
+            if waiting <= _MOST_UNMOVED or (copies is not None and _have_parted(copies, moved)):
                 return True
             if (
                 sweep >= patience
@@ -82,6 +104,35 @@ class Independence:
             ):
                 break
         return False
+
+
+def _for_independence(view: View, few: Floats) -> tuple[float, View]:
+    """The view, or if the Student-t fits that better, the same with normal marginals; its misfit.
+
+    Such marginals take in a long or a lopsided tail, but would bend a narrow ridge.
+    """
+    entered = view.enter(few)
+    level = view.log_density(entered)
+    misfit = Independence(entered, lambda _: level, view.nu_factor).misfit
+    if (fitted := fit_knots(entered)) is None:
+        return misfit, view
+    knots, scores = fitted
+
+    def log_density(x: Floats) -> Floats:
+        points, log_jacobian = mapped(x, scores, knots)
+        return view.log_density(points) + log_jacobian
+
+    normal, log_jacobian = mapped(entered, knots, scores)
+    nu_factor = max(1.0, _NU_IF_NORMAL / _degrees(len(few)))
+    other = Independence(normal, lambda _: level - log_jacobian, nu_factor).misfit
+    if not other < misfit:
+        return misfit, view
+    return other, view._replace(
+        log_density=log_density,
+        enter=lambda x: mapped(view.enter(x), knots, scores)[0],
+        leave=lambda x: view.leave(mapped(x, scores, knots)[0]),
+        nu_factor=nu_factor,
+    )
 
 
 def _autocorrelation(before: Floats, after: Floats) -> Floats:
@@ -211,14 +262,18 @@ def best_move(*views: View) -> Move:
         ranked, moved = list(reversed(views)), np.zeros(particles.shape[1], dtype=bool)
         if len(particles) <= _WIDEST_FOR_INDEPENDENCE:
             ranked, turns = list(views), [(views[0], 12)]
-            if len(views) > 1:
+            copies = particles[0, 1:] == particles[0, :-1]
+            if not views[0].is_log_concave:
                 few = np.ascontiguousarray(particles[:, :: max(1, len(moved) // 1000)])
-                ranked.sort(key=lambda view: Independence(view.enter(few), view.log_density).misfit)
+                found = [(*_for_independence(view, few), view) for view in views]
+                found.sort(key=itemgetter(0))
+                best, ranked = [each[1] for each in found], [each[2] for each in found]
                 # What one view leaves behind, the other often moves at once: change early.
-                turns = [(ranked[0], 5), (ranked[1], 3), *((view, 12) for view in ranked)]
+                turns = [(best[0], 5), (best[1], 3)] if len(best) > 1 else []
+                turns += [(view, 12) for view in best]
             for view, patience in turns:
                 proposal = Independence(view.enter(particles), view.log_density, view.nu_factor)
-                done = proposal.run(moved, 12, rng, patience)
+                done = proposal.run(moved, 12, rng, patience, copies)
                 particles = view.leave(proposal.particles)
                 if done:
                     return particles

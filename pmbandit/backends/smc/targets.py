@@ -51,6 +51,7 @@ class LinearTarget:
             lambda x: linear.log_posterior(rows, link, x, *data),
             lambda x: linear.gradient(rows, link, x, *data),
             nu_factor=1.5,
+            is_log_concave=True,
         )
 
         def move(particles: Floats, rng: Generator) -> Floats:

@@ -37,7 +37,7 @@ def _refit(nuts, size):
 
 def s1():
     ours = _round(_probit(30), 30, 21)
-    yield faster("smc round, 30 arms; tuned NUTS", ours, _refit(peers.TunedNuts(30), 30), 400)
+    yield faster("smc round, 30 arms; tuned NUTS", ours, _refit(peers.TunedNuts(30), 30), 1000)
     design, rewards = peers.rows(30, *history(30, 400, 0))
     order = np.random.default_rng(0).permutation(400)
     for n in (5000, 500):
@@ -87,7 +87,7 @@ def _hand_written(predictor):
 
 def s4():
     for name, predictor, target in (
-        ("Student-t", peers.student, 100),
+        ("Student-t", peers.student, 400),
         ("Student-t and arm effects", peers.student_with_arm_effects, 10),
     ):
         agent, nuts = _hand_written(predictor), peers.TunedNuts(30, predictor)
@@ -146,7 +146,7 @@ def s6():
         data = [history(30, n, seed) for seed in range(5)]
         ours = _ess_rate(lambda d, i: _loaded(agent, d, i).posterior(2500, 2), data)
         yield richer(
-            f"sun, n = {n:,}; tuned NUTS", ours, _ess_rate(lambda d, i: nuts(*d, i), data), 5
+            f"sun, n = {n:,}; tuned NUTS", ours, _ess_rate(lambda d, i: nuts(*d, i), data), 10
         )
 
 

@@ -64,7 +64,8 @@ class _PointTracer(Tracer):
         values = {variable: point[where].reshape(shape) for variable, where, shape in parts}
         graphs = [graph for group in groups for graph in group]
         self._follow(list(toposort(graphs, blockers=layout.variables)), values)
-        found = [[np.ravel(values[x] if x in values else x.data) for x in xs] for xs in groups]
+        values |= {x: x.data for x in graphs if x not in values}
+        found = [[np.ravel(values[x]) for x in xs] for xs in groups]
         return [[self.program.register(x) for part in parts for x in part] for parts in found]
 
     def _outputs(self, node: Any, given: list[Any]) -> list[Any]:
@@ -80,8 +81,12 @@ class _PointTracer(Tracer):
             raise NotRecognised("it is too large")
         if name == "MakeVector" and any(np.asarray(x).dtype == object for x in given):
             return [np.array([np.asarray(x).item() for x in given], object)]
-        if name == "SolveTriangular" and given[0].dtype != object and given[0].ndim == 2:
-            return [self._solved(op, *given)]
+        if (
+            name == "SolveTriangular"
+            and given[0].dtype != object
+            and set(given[0].shape[:-2]) <= {1}
+        ):
+            return [self._solved(op, given[0].reshape(given[0].shape[-2:]), given[1])]
         return super()._outputs(node, given)
 
     def _solved(self, op: Any, matrix: Floats, right: Any) -> Any:

@@ -151,7 +151,7 @@ class Tracer:
             case "IncSubtensor" | "AdvancedIncSubtensor" if not any(map(_is_symbolic, given[2:])):
                 index, out = indices_from_subtensor(given[2:], op.idx_list), first.copy()
                 if op.set_instead_of_inc:
-                    out[index] = _symbols(given[1])
+                    out[index] = _symbols(given[1])[()]  # a single cell would hold the array itself
                 else:
                     np.frompyfunc(program.add, 2, 1).at(out, index, _symbols(given[1]))
                 return out

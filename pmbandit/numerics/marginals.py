@@ -27,7 +27,7 @@ def fit_knots(sample: Floats) -> tuple[Floats, Floats] | None:
 
 @kernel
 def mapped(points: Floats, knots: Floats, images: Floats) -> tuple[Floats, Floats]:
-    """The points under the maps that take knots to images, and the log Jacobians but for a constant.
+    """The points under the maps from knots to images, and the log Jacobians but for a constant.
 
     The outer pieces go on for ever. Points are columns, with up to some dozens of rows.
     """

@@ -13,6 +13,8 @@ from pmbandit.numerics.linear import Rows, predict_arm
 from pmbandit.numerics.random import Stream
 from pmbandit.numerics.vectors import exp_negative, total
 
+LEAST_EFFECTIVE = 0.5
+"""The effective share of the particles below which they are resampled."""
 _BLOCK = 256
 _MOST_FACTORS = 64  # uniform draws, whose product must not underflow
 
@@ -50,9 +52,9 @@ def reweight(weights: Floats, gain: Floats, share: float) -> tuple[Floats, float
 def temper(weights: Floats, gain: Floats, left: float) -> tuple[float, Floats, float, float]:
     """The largest share of ``left`` that keeps the sample sound, and ``reweight`` by it."""
     found = reweight(weights, gain, left)
-    if found[2] >= 0.5 * weights.size:
+    if found[2] >= LEAST_EFFECTIVE * weights.size:
         return left, *found
-    wanted = min(0.5 * weights.size, 0.7 * reweight(weights, gain, 1e-300)[2])
+    wanted = min(LEAST_EFFECTIVE * weights.size, 0.7 * reweight(weights, gain, 1e-300)[2])
     if found[2] >= wanted:
         return left, *found
     low, high = math.log(left) - 60.0, math.log(left)

@@ -29,7 +29,7 @@ class Regression(NamedTuple):
 
 @kernel
 def new_lanes(count: int) -> Floats:
-    """Zeros of shape (count, ``LANES``). Each row starts a cache line, which halves a load's cost."""
+    """Zeros of shape (count, ``LANES``). Each row starts a cache line, so loads are fast."""
     room = np.zeros(count * LANES + 8)
     skip = (-np.int64(room.ctypes.data) & 63) // 8
     return room[skip : skip + count * LANES].reshape(count, LANES)

@@ -21,6 +21,7 @@ from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
+from pmbandit.numerics.particles import LEAST_EFFECTIVE, reweight
 
 
 class _Parts(NamedTuple):
@@ -40,6 +41,23 @@ class _Parts(NamedTuple):
 def _population(state: State) -> Population:
     columns = np.ascontiguousarray(state.get("particles", state["points"].T))
     return Population(columns, state["weights"], float(state["log_evidence"]))
+
+
+def _only_reweighted(model: ReadModel, state: State, statistics: Statistics) -> State | None:
+    """The next state, where a gain is cheap and calls for no move. Most rounds end here."""
+    if statistics.rows:
+        return blocks.only_reweighted(model, state, statistics)
+    if model.likelihood.link is None or can_hide_modes(model):
+        return None
+    particles = state["particles"] if "particles" in state else state["points"].T
+    gain = target_of(model).gain(
+        np.ascontiguousarray(particles), saved_statistics(state), statistics
+    )
+    weights, log_mass, size = reweight(state["weights"], gain, 1.0)
+    if size < LEAST_EFFECTIVE * len(weights):
+        return None
+    log_evidence = np.array(float(state["log_evidence"]) + log_mass)
+    return {**state, **statistics.arrays(), "weights": weights, "log_evidence": log_evidence}
 
 
 class SMC(SampleBackend):
@@ -71,6 +89,9 @@ class SMC(SampleBackend):
         self.move = bool(move)
         self.cutoff = checks.whole("cutoff", cutoff, 0)
 
+    def _size(self, model: ReadModel) -> int:
+        return self.particles if model.inputs is None else blocks.sample_size(model, self.particles)
+
     def start(self, model: ReadModel, rng: Generator) -> State:
         if model.prior.flat:
             others = "'nuts'" if model.conjugate is None else "'conjugate' or 'nuts'"
@@ -86,7 +107,11 @@ class SMC(SampleBackend):
         self, model: ReadModel, state: State, statistics: Statistics, rng: Generator
     ) -> State:
         """Carry the particles from the data in the state to ``statistics``."""
-        n = blocks.sample_size(model, self.particles) if statistics.rows else self.particles
+        if "weights" not in state:
+            checks.sample_fits(self._size(model), model.size, "SMC(particles=...)")
+        elif self.move and (found := _only_reweighted(model, state, statistics)):
+            return found
+        n = self._size(model)
         if self.cutoff and "weights" not in state:
             state = exact_warm_up(model, state, statistics, self.cutoff, n, rng)
             if "weights" not in state or statistics.rows:
@@ -151,7 +176,7 @@ class SMC(SampleBackend):
             points = state["points"] if "points" in state else self.draw(model, state, draws, rng)
             return Chains(points[None])
         chain = blocks.chain if statistics.rows else _chain
-        n = blocks.sample_size(model, self.particles) if statistics.rows else self.particles
+        n = self._size(model)
         fits = [chain(model, statistics, max(n, draws), draws, rng) for _ in range(chains)]
         log_evidence = np.array([np.full(draws, value) for _, value in fits])
         return Chains(np.stack([x for x, _ in fits]), {"log_marginal_likelihood": log_evidence})

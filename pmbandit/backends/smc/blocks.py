@@ -20,7 +20,7 @@ from pmbandit.backends.smc.row_targets import Blocks, GeneralBlock, blocks_of
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
-from pmbandit.numerics.particles import join_draws, reweight
+from pmbandit.numerics.particles import LEAST_EFFECTIVE, join_draws, reweight
 from pmbandit.numerics.random import categorical, new_streams
 from pmbandit.numerics.regression import Regression, log_likelihood
 
@@ -112,24 +112,27 @@ def _advance_block(
     return {name: value for name, value in new.items() if value is not part.get(name)}
 
 
-def _only_reweighted(model: ReadModel, state: State, row: Statistics) -> State | None:
+def only_reweighted(model: ReadModel, state: State, statistics: Statistics) -> State | None:
     """A regression's state after one more row, unless that calls for a move.
 
-    Most rounds end here, without a copy of the block's particles.
+    It spares a copy of the block's particles.
     """
-    latent, rows = model.row_predictor, row.rows
-    assert latent is not None
-    assert rows is not None
-    block = blocks_of(model).of_arm[rows.arms[0]]
-    data = Regression(latent.rows_of(rows.arms, rows.inputs), latent.link, row.pulls, row.total)
+    latent, rows, blocks = model.row_predictor, statistics.rows, blocks_of(model)
+    if latent is None or rows is None or not blocks.on_kernels or "log_likelihood" in state:
+        return None
+    if rows.faded != 1 or rows.known != len(rows.arms) - 1:
+        return None
+    block, pulls = blocks.of_arm[rows.arms[-1]], statistics.pulls[-1:]
+    design = latent.rows_of(rows.arms[-1:], rows.inputs[-1:])
+    data = Regression(design, latent.link, pulls, statistics.total[-1:])
     gain = log_likelihood(data, state["particles"])
     weights, log_mass, size = reweight(state["weights"][block], gain, 1.0)
-    if size < 0.5 * len(weights):
+    if size < LEAST_EFFECTIVE * len(weights):
         return None
     new = {name: state[name].copy() for name in ("weights", "log_evidence", "pulls")}
     new["weights"][block] = weights
     new["log_evidence"][block] += log_mass
-    new["pulls"][block] += row.pulls[0]
+    new["pulls"][block] += pulls[0]
     return {**state, **new}
 
 
@@ -144,9 +147,6 @@ def update(
     elif faded == 1 and "log_likelihood" in state:  # it would not follow the new rows
         state = {name: value for name, value in state.items() if name not in _SAMPLES.values()}
     new, unseen = dict(state), statistics.take(slice(known, None))
-    is_one_row = move and state and faded == 1 and len(unseen.pulls) == 1
-    if is_one_row and blocks.on_kernels and (found := _only_reweighted(model, state, unseen)):
-        return found
     for block, added in _touched(blocks, unseen, not state or faded < 1):
         part = _part(blocks, block, state)
         change = RowChange(

@@ -66,7 +66,7 @@ def advance(
         left -= share
         done = done + share if left > 1 - 1e-9 else 1 - left  # a tiny share is lost beside 1
         population = Population(population.particles, weights, population.log_evidence + log_mass)
-        if left > 0 or size < 0.5 * len(weights):
+        if left > 0 or size < kernels.LEAST_EFFECTIVE * len(weights):
             population = resample_move(population, move_at(done), rng)
         if left == 0:
             return population

@@ -12,15 +12,16 @@ from scipy.cluster.vq import kmeans, vq
 
 from pmbandit.backends.smc.loop import Move, collapsed
 from pmbandit.numerics import particles as kernels
+from pmbandit.numerics.elementary import fill_normal
 from pmbandit.numerics.jit import Floats, Mask
 from pmbandit.numerics.marginals import fit_knots, mapped
-from pmbandit.numerics.random import fill_normal, new_streams
+from pmbandit.numerics.random import new_streams
 
 type OfParticles = Callable[[Floats], Floats]
 
 _MOST_UNMOVED, _MOST_TOGETHER, _FEWEST_COPIES = 0.05, 0.02, 500
 _WIDEST_FOR_INDEPENDENCE, _NU_IF_NORMAL = 64, 10.0
-_MOST_GRADIENTS, _MOST_MIXTURE_SWEEPS = 1000, 40
+_MOST_GRADIENTS, _MOST_MIXTURE_SWEEPS, _WATCHED = 1000, 40, 1000
 
 
 class View(NamedTuple):
@@ -135,16 +136,19 @@ def _for_independence(view: View, few: Floats) -> tuple[float, View]:
     )
 
 
-def _autocorrelation(before: Floats, after: Floats) -> Floats:
-    """Each coordinate's correlation between two moments, in place or in size, outliers clipped."""
-    centre, spread = np.median(before, axis=1, keepdims=True), before.std(axis=1, keepdims=True)
-    x, y = (np.clip((rows - centre) / spread, -2, 2) for rows in (before, after))
+def _autocorrelation(particles: Floats) -> OfParticles:
+    """Each coordinate's later correlation with these, in place or in size, outliers clipped."""
+    some = np.sort(particles[:, :_WATCHED], axis=1)
+    centre, spread = some[:, [some.shape[1] // 2]], some.std(axis=1, keepdims=True)
 
-    def correlation(x: Floats, y: Floats) -> Floats:
-        covariance = (x * y).mean(axis=1) - x.mean(axis=1) * y.mean(axis=1)
-        return np.asarray(covariance / (x.std(axis=1) * y.std(axis=1) + 1e-300))
+    def directions(moment: Floats) -> Floats:
+        x = np.clip((moment[:, :_WATCHED] - centre) / spread, -2, 2)
+        x = np.array([x, np.abs(x)])
+        x -= x.mean(axis=2, keepdims=True)
+        return np.asarray(x / (np.sqrt(np.vecdot(x, x))[..., None] + 1e-300))
 
-    return np.maximum(correlation(x, y), correlation(np.abs(x), np.abs(y)))
+    before = directions(particles)
+    return lambda after: np.vecdot(before, directions(after)).max(axis=0)
 
 
 def _has_mixed(correlations: Floats) -> bool:
@@ -167,28 +171,33 @@ def move_by_gradients(particles: Floats, view: View, rng: Generator) -> bool:
             return spread * vectors
         return (fitted[1].T if back else fitted[1]) @ vectors
 
-    start, level, stream = particles[:, :1000].copy(), view.log_density(particles), new_streams(rng)
-    step, leapfrogs, spent, momentum = 1.2 * size**-0.25, 2, 0, np.empty((size, n))
+    @np.errstate(all="ignore")
+    def force_at(x: Floats) -> Floats:
+        return stretch(view.gradient(x), back=True)
+
+    level, force, stream = view.log_density(particles), force_at(particles), new_streams(rng)
+    step, leapfrogs, spent, since_start = 1.2 * size**-0.25, 2, 0, _autocorrelation(particles)
+    noise = np.empty(size * n + size * n % 2)
     while spent < _MOST_GRADIENTS:
         steps = step * np.exp(rng.uniform(-1.2, 0.3, n))
-        fill_normal(stream, momentum)
+        fill_normal(stream, noise)
+        momentum, proposals = noise[: size * n].reshape(size, n), particles.copy()
         energy = 0.5 * np.einsum("ij,ij->j", momentum, momentum)
-        proposals = particles.copy()
         with np.errstate(all="ignore"):  # a diverging path ends in NaN, and is refused
-            for done in range(leapfrogs + 1):
-                if done:
-                    proposals += stretch(steps * momentum)
-                kick = steps if 0 < done < leapfrogs else 0.5 * steps
-                momentum += kick * stretch(view.gradient(proposals), back=True)
+            momentum += 0.5 * steps * force
+            for left in reversed(range(leapfrogs)):
+                proposals += stretch(steps * momentum)
+                last_force = force_at(proposals)
+                momentum += (steps if left else 0.5 * steps) * last_force
             reached = view.log_density(proposals)
             gained = reached + energy - 0.5 * np.einsum("ij,ij->j", momentum, momentum)
         taken = kernels.accept(particles, level, proposals, gained, stream)
-        level[taken] = reached[taken]
+        level, force = np.where(taken, reached, level), np.where(taken, last_force, force)
         spent += leapfrogs + 1
         rate = taken.mean()
         step *= math.exp(1.5 * (rate - 0.72))
         leapfrogs = min(math.ceil(2.2 / step), 64) if rate > 0.4 else 2
-        correlations = _autocorrelation(start, particles[:, :1000])
+        correlations = since_start(particles)
         if _has_mixed(correlations):
             return True
     return bool(correlations.max() < 0.6)
@@ -244,13 +253,13 @@ def move_between_modes(particles: Floats, view: View, rng: Generator) -> bool:
     They are made for all coordinates together, which suits a few joint modes, and for each by
     itself, which suits the many combinations of separate ones.
     """
-    start, level = particles[:, :1000].copy(), view.log_density(particles)
-    if not start.std(axis=1).all():
+    if not particles[:, :_WATCHED].std(axis=1).all():
         return False
+    level, since_start = view.log_density(particles), _autocorrelation(particles)
     for _ in range(_MOST_MIXTURE_SWEEPS):
         for rows in (slice(None), *(slice(j, j + 1) for j in range(len(particles)))):
             _mixture_step(particles, level, rows, view, rng)
-        if _has_mixed(_autocorrelation(start, particles[:, :1000])):
+        if _has_mixed(since_start(particles)):
             return True
     return False
 

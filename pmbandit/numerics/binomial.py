@@ -2,7 +2,8 @@
 
 Looking each value up in the table of ``links`` keeps a loop from using vector instructions. Here
 one polynomial serves all values within ``_REACH`` of their centre, and both kinds of outcome at
-once. It errs by less than 1e-9 a pull, and its slope by less than 1e-8. Only the other values are looked up.
+once. It errs by less than 1e-9 a pull, and its slope by less than 1e-8. Only the other values are
+looked up.
 """
 
 import numpy as np

@@ -37,8 +37,15 @@ def correlated():
     return pm.LogNormal("scale") * pm.MvStudentT("z", nu=5, mu=np.ones(5), scale=cov)
 
 
+def ordered():
+    return pm.Normal("z", np.arange(5), transform=pm.distributions.transforms.ordered)
+
+
 def beyond_the_tape():
     return pt.cosh(pm.Normal("z", shape=5))
+
+
+COMPILED = pytest.param(correlated, marks=pytest.mark.slow)  # what it is compared with
 
 
 def read(predictor):
@@ -47,7 +54,9 @@ def read(predictor):
     return ReadModel(model)
 
 
-@pytest.mark.parametrize("predictor", [student, horseshoe, bounded, correlated, beyond_the_tape])
+@pytest.mark.parametrize(
+    "predictor", [student, horseshoe, bounded, ordered, COMPILED, beyond_the_tape]
+)
 def test_the_kernel_gives_the_models_own_density_and_scores(predictor):
     model = read(predictor)
     assert (traced_charts(model) is None) == (predictor is beyond_the_tape)

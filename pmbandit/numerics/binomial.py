@@ -80,8 +80,10 @@ def add_terms(
     for i in range(n):
         u = (eta[i] - centre) * (1 / _REACH)
         power = (u * u * u) * (u * u * u)
-        value = _six_terms(c, 6, u) + power * (_six_terms(c, 12, u) + power * _six_terms(c, 18, u))
-        value = _six_terms(c, 0, u) + power * value
+        value = _six_terms(c, np.int64(18), u)  # Numba would compile each literal apart
+        value = _six_terms(c, np.int64(12), u) + power * value
+        value = _six_terms(c, np.int64(6), u) + power * value
+        value = _six_terms(c, np.int64(0), u) + power * value
         out[i] += value if power < limit else 0.0
         far |= np.int64(not power < limit) << (i >> 4)
     while far:

@@ -85,7 +85,7 @@ def evaluate(formula: Formula, points: Floats) -> Floats:
         for k in range(len(steps)):
             operation, target, a = steps[k, 0], work[steps[k, 1]], steps[k, 2]
             if operation == LINEAR:
-                predict_arm(combinations, a, work, 0, target)
+                predict_arm(combinations, a, work, np.int64(0), target)
             else:
                 _apply(operation, work[a], work[steps[k, 3]], work[steps[k, 4]], target)
         for j in range(results.size):

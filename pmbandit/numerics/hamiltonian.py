@@ -133,7 +133,7 @@ def _accept(
     """Metropolis-Hastings. ``level`` is the log density ``now``; both change in place."""
     for i in range(LANES):
         proposed.log_likelihood[i] = 0.0
-    add_log_likelihood(data, proposed.theta, 0, new_work(), proposed.log_likelihood)
+    add_log_likelihood(data, proposed.theta, np.int64(0), new_work(), proposed.log_likelihood)
     reached, taken, count = _log_density(gaussian, proposed), np.zeros(LANES, np.bool_), 0
     for i in range(LANES):
         if math.inf > reached[i] + correction[i] - level[i] > -random.exponential(stream):

@@ -55,7 +55,9 @@ def predict(rows: Rows, points: Floats) -> Floats:
 def add_binomial(link: int, eta: Floats, successes: float, failures: float, out: Floats) -> None:
     """Add s·log F(η) + f·log F(−η) to ``out``."""
     for first in range(0, eta.size if successes != 0 or failures != 0 else 0, BLOCK):
-        add_terms(link, VALUE, eta[first : first + BLOCK], successes, failures, out[first:])
+        add_terms(
+            link, np.int64(VALUE), eta[first : first + BLOCK], successes, failures, out[first:]
+        )
 
 
 @kernel
@@ -67,7 +69,7 @@ def log_likelihood(rows: Rows, link: int, points: Floats, pulls: Floats, total: 
         for arm in range(pulls.size):
             if pulls[arm] != 0 or total[arm] != 0:
                 predict_arm(rows, arm, points, first, eta)
-                add_terms(link, VALUE, eta, total[arm], pulls[arm] - total[arm], part)
+                add_terms(link, np.int64(VALUE), eta, total[arm], pulls[arm] - total[arm], part)
     return out
 
 
@@ -109,7 +111,7 @@ def _add_gradient(
             predict_arm(rows, arm, points, first, eta)
             for i in range(eta.size):
                 slope[i] = 0.0
-            add_terms(link, SLOPE, eta, total[arm], pulls[arm] - total[arm], slope)
+            add_terms(link, np.int64(SLOPE), eta, total[arm], pulls[arm] - total[arm], slope)
             for k in range(starts[arm], starts[arm + 1]):
                 value, row = values[k], out[columns[k], first:]
                 for i in range(eta.size):
@@ -129,7 +131,7 @@ def largest_skew(rows: Rows, points: Floats, pulls: Floats, total: Floats) -> fl
     for arm in range(pulls.size):
         if pulls[arm] < 10 or min(total[arm], pulls[arm] - total[arm]) >= 3:
             continue
-        predict_arm(rows, arm, points, 0, eta)
+        predict_arm(rows, arm, points, np.int64(0), eta)
         mean = second = third = 0.0
         for i in range(eta.size):
             mean += eta[i]

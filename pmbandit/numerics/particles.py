@@ -139,7 +139,7 @@ def _student_draws(rows: Rows, nu: float, n: int, stream: Stream) -> tuple[Float
             for i in range(squares.size):
                 z[j, i] = x = z[j, i] * stretch[i]
                 squares[i] += x * x
-            predict_arm(rows, j, z, 0, out[j, first : first + _BLOCK])
+            predict_arm(rows, j, z, np.int64(0), out[j, first : first + _BLOCK])
     for i in range(n):
         level[i] = -0.5 * (nu + size) * log_positive(1.0 + level[i] / nu)
     return out, level

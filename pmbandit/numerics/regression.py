@@ -62,7 +62,7 @@ def add_log_likelihood(
         pulls, total = data.pulls[row], data.total[row]
         predict_arm(data.rows, row, points, first, eta)
         if data.link == PROBIT:
-            add_binomial(PROBIT, eta, total, pulls - total, out)
+            add_binomial(data.link, eta, total, pulls - total, out)
         elif data.link == LOGIT:
             for i in range(eta.size):
                 out[i] += (total - pulls if eta[i] > 0 else total) * eta[i]
@@ -124,7 +124,7 @@ def add_gradient(data: Regression, points: Floats, work: Floats, out: Floats) ->
     while row < data.pulls.size:
         count = 4 if _four_alike(data.rows, row) else 1
         for k in range(count):
-            predict_arm(data.rows, row + k, points, 0, work[k])
+            predict_arm(data.rows, row + k, points, np.int64(0), work[k])
             _to_slope(data, row + k, work[k])
         step = starts[row + 1] - starts[row]
         for k in range(starts[row], starts[row + 1]):
@@ -168,7 +168,7 @@ def fit_quadratic(data: Regression, points: Floats) -> tuple[Floats, Floats]:
     precision, shift = np.zeros((size, size)), np.zeros(size)
     eta, slopes = np.empty(n), np.empty(n)
     for row in range(data.pulls.size):
-        predict_arm(data.rows, row, points, 0, eta)
+        predict_arm(data.rows, row, points, np.int64(0), eta)
         mean = mean_slope = variance = covariance = 0.0
         for i in range(n):
             slopes[i] = eta[i]

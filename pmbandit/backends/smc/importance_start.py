@@ -31,7 +31,7 @@ def _propose(
     x, log_proposal = kernels.student_draws(mean, root, nu, n, stream)
     log_proposal += math.lgamma((nu + size) / 2) - math.lgamma(nu / 2)
     log_proposal -= size / 2 * math.log(nu * math.pi) + np.log(np.diag(root)).sum()
-    own = np.zeros((len(transport.played), n))
+    own = np.zeros((len(transport.owners), n))
     if transport.loaded.any():
         fill_normal(stream, own)
         own[~transport.loaded] = 0
@@ -58,7 +58,7 @@ def _sample(
     roots = np.sqrt(split.latent.scale_sds)
     mean = np.concatenate([0.8 * roots, np.zeros(shared)])
     root = np.diag(np.concatenate([0.35 * roots, np.ones(shared)]))
-    particles, centre = np.zeros((transport.size + groups, 1)), np.zeros((len(transport.played), 1))
+    particles, centre = np.zeros((transport.size + groups, 1)), np.zeros((len(transport.owners), 1))
     for _ in range(_NEWTON_STEPS):  # the centre of the standardised space is Newton's next point
         transport.fit(particles)
         particles = transport.restore(mean[:, None].copy(), centre.copy(), stream)

@@ -57,7 +57,9 @@ class Transport:
         self.counts = statistics.total[played], statistics.failures[played]
         self.rows = sparse_rows(split.design[played], self.latent.offset[played])
         self.share = 1.0
-        self.loaded = split.load[played] != 0
+        self.owners = played if split.load[played].any() else played[:0]
+        """The arms that have a row of ``own``. Without own coefficients it would be all zeros."""
+        self.loaded = split.load[self.owners] != 0
         self.unplayed = split.own[(statistics.pulls == 0) & (split.load != 0)]
 
     def fit(self, particles: Floats) -> None:
@@ -108,7 +110,7 @@ class Transport:
 
     def _parts(self, particles: Floats) -> tuple[Floats, Floats]:
         x = np.vstack([np.sqrt(particles[self.size :]), particles[self.split.shared]])
-        return x, particles[self.split.own[self.played]]
+        return x, particles[self.split.own[self.owners]]
 
     def misfit(self, particles: Floats) -> Floats:
         """The log likelihood less the sites."""
@@ -133,7 +135,7 @@ class Transport:
         split, scales = self.split, self._scales(x)
         particles = np.empty((self.size + self.groups, x.shape[1]))
         particles[self.size :], particles[split.shared] = scales[:-1], x[self.groups :]
-        particles[split.own[self.played][self.loaded]] = own[self.loaded]
+        particles[split.own[self.owners][self.loaded]] = own[self.loaded]
         fresh = standard_normal(stream, len(self.unplayed), x.shape[1])
         particles[self.unplayed] = fresh * scales[split.own_group]
         return particles

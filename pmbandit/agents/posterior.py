@@ -211,7 +211,7 @@ class Posterior:
 
     def _new_sample(self, n: int, rng: Generator) -> Sample:
         """A wide one is drawn bit by bit. If nothing will need its points, it keeps the scores."""
-        model, cache = self.model, {}
+        model, cache = self.model, dict[str, Any]()
         if n * model.size <= MOST_KEPT:
             points = self._fresh(n, rng)
         else:

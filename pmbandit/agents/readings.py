@@ -100,7 +100,7 @@ def value_remaining(now: Situation, mask: Mask, level: float) -> float:
     if now.observations.pulls[leader] < 1:
         return math.inf
     sample = now.sample()
-    best, champion = sample.best_means(mask), sample.of(slice(leader, leader + 1)).means[0]
+    best, champion = sample.best_means(mask), sample.best_means(np.arange(len(mask)) == leader)
     with np.errstate(all="ignore"):
         shortfall = np.where(best > champion, (best - champion) / np.abs(champion), 0.0)
     return float(np.quantile(shortfall, level, weights=sample.weights, method="inverted_cdf"))

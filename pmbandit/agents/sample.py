@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pmbandit import checks
-from pmbandit.models.reader import ReadModel
 from pmbandit.numerics import samples
 from pmbandit.numerics.jit import Floats, Mask
+
+if TYPE_CHECKING:  # It loads PyMC, which frequentist agents do without.
+    from pmbandit.models.reader import ReadModel
 
 # These count draws times arms.
 _IN_ONE_PART, MOST_KEPT = 2**19, 2**24
@@ -19,7 +21,7 @@ _IN_ONE_PART, MOST_KEPT = 2**19, 2**24
 class Sample:
     """Weighted joint draws."""
 
-    model: ReadModel
+    model: "ReadModel"
     points: Floats
     weights: Floats
     is_exact: bool
@@ -129,6 +131,6 @@ def signed(sign: float, values: Floats, improper: Mask | None = None) -> Floats:
     return values if sign > 0 else -values
 
 
-def means_of(model: ReadModel, sign: float, scores: Floats) -> Floats:
+def means_of(model: "ReadModel", sign: float, scores: Floats) -> Floats:
     """The mean rewards, times the sign, that signed scores stand for."""
     return signed(sign, model.means(signed(sign, scores)))

@@ -3,17 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pmbandit import checks
 from pmbandit.agents.rules import Situation
+from pmbandit.agents.sample import Sample
 from pmbandit.numerics import race, slates
 from pmbandit.numerics.jit import Floats, Mask
-
-if TYPE_CHECKING:  # It loads PyMC, which frequentist agents do without.
-    from pmbandit.agents.sample import Sample
 
 _MOST_BRANCHES, _FEW_ARMS = 400, 30
 _RACED_SLATES, _LONGEST_RACED = 1000, 50
@@ -89,7 +86,7 @@ def by_race(now: Situation, mask: Mask, n: int, floors: Floats) -> Floats | None
     return out
 
 
-def by_draws(now: Situation, sample: "Sample", mask: Mask, n: int, floors: Floats) -> Floats:
+def by_draws(now: Situation, sample: Sample, mask: Mask, n: int, floors: Floats) -> Floats:
     """For Thompson sampling from a sample, of which only each draw's n best arms matter."""
     draws, stream = len(sample.weights), now.random.stream
     checks.fits("draws times n", draws * n, "ask for a shorter slate", checks.MOST_NUMBERS // 5)
@@ -99,7 +96,7 @@ def by_draws(now: Situation, sample: "Sample", mask: Mask, n: int, floors: Float
     count = min(max(_DRAWN_SLATES, draws), max(_MOST_STEPS // n**2, _MOST_BRANCHES))
     sums = slates.from_draws(slates.ranked(heaps), sample.weights, floors * mask, count, stream)
     # A draw of tiny weight may have served no slate, and yet its arms can be chosen.
-    return np.maximum(_combined(sums / count, floors * mask, n), 1e-9 * mask)
+    return np.asarray(np.maximum(_combined(sums / count, floors * mask, n), 1e-9 * mask))
 
 
 def _combined(means: Floats, floors: Floats, n: int) -> Floats:

@@ -47,7 +47,7 @@ def keep_best(heaps: Floats, scores: Floats, mask: Mask, first: int, stream: Str
                 continue
             lot = random.uniform(stream)
             if _is_below(heaps[i], 0, row[i], lot):
-                _sink(heaps[i], heaps.shape[1], row[i], lot, first + a)
+                _sink(heaps[i], heaps.shape[1], row[i], lot, float(first + a))
                 least[i] = heaps[i, 0, 0]
 
 
@@ -97,7 +97,7 @@ def from_draws(ranks: Ints, weights: Floats, floors: Floats, slates: int, stream
             out[0, ranks[draw, k]] += max(1.0 - forced, 0.0)
             arm = _by_floor(totals, ones, free, stream)
             if arm < 0:
-                arm = ranks[draw, k]
+                arm = int(ranks[draw, k])
             taken[slot], free[arm], forced = arm, 0.0, forced - floors[arm]
             out[1, arm], out[2, arm] = out[1, arm] + 1, out[2, arm] + n - 1 - slot
         for arm in taken:
@@ -152,7 +152,7 @@ def from_race(
                 out[0, arm] -= share * dot(heights, own_rises[arm])
             arm = _by_floor(totals, copies, free, stream)
             if arm < 0:
-                cell = min(max(np.searchsorted(level, random.uniform(stream)), 1), len(rises))
+                cell = min(max(int(np.searchsorted(level, random.uniform(stream))), 1), len(rises))
                 arm = _in_cell(rises[cell - 1], free, random.uniform(stream))
             taken[slot], free[arm], forced = arm, free[arm] - 1, forced - floors[arm]
             out[1, arm], out[2, arm] = out[1, arm] + 1, out[2, arm] + n - 1 - slot

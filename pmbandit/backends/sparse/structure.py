@@ -27,13 +27,13 @@ def _order(latent: LinearPredictor) -> Ints:
 
 
 def _products(starts: Ints) -> int:
-    below = np.diff(starts).astype(np.int64) - 1
+    below = np.diff(starts) - 1
     return int((below * (below + 1) // 2).sum())
 
 
 def _filled(design: "sparse.csr_array", most: int) -> tuple[Ints, Ints] | None:
     """The starts and rows of the factor's pattern, or None if it takes too many products."""
-    if _products(design.indptr) > most:
+    if _products(design.indptr.astype(np.int64)) > most:
         return None
     used, size = design.astype(bool), design.shape[1]
     matrix = sparse.csc_array(used.T @ used + sparse.eye_array(size, dtype=bool))
@@ -73,7 +73,7 @@ def _passes(pattern: Pattern) -> tuple[Ints, Ints, int]:
     # From the first height with a single node on, there is nothing to accept apart.
     singles = min(max(int((np.bincount(heights) > 1).sum()), 1), _MOST_SINGLES)
     blocks = []
-    for height in range(min(singles, heights.max()) + 1):
+    for height in range(min(singles, int(heights.max())) + 1):
         if height < singles:
             tops = _ancestors(parents, heights < height)
             blocks.append(np.where(heights[tops] == height, tops, -1))

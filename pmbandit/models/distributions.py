@@ -42,8 +42,8 @@ class Sales(pm.Continuous):  # type: ignore[misc]
         The variable's name.
     *args
         The chance ``p``, and the mean ``mu`` and the sd ``sigma`` of an amount.
-    **kwargs
-        As for any PyMC distribution, such as ``dims`` and ``observed``.
+    rng, dims, initval, observed, total_size, transform, default_transform, **kwargs
+        As for any PyMC distribution.
 
     Examples
     --------
@@ -90,8 +90,8 @@ class Rating(pm.Continuous):  # type: ignore[misc]
         The variable's name.
     *args
         The chances ``p``, along the last axis, and the ``scores``.
-    **kwargs
-        As for any PyMC distribution, such as ``dims`` and ``observed``.
+    rng, dims, initval, observed, total_size, transform, default_transform, **kwargs
+        As for any PyMC distribution.
 
     Examples
     --------
@@ -137,8 +137,8 @@ class CensoredTime(pm.Continuous):  # type: ignore[misc]
         The variable's name.
     *args
         The rate ``lam``, and whether each time is ``censored``.
-    **kwargs
-        As for any PyMC distribution, such as ``dims`` and ``observed``.
+    rng, dims, initval, observed, total_size, transform, default_transform, **kwargs
+        As for any PyMC distribution.
 
     Examples
     --------

@@ -72,7 +72,8 @@ def describe(
         },
         "backend": {
             **_describe_backend(posterior.backend.serving(model, posterior.state)),
-            "automatic": isinstance(posterior.backend, Auto),
+            "automatic": (is_auto := isinstance(posterior.backend, Auto)),
+            "auto_settings": _describe_backend(posterior.backend)["settings"] if is_auto else {},
             "generator": random.for_backend,
             "sample_seed": random.sample_seed,
             "fitted_at": observations.batches if is_current else -1,
@@ -101,7 +102,8 @@ def backend_for(saved: Mapping[str, Any], given: Any) -> Backend:
     """The saved backend. One that the user passes must be of its class and settings."""
     if given is None or (saved["class"] is None and given in (saved["name"], "auto")):
         if saved["automatic"]:
-            return Auto(**{k: v for k, v in saved["settings"].items() if k == "particles"})
+            settings = saved.get("auto_settings", saved["settings"])
+            return Auto(**{k: v for k, v in settings.items() if k == "particles"})
         return BUILT_IN[saved["name"]](**saved["settings"])
     if not isinstance(given, Backend):
         raise TypeError(f"backend must be the saved backend's object, not {given!r}")

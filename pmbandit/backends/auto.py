@@ -1,7 +1,7 @@
 """The ``auto`` backend, which picks one of the others and replaces it if it fails."""
 
+import math
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,27 +9,24 @@ from numpy.random import Generator
 
 from pmbandit.backends.base import Backend, Chains, Live, State
 from pmbandit.backends.conjugate import Conjugate
+from pmbandit.backends.costs import is_too_wide, nuts_draws, work_of_nuts
 from pmbandit.backends.drift import Drift
 from pmbandit.backends.modes import can_hide_modes
 from pmbandit.backends.nuts import NUTS, WORST_R_HAT, fault_of, scores_r_hat
-from pmbandit.backends.reweighting import reweighted
+from pmbandit.backends.reweighting import carried
 from pmbandit.backends.smc import SMC
-from pmbandit.backends.smc.row_targets import blocks_of
-from pmbandit.backends.smc.targets import MultilevelTarget, target_of
+from pmbandit.backends.sparse import Sparse
 from pmbandit.errors import SampleCollapsed
 from pmbandit.history import Statistics
-from pmbandit.models.density import work_limit
 from pmbandit.models.reader import ReadModel
+from pmbandit.models.work import WorkLimitError, work_limit
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.threads import one_blas_thread
 
-# Beyond the first number of parameters, moving every particle by gradients costs more than a NUTS
-# refit. Beyond the second it takes too long even as a last resort.
-_WIDEST_FOR_SMC, _WIDEST_FOR_REPAIR = 200, 500
-_WIDEST_ON_KERNELS = 500  # A block of a regression on rows has a Cholesky factor per particle.
+_WIDEST_FOR_REPAIR = 500  # Beyond so many parameters, SMC takes too long even as a last resort.
+_MOST_NUMBERS = 30_000_000  # particles times parameters, beyond which ``Sparse`` is preferred
 _DRAWS_TO_CHECK = 1000
-_WORK_TO_COMPILE, _WORK_PER_ROW = 5e8, 300_000  # what NUTS takes, as ``work_limit`` counts
-_CONJUGATE, _NUTS = Conjugate(), NUTS()
+_CONJUGATE = Conjugate()
 
 
 class Auto(Backend):
@@ -55,42 +52,55 @@ class Auto(Backend):
     name = "auto"
 
     def __init__(self, particles: int = 5000) -> None:
-        self._smc, self._drift = SMC(particles), Drift(particles)
+        self._smc, self._drift, self._sparse = SMC(particles), Drift(particles), Sparse(particles)
         self.particles = self._smc.particles
+
+    def _nuts(self, model: ReadModel) -> NUTS:
+        return NUTS(nuts_draws(model, self.particles))
 
     def serving(self, model: ReadModel, state: State) -> Backend:
         if model.conjugate is not None or model.running_fit is not None:
             return _CONJUGATE
+        if "target_accept" in state:
+            return self._nuts(model)
         if model.drift is not None:
-            return _NUTS if "target_accept" in state else self._drift
+            return self._drift
         if state:
-            return _NUTS if "target_accept" in state else self._smc
-        return _NUTS if model.prior.flat or _is_too_wide(model) else self._smc
+            return self._sparse if "effective_size" in state else self._smc
+        is_wide = is_too_wide(model)
+        if (is_wide or self.particles * model.size > _MOST_NUMBERS) and Sparse.serves(model):
+            return self._sparse
+        return self._nuts(model) if model.prior.flat or is_wide else self._smc
 
-    def _repairing[T](
-        self, model: ReadModel, first: Backend, run: Callable[[Backend], T], work: float | None
-    ) -> T:
-        """``run`` on the first backend, or on the other sampler if that one fails.
+    def _sound[T](
+        self, model: ReadModel, first: Backend, run: Callable[[Backend], T], work: float
+    ) -> tuple[T, bool]:
+        """``run`` on the first backend, or else on its stand-in; and whether NUTS has failed.
 
         SMC that needs more than this ``work`` gives way to NUTS, but goes on if NUTS fails.
         """
-        if work is not None:
-            with suppress(SampleCollapsed), work_limit(work):
-                return run(first)
-            first = _NUTS
+        may_use_smc = first is self._smc
+        if isinstance(first, NUTS):
+            may_use_smc = not (model.prior.flat or model.drift or model.size > _WIDEST_FOR_REPAIR)
+        else:
+            try:
+                if work == math.inf:
+                    return run(first), False
+                with work_limit(work):
+                    return run(first), False
+            except WorkLimitError:
+                pass
+            except SampleCollapsed:
+                may_use_smc = False
         try:
-            return run(first)
+            return run(first if isinstance(first, NUTS) else self._nuts(model)), False
         except SampleCollapsed:
-            is_beyond_smc = model.prior.flat or model.drift or model.size > _WIDEST_FOR_REPAIR
-            if first is _NUTS and is_beyond_smc:
+            if not may_use_smc:
                 raise
-            return run(self._smc if first is _NUTS else _NUTS)
+        return run(self._smc), True
 
-    def _work(self, model: ReadModel, first: Backend, statistics: Statistics) -> float | None:
-        """About that of a NUTS fit, where SMC would evaluate a model's own graph on its rows."""
-        if first is not self._smc or statistics.rows is None or blocks_of(model).on_kernels:
-            return None
-        return max(_WORK_TO_COMPILE, _WORK_PER_ROW * len(statistics.pulls)) * self.particles / 5000
+    def _work(self, model: ReadModel, first: Backend, statistics: Statistics) -> float:
+        return work_of_nuts(model, statistics, self.particles) if first is self._smc else math.inf
 
     def start(self, model: ReadModel, rng: Generator) -> State:
         return self.serving(model, {}).start(model, rng)
@@ -101,27 +111,20 @@ class Auto(Backend):
         first = self.serving(model, state)
         if first is _CONJUGATE:
             return first.update(model, state, statistics, rng)
-        tried: list[Backend] = []
 
         def run(backend: Backend) -> State:
-            tried.append(backend)
             before = state if backend is first else backend.start(model, rng)
-            if backend is not _NUTS:
+            if not isinstance(backend, NUTS):
                 return backend.update(model, before, statistics, rng)
             with one_blas_thread():  # ``limits_blas`` may have answered for SMC
-                if kept := reweighted(model, before, statistics):
-                    return kept
-                sample, report = _NUTS.tuned(model, statistics, before, _NUTS.draws // 2, 2, rng)
-            points = sample.points.reshape(-1, model.size)
-            return _checked({**report, "warned": before["warned"], "points": points})
+                return _checked(carried(backend, model, before, statistics, rng))
 
-        work = self._work(model, first, statistics)
-        # Where modes may hide, each NUTS refit would search for them, which costs more than SMC.
-        if work is not None and ("nuts_failed" in state or can_hide_modes(model)):
-            work = None
-        new = self._repairing(model, first, run, work)
-        if statistics.rows is not None and tried[-2:] == [_NUTS, self._smc]:
-            return {**new, "nuts_failed": np.ones(len(new["weights"]), bool)}
+        had_failed = "nuts_failed" in state
+        work = math.inf if had_failed else self._work(model, first, statistics)
+        new, has_failed = self._sound(model, first, run, work)
+        if (had_failed or has_failed) and "log_evidence" in new:
+            # Like the evidence, all that SMC keeps of a row model has an entry for each block.
+            return {**new, "nuts_failed": np.ones(new["log_evidence"].shape, bool)}
         return new
 
     def chains(
@@ -136,9 +139,11 @@ class Auto(Backend):
         """The chains of the first backend that passes its checks."""
 
         def run(backend: Backend) -> Chains:
-            if backend is _NUTS:  # a few draws, or a single chain, could not be checked
+            if isinstance(backend, NUTS):  # a few draws, or a single chain, could not be checked
                 size = max(draws, _DRAWS_TO_CHECK), max(chains, 2)
-                found, report = _NUTS.tuned(model, statistics, _NUTS.start(model, rng), *size, rng)
+                found, report = backend.tuned(
+                    model, statistics, backend.start(model, rng), *size, rng
+                )
                 _checked(report)
             elif backend is self._smc and can_hide_modes(model):
                 size = max(draws, _DRAWS_TO_CHECK), chains
@@ -151,7 +156,7 @@ class Auto(Backend):
             return Chains(found.points[:chains, :draws], stats, backend)
 
         first = self.serving(model, {})
-        return self._repairing(model, first, run, self._work(model, first, statistics))
+        return self._sound(model, first, run, self._work(model, first, statistics))[0]
 
     def draw(self, model: ReadModel, state: State, n: int, rng: Generator) -> Floats:
         return self.serving(model, state).draw(model, _checked(state), n, rng)
@@ -176,15 +181,6 @@ class Auto(Backend):
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
         return self.serving(model, state).diagnostics(model, state)
-
-
-def _is_too_wide(model: ReadModel) -> bool:
-    if model.size <= _WIDEST_FOR_SMC:
-        return False
-    if model.inputs is None:
-        return not isinstance(target_of(model), MultilevelTarget)
-    blocks = blocks_of(model)
-    return blocks.widest > (_WIDEST_ON_KERNELS if blocks.on_kernels else _WIDEST_FOR_SMC)
 
 
 def _checked(state: State) -> State:

@@ -31,7 +31,7 @@ _STATS = {  # from PyMC's name to nutpie's
 _FAR_DATA = "see that the prior allows values near the data, and that the model is differentiable"
 _CAUTIOUS, _THINNING = (0.95, 0.99), 25
 WORST_R_HAT, _MOST_DIVERGENT = 1.05, 0.001
-_PILOT_CHAINS, _PILOT_DRAWS, _WORST_PILOT_R_HAT = 16, 100, 1.5
+_PILOT_CHAINS, _PILOT_DRAWS, _WORST_PILOT_R_HAT, _AGREED = 16, 100, 1.5, 1.1
 
 
 class _Compiled:
@@ -108,8 +108,8 @@ class _Compiled:
 
     def search(
         self, statistics: Statistics, rng: Generator, **settings: Any
-    ) -> tuple[Floats, float]:
-        """Starts in the modes that matter, and the R-hat of the short chains that found them.
+    ) -> tuple[Floats, float, bool]:
+        """Starts in the modes that matter, their short chains' R-hat, and whether all agree.
 
         They begin all over the prior, and at every distance from the initial point,
         because a hard constraint may hold only very near it.
@@ -119,6 +119,7 @@ class _Compiled:
         near = 10 ** rng.uniform(-3, 1, (len(drawn), 1)) * rng.uniform(-1, 1, drawn.shape)
         starts = np.vstack([initial_point(model) + near, drawn[np.isfinite(drawn).all(axis=1)]])
         size = {"draws": _PILOT_DRAWS, "chains": _PILOT_CHAINS}
+        settings["tune"] = max(settings["tune"] // 2, min(settings["tune"], _PILOT_DRAWS))
         pilot = self.sample(statistics, starts, rng, **size, **settings)
         free = prior.unconstrain(model.value_rows(np.vstack(list(pilot.points))))
         free = free.reshape(_PILOT_CHAINS, _PILOT_DRAWS, -1)
@@ -126,7 +127,8 @@ class _Compiled:
         log_mass = pilot.stats["lp"].mean(axis=1) + np.log(free.std(axis=1) + 1e-300).sum(axis=1)
         log_mass = np.nan_to_num(log_mass, nan=-np.inf)
         matters = log_mass >= log_mass.max() - 10 - np.sqrt(model.size)
-        return np.vstack(list(free[matters])), scores_r_hat(model, pilot.points[matters])
+        r_hat = scores_r_hat(model, pilot.points[matters])
+        return np.vstack(list(free[matters])), r_hat, bool(matters.all() and r_hat < _AGREED)
 
 
 def _r_hat(points: Floats) -> float:
@@ -211,15 +213,20 @@ class NUTS(SampleBackend):
         draws: int,
         chains: int,
         rng: Generator,
+        starts: Floats | None = None,
     ) -> tuple[Chains, State]:
-        """The first sound chains at ever smaller steps, or else the last, with their report."""
+        """The first sound chains at ever smaller steps, or else the last, with their report.
+
+        ``starts`` are unconstrained values in the only mode, which spare the search for others.
+        """
+        checks.sample_fits(draws * chains, model.size, "NUTS(draws=...)")
         compiled = model.once("nuts", lambda: _Compiled(model))
-        first, starts, between_modes = float(state["target_accept"]), None, 1.0
+        first, between_modes, one_mode = float(state["target_accept"]), 1.0, True
         for target in [first, *(x for x in _CAUTIOUS if x > first)]:
             tune = self.tune if target == self.target_accept else 2 * self.tune
             settings = {"tune": tune, "target_accept": target}
             if can_hide_modes(model) and (starts is None or between_modes > _WORST_PILOT_R_HAT):
-                starts, between_modes = compiled.search(statistics, rng, **settings)
+                starts, between_modes, one_mode = compiled.search(statistics, rng, **settings)
             sample = compiled.sample(
                 statistics, starts, rng, draws=draws, chains=chains, **settings
             )
@@ -235,7 +242,7 @@ class NUTS(SampleBackend):
                 r_hat = max(r_hat, between_modes)
             divergent = sample.stats["diverging"].mean()
             figures = {"target_accept": target, "divergent": divergent, "r_hat": r_hat}
-            report = {name: np.array(value) for name, value in figures.items()}
+            report = {k: np.array(x) for k, x in (*figures.items(), ("one_mode", one_mode))}
             if hits_walls or not fault_of(report):
                 break
         return sample, report

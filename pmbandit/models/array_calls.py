@@ -194,7 +194,7 @@ def _repeated_alloc(batch: int, x: Any, *lengths: Any) -> Any:
 
 
 def array_call(node: Any) -> Call | None:
-    """A call that gives the node's output, or a list of several, if there is a better one than the op's own."""
+    """A better call than the op's own, if any. It gives the output, or a list of several."""
     op, out = node.op, node.outputs[0]
     if isinstance(op, Blockwise):
         return _repeated(node)

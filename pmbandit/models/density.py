@@ -1,8 +1,6 @@
 """A model's own log density, for many points and any data."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,9 +14,8 @@ from pytensor.gradient import grad_undefined
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from pytensor.tensor.elemwise import Elemwise
 
-from pmbandit.errors import SampleCollapsed
 from pmbandit.history import Statistics
-from pmbandit.models import graphs
+from pmbandit.models import graphs, work
 from pmbandit.models.copying import double_precision
 from pmbandit.models.evaluation import AtPoints, for_large_arrays, rewritten
 from pmbandit.models.graphs import Graph, Layout, substitute, without_checks
@@ -31,7 +28,7 @@ from pmbandit.numerics.links import binomial_terms
 
 _LOCATION_SCALE = frozenset({"normal", "t", "laplace", "cauchy", "logistic"})
 _MOST_ENTRIES, _MOST_ROWS = 2**16, 256
-_WORK_LEFT: ContextVar[list[float] | None] = ContextVar("work left", default=None)
+_GRADIENT = 3  # the work of a gradient, in values
 
 
 class BinomialTerm(ps.ScalarOp):  # type: ignore[misc]
@@ -75,26 +72,6 @@ def _funcify(op: BinomialTerm, node: Any, **_: Any) -> tuple[Any, str]:
 def kernel_term(link: int, eta: Graph, successes: Graph, failures: Graph) -> Graph:
     """``portable_term`` on our own kernel: many times faster, but for Numba only."""
     return Elemwise(BinomialTerm(link, 0))(eta, successes, failures)
-
-
-@contextmanager
-def work_limit(evaluations: float) -> Iterator[None]:
-    """Raise ``SampleCollapsed`` rather than evaluate densities at more points times data rows.
-
-    A gradient counts as three values. No clock is read, so that a seed gives one result.
-    """
-    token = _WORK_LEFT.set([evaluations])
-    try:
-        yield
-    finally:
-        _WORK_LEFT.reset(token)
-
-
-def _charge(evaluations: float) -> None:
-    if (left := _WORK_LEFT.get()) is not None:
-        left[0] -= evaluations
-        if left[0] < 0:
-            raise SampleCollapsed("SMC would take longer than a fit by NUTS")
 
 
 class _Part:
@@ -158,7 +135,7 @@ class LogDensity:
     @np.errstate(invalid="ignore")  # Infinities of both signs give NaN, which samplers refuse.
     def __call__(self, points: Floats, statistics: Statistics) -> Floats:
         """The value at each row of ``points``."""
-        _charge(len(points) * self.size(statistics))
+        work.spend(len(points) * work.terms(points.shape[1], statistics))
         out = np.zeros(len(points))
         for part, some, data in self._pieces(points, statistics):
             out[some] += part(points[some], *data)
@@ -167,15 +144,11 @@ class LogDensity:
     @np.errstate(invalid="ignore", over="ignore")
     def gradient(self, points: Floats, statistics: Statistics) -> Floats:
         """The gradient at each row of ``points``."""
-        _charge(3 * len(points) * self.size(statistics))
+        work.spend(_GRADIENT * len(points) * work.terms(points.shape[1], statistics))
         out = np.zeros(points.shape, order="F")
         for part, some, data in self._pieces(points, statistics):
             part.add_gradient(out[some], points[some], *data)
         return out
-
-    def size(self, statistics: Statistics) -> int:
-        """The work of one value, as a number of terms."""
-        return max(len(statistics.pulls), len(statistics.rewards))
 
 
 def _slices(points: int, width: int) -> list[slice]:

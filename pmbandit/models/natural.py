@@ -7,7 +7,7 @@ from pytensor.compile.ops import TypeCastingOp
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc, Join, MakeVector
 from pytensor.tensor.elemwise import DimShuffle
-from pytensor.tensor.random.basic import CategoricalRV, LogNormalRV, NormalRV
+from pytensor.tensor.random.basic import CategoricalRV, LogNormalRV, NegBinomialRV, NormalRV
 from pytensor.tensor.shape import SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
@@ -29,9 +29,11 @@ def natural_parameters(prior: Prior, likelihood: Likelihood) -> list[Graph]:
     if likelihood.parameters or isinstance(reward.owner.op, MixtureRV):
         return likelihood.parameters
     part = nonzero_part(reward)
-    if kind_of(part) is None and not isinstance(part.owner.op, CategoricalRV):
+    given = parameters_of(part) if hasattr(part.owner.op, "dist_params") else []
+    if isinstance(part.owner.op, NegBinomialRV):
+        given = _shape_and_mean(*given)
+    elif kind_of(part) is None and not isinstance(part.owner.op, CategoricalRV):
         return []
-    given = parameters_of(part)
     found = [given.pop(0)] if isinstance(part.owner.op, NormalRV | LogNormalRV) else []
     for graph in given if part is reward else [_hurdle_chance(reward), *given]:
         graph = _same_values(graph)
@@ -41,6 +43,17 @@ def natural_parameters(prior: Prior, likelihood: Likelihood) -> list[Graph]:
             exponents = _exponents(graph, prior)
             found += [graph] if exponents is None else exponents
     return [x for x in found if uses_values(x, prior.variables)] or [prior.variables[0]]
+
+
+def _shape_and_mean(n: Graph, p: Graph) -> list[Graph]:
+    """A negative binomial's n and μ, if its p is the sigmoid of log n − log μ; else n and p."""
+    graphs = [p]
+    for kind in (ps.Sigmoid, ps.Sub, ps.Log):
+        nodes = [_same_values(graph).owner for graph in graphs]
+        if not all(x and isinstance(getattr(x.op, "scalar_op", None), kind) for x in nodes):
+            return [n, p]
+        graphs = [x for node in nodes for x in node.inputs]
+    return [n, *graphs]
 
 
 def _hurdle_chance(reward: Graph) -> Graph:

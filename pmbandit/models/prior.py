@@ -14,6 +14,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit.models import graphs
+from pmbandit.models.copying import resized
 from pmbandit.models.evaluation import AtPoints
 from pmbandit.models.graphs import (
     COMPILING,
@@ -106,10 +107,12 @@ class Prior:
         return self.layout.function(self._forward)
 
     @cached_property
-    def _parameters(self) -> list[Callable[[Floats], list[Floats]]]:
-        return [
-            self.layout.function([*map(pt.as_tensor, parameters_of(rv))]) for rv in self.variables
-        ]
+    def _parameters(self) -> dict[int, Callable[[Floats], list[Floats]]]:
+        return {
+            at: self.layout.function([*map(pt.as_tensor, parameters_of(rv))])
+            for at, rv in enumerate(self.variables)
+            if isinstance(rv.owner.op, RandomVariable)
+        }
 
     def forward_draws(self, n: int, rng: Generator) -> Floats:
         """Rows of values drawn forward, which ignores potentials, data and transforms.
@@ -123,13 +126,21 @@ class Prior:
 
     def _draw(self, n: int, rng: Generator) -> Floats:
         ops = [rv.owner.op for rv in self.variables]
-        if not all(isinstance(op, RandomVariable) for op in ops):
+        symbolic = [rv for rv in self.variables if not isinstance(rv.owner.op, RandomVariable)]
+        named = set(self.model.basic_RVs)
+        if any(not named.isdisjoint(ancestors(rv.owner.inputs)) for rv in symbolic):
             with COMPILING:
                 draws = pm.draw(self.variables, max(n, 2), random_seed=rng, mode=Mode("py", None))
             return self.layout.pack(draws)[:n]
         values = np.zeros((n, self.layout.size))  # all at once is a hundred times faster
-        parts = zip(ops, self._parameters, self.layout.slices, self.layout.shapes, strict=True)
-        for op, parameters, where, shape in parts:
+        for at, (op, where) in enumerate(zip(ops, self.layout.slices, strict=True)):
+            if not isinstance(op, RandomVariable):
+                with COMPILING:
+                    many = resized(self.variables[at], n, [], expand=True)
+                    drawn = pm.draw(many, random_seed=rng, mode=Mode("py", None))
+                values[:, where] = np.reshape(drawn, (n, -1))
+                continue
+            parameters, shape = self._parameters[at], self.layout.shapes[at]
             size = (n, *shape[: len(shape) - op.ndim_supp])
             given = [
                 np.expand_dims(x, tuple(range(1, 1 + len(size) + core - x.ndim)))

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from scipy import special
 
+from pmbandit.numerics.binomial import BLOCK, SLOPE, add_terms
 from pmbandit.numerics.jit import Floats, Ints, kernel
-from pmbandit.numerics.links import binomial_terms
 
 
 @kernel
@@ -21,10 +21,11 @@ def add_rows(out: Floats, positions: Ints, rows: Floats) -> None:
 @kernel
 def binomial_slopes(link: int, eta: Floats, successes: Floats, failures: Floats) -> Floats:
     """The slope of each arm's log likelihood, at η of shape (arms, points)."""
-    out = np.empty(eta.shape)
+    out = np.zeros(eta.shape)
     for arm in range(eta.shape[0]):
-        for i in range(eta.shape[1]):
-            out[arm, i] = binomial_terms(link, eta[arm, i], successes[arm], failures[arm])[1]
+        for first in range(0, eta.shape[1], BLOCK):
+            some, into = eta[arm][first : first + BLOCK], out[arm][first:]
+            add_terms(link, SLOPE, some, successes[arm], failures[arm], into)
     return out
 
 

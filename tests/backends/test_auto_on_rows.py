@@ -6,7 +6,7 @@ import pymc as pm
 import pytest
 
 import pmbandit as pmb
-from pmbandit.backends import auto, nuts
+from pmbandit.backends import costs, nuts
 
 rng = np.random.default_rng(0)
 LOG = pd.DataFrame({"arm": rng.integers(2, size=300), "x": rng.uniform(1, 2, 300)})
@@ -35,8 +35,8 @@ def assert_exact(agent, weights):
 
 @pytest.fixture
 def no_work(monkeypatch):
-    monkeypatch.setattr(auto, "_WORK_TO_COMPILE", 1)
-    monkeypatch.setattr(auto, "_WORK_PER_ROW", 1)
+    monkeypatch.setattr(costs, "_LEAST_WORK", 1)
+    monkeypatch.setattr(costs, "_VALUES_PER_FIT", 1)
 
 
 @pytest.mark.usefixtures("no_work")

@@ -53,7 +53,8 @@ def test_values_and_gradients_at_many_points_are_those_at_each(name):
     expected = zip(*(each(point, positions) for point in points[:20]), strict=True)
 
     def without_compiling(*given):
-        assert isinstance(function := for_large_arrays(*given), Program)
+        function = for_large_arrays(*given)
+        assert isinstance(function, Program)
         return function
 
     found = AtPoints(layout, graphs, inputs, without_compiling)(points, positions)

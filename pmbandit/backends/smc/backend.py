@@ -1,7 +1,6 @@
 """The ``smc`` backend."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -13,7 +12,7 @@ from pmbandit.backends.smc import blocks
 from pmbandit.backends.smc.changes import ArmChange
 from pmbandit.backends.smc.importance_start import importance_start
 from pmbandit.backends.smc.loop import Population, advance, advance_plainly, resample_move
-from pmbandit.backends.smc.mode_check import mode_check
+from pmbandit.backends.smc.mode_check import carried
 from pmbandit.backends.smc.row_targets import blocks_of
 from pmbandit.backends.smc.targets import GeneralTarget, LinearTarget, target_of
 from pmbandit.backends.smc.warm_up import EXACT, exact_state, exact_warm_up
@@ -22,20 +21,6 @@ from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.particles import LEAST_EFFECTIVE, reweight
-
-
-class _Parts(NamedTuple):
-    """A model's target, and what suits it before and after tempering. By default, nothing."""
-
-    target: LinearTarget | GeneralTarget
-    importance_start: Callable[..., Population | None] = lambda *_: None
-    mode_check: Callable[..., tuple[Population, State]] = lambda _, kept, *__: (kept, {})
-
-    @classmethod
-    def of(cls, model: ReadModel) -> "_Parts":
-        if isinstance(target := target_of(model), LinearTarget):
-            return cls(target, importance_start=importance_start)
-        return cls(target, mode_check=mode_check) if can_hide_modes(model) else cls(target)
 
 
 def _population(state: State) -> Population:
@@ -118,21 +103,22 @@ class SMC(SampleBackend):
                 return state
         if statistics.rows:
             return blocks.update(model, state, statistics, n, self.move, rng)
-        parts = model.once("smc parts", lambda: _Parts.of(model))
-        target, old = parts.target, saved_statistics(state)
-        before = _population(state) if "points" in state else Population.even(target.prior(n, rng))
-        after, new = before, statistics.arrays()
-        if self.move:
-            started = parts.importance_start(target, old, statistics, n, rng)
-            change = ArmChange(target, old, statistics)
-            after = started or advance(before, change.gain, change.move_at, rng)
-            after, for_next_check = parts.mode_check(target, after, state, change, rng)
+        target, old = target_of(model), saved_statistics(state)
+        before = _population(state) if "points" in state else None
+        change, new = ArmChange(target, old, statistics), statistics.arrays()
+        if self.move and isinstance(target, GeneralTarget):
+            after, for_next_check = carried(target, before, n, state, change, rng)
             new |= for_next_check
-        elif not np.array_equal(old.pulls, statistics.pulls):
-            after = advance_plainly(before, target.gain(before.particles, old, statistics), rng)
+        else:
+            after = before or Population.even(target.prior(n, rng))
+            if self.move and isinstance(target, LinearTarget):
+                started = importance_start(target, old, statistics, n, rng)
+                after = started or advance(after, change.gain, change.move_at, rng)
+            elif not np.array_equal(old.pulls, statistics.pulls):
+                after = advance_plainly(after, change.gain(after.particles), rng)
 
         # Agents keep what they computed from the points for as long as the array stays the same.
-        unmoved = "points" in state and after.particles is before.particles
+        unmoved = before is not None and after.particles is before.particles
         new["points"] = state["points"] if unmoved else target.points(after.particles)
         if isinstance(target, GeneralTarget):
             new["particles"] = after.particles

@@ -15,7 +15,7 @@ from pmbandit.backends.base import State
 from pmbandit.backends.modes import can_hide_modes
 from pmbandit.backends.smc.changes import RowChange
 from pmbandit.backends.smc.loop import Population, advance, advance_plainly, resample_move
-from pmbandit.backends.smc.mode_check import ON_ROWS, mode_check
+from pmbandit.backends.smc.mode_check import carried
 from pmbandit.backends.smc.row_targets import Blocks, GeneralBlock, blocks_of
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
@@ -87,23 +87,23 @@ def _advance_block(
 ) -> State:
     """The arrays of a block that the change replaces."""
     target: Any = change.target
-    before = _population(part) if part else Population.even(target.prior(n, rng))
+    before = _population(part) if part else None
     for name, kept in _SAMPLES.items():
         if kept in part:
             change.remember(part[name], part[kept])
     new: dict[str, Any] = {"pulls": change.pulls}
-    if not move:
-        is_new = change.turnover() > 0
-        after = advance_plainly(before, change.gain(before.particles), rng) if is_new else before
-    elif change.is_mostly_new and not can_hide_modes(model):  # a subset may favour a wrong mode
-        after = Population.even(target.prior(n, rng))
-        for step in change.by_subsets(rng):
-            after = advance(after, step.gain, step.move_at, rng)
+    # A subset may favour a wrong mode.
+    by_subsets = move and change.is_mostly_new and not can_hide_modes(model)
+    if move and not by_subsets and isinstance(target, GeneralBlock):
+        after, for_next_check = carried(target, before, n, part, change, rng)
+        new |= for_next_check
     else:
-        after = advance(before, change.gain, change.move_at, rng)
-        if isinstance(target, GeneralBlock) and can_hide_modes(model):
-            after, for_next_check = mode_check(target, after, part, change, rng, ON_ROWS)
-            new |= for_next_check
+        after = before if before and not by_subsets else Population.even(target.prior(n, rng))
+        if move:
+            for step in change.by_subsets(rng) if by_subsets else [change]:
+                after = advance(after, step.gain, step.move_at, rng)
+        elif change.turnover() > 0:
+            after = advance_plainly(after, change.gain(after.particles), rng)
     new |= {"particles": after.particles, "weights": after.weights}
     new["log_evidence"] = after.log_evidence
     for name, kept in _SAMPLES.items() if change.faded < 1 else ():

@@ -66,6 +66,7 @@ class GeneralBlock:
 
     def __init__(self, whole: GeneralTarget, coordinates: Ints, rest: Floats | None = None) -> None:
         self.whole, self.coordinates, self._rest = whole, coordinates, rest
+        self.model, self.size = whole.model, len(coordinates)
 
     def _completed(self, particles: Floats) -> Floats:
         if self._rest is None:
@@ -94,12 +95,14 @@ class GeneralBlock:
         """Each particle's log posterior density, but for a constant."""
         return self.whole.log_posterior(self._completed(particles), statistics)
 
+    def views(self, statistics: Statistics) -> list[View]:
+        """The posterior given these rows, in each of the model's charts."""
+        views = self.whole.views(_merged(self.model, statistics))
+        return views if self._rest is None else list(map(self._view, views))
+
     def move(self, statistics: Statistics) -> Move:
         """A move that keeps the posterior given these rows."""
-        statistics = _merged(self.whole.model, statistics)
-        if self._rest is None:
-            return self.whole.move(statistics)
-        return best_move(*map(self._view, self.whole.views(statistics)))
+        return best_move(*self.views(statistics))
 
     def _view(self, view: View) -> View:
         own = map(self._own, (view.gradient, view.enter, view.leave))

@@ -98,7 +98,7 @@ class GeneralTarget:
     """Any model, on its own log density. Particles are unconstrained values."""
 
     def __init__(self, model: ReadModel) -> None:
-        self.model = model
+        self.model, self.size = model, model.prior.free.size
         self._etas: dict[int, Floats] = {}
 
     def _eta(self, particles: Floats) -> Floats:

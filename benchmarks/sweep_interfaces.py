@@ -58,7 +58,9 @@ EXPERIMENTS = {
     "ratings": partial(
         experiment, "stars", model="ratings", model_args={"scores": STARS}, period=None
     ),
-    "outcomes": partial(experiment, ["bought", "harm"], model=doses, period=None, min_admissible=0.1),
+    "outcomes": partial(
+        experiment, ["bought", "harm"], model=doses, period=None, min_admissible=0.1
+    ),
 }
 
 

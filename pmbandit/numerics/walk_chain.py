@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pmbandit.numerics import random, walk, walk_spreads
-from pmbandit.numerics.jit import Floats, kernel
+from pmbandit.numerics.jit import Floats, inline, kernel
 from pmbandit.numerics.random import Stream
 from pmbandit.numerics.terms import IDENTITY
 from pmbandit.numerics.vectors import dot
@@ -90,7 +90,7 @@ def slice_sweep(
     return at
 
 
-@kernel
+@inline
 def _kick(
     posterior: Posterior,
     sites: Sites,

@@ -16,11 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pmbandit.numerics import walk
-from pmbandit.numerics.jit import Floats, Ints, kernel
+from pmbandit.numerics.jit import Floats, Ints, inline, kernel
 from pmbandit.numerics.vectors import dot
 from pmbandit.numerics.walk import Design, Factor, Sites
 from pmbandit.numerics.walk_ratings import place_cuts
-from pmbandit.numerics.walk_rewards import ORDERED, Rewards, fill_terms
+from pmbandit.numerics.walk_rewards import Rewards, fill_terms
 from pmbandit.numerics.walk_spreads import Spreads, gap_of
 
 FIXED, FLAT = -1, -2
@@ -47,6 +47,16 @@ class Posterior(NamedTuple):
     """What ``place_cuts`` needs of ratings; else no columns."""
 
 
+class Given(NamedTuple):
+    """What ``log_density`` needs of ψ."""
+
+    numbers: Floats
+    """Each coefficient's prior precision, the steps' and the noise's, the unit, and the terms of
+    the log density that ε does not change."""
+    pairs: Floats
+    """Those of ``fill_terms``."""
+
+
 class Position(NamedTuple):
     """ε, with what follows from it."""
 
@@ -65,29 +75,17 @@ def new_position(design: Design) -> Position:
 
 
 @kernel
-def new_given(posterior: Posterior) -> Floats:
-    """Room for what ``set_scales`` fills."""
-    return np.empty(posterior.group.size + 4 + posterior.categories.size)
+def new_given(posterior: Posterior) -> Given:
+    """Room for what ``set_scales`` fills. The pairs of spreads are shared, as ψ leaves them alone."""
+    size = posterior.categories.shape[1]
+    pairs = np.empty((size, 2)) if size else posterior.spreads.pairs
+    return Given(np.empty(posterior.group.size + 4), pairs)
 
 
 @kernel
-def pairs_of(posterior: Posterior, given: Floats) -> Floats:
-    """What ``fill_terms`` needs besides η."""
-    if posterior.rewards.link == ORDERED:
-        return given[posterior.group.size + 4 :].reshape(-1, 2)
-    return posterior.spreads.pairs
-
-
-@kernel
-def set_scales(
-    posterior: Posterior, sites: Sites, psi: Floats, factor: Factor, given: Floats
-) -> None:
-    """Fill ``factor``, and ``given`` with what ``log_density`` needs of ψ.
-
-    That is each coefficient's prior precision, the steps' and the noise's, the unit, the terms
-    of the log density that ε does not change, and the pairs of any categories.
-    """
-    p, level = posterior.group.size, 0.0
+def set_scales(posterior: Posterior, sites: Sites, psi: Floats, factor: Factor, out: Given) -> None:
+    """Fill ``factor`` and ``out``."""
+    p, level, given = posterior.group.size, 0.0, out.numbers
     log_unit = psi[0] if posterior.unit.size else 0.0
     if posterior.unit.size:
         level -= 2 * posterior.unit[0] * log_unit + posterior.unit[1] * math.exp(-2 * log_unit)
@@ -101,7 +99,7 @@ def set_scales(
         given[p + i] = math.exp(-2 * log_sd)
     if posterior.categories.size:
         log_gaps = psi[posterior.scale_sds.size :]
-        level += place_cuts(posterior.categories, log_gaps, pairs_of(posterior, given))
+        level += place_cuts(posterior.categories, log_gaps, out.pairs)
     for j in range(p):
         g = posterior.group[j]
         given[j] = 1.0 / psi[g] ** 4 if g >= 0 else 1.0 if g == FIXED else 0.0
@@ -110,12 +108,12 @@ def set_scales(
     given[p + 2], given[p + 3] = math.exp(log_unit), level
 
 
-@kernel
+@inline
 def log_density(
-    posterior: Posterior, sites: Sites, factor: Factor, given: Floats, at: Position
+    posterior: Posterior, sites: Sites, factor: Factor, scales: Given, at: Position
 ) -> float:
     """That of ψ and ε, up to a constant; −inf in place of NaN. It fills the rest of ``at``."""
-    design, spreads = posterior.design, posterior.spreads
+    design, spreads, given = posterior.design, posterior.spreads, scales.numbers
     standard, latent, eta, terms = at
     p, periods, unit = design.coefficients, design.periods, given[design.coefficients + 2]
     for i in range(latent.size):
@@ -127,7 +125,7 @@ def log_density(
         squares += given[j] * latent[j] * latent[j]
     for t in range(periods):
         squares += given[p] * (latent[p + t] - (latent[p + t - 1] if t else 0.0)) ** 2
-    level = fill_terms(posterior.rewards, pairs_of(posterior, given), eta, terms)
+    level = fill_terms(posterior.rewards, scales.pairs, eta, terms)
     level = given[p + 3] + (level - 0.5 * squares) / (unit * unit)
     return level if level < math.inf else -math.inf
 

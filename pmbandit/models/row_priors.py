@@ -12,7 +12,7 @@ from pmbandit import checks
 from pmbandit.arms import ArmsLike, PerArm, arm_table, per_label, positive
 from pmbandit.models.periods import Periods, period_labels, without_period
 from pmbandit.models.row_design.layout import lay_out
-from pmbandit.models.row_design.terms import read_terms
+from pmbandit.models.row_design.terms import INTERCEPT, Term, read_terms
 from pmbandit.numerics.jit import Floats, Mask
 
 # An effect of `linear` has a prior sd of ten times the noise's, which is worth 0.01 rewards.
@@ -29,6 +29,7 @@ class Coefficients:
         context: Any,
         pooled: bool = False,
         periods: Periods = None,
+        default_prior: bool = False,
     ) -> None:
         if not isinstance(arms, pd.DataFrame) and np.ndim(arms) == 2:
             raise TypeError("arms must be labels or a DataFrame here, so that columns have names")
@@ -36,6 +37,9 @@ class Coefficients:
         if periods is not None:
             context = without_period(self.table, formula, context)
         tables, terms = read_terms(self.table, formula, context, pooled)
+        if default_prior and periods is not None and formula is None and terms[0].factors:
+            # Many independent arms could not share a level, so the walk's first step would hold it.
+            terms = [Term((), INTERCEPT), *terms]
         self.design, self._terms = lay_out(tables, terms)
         self._index = pd.Index(self.design.coefs)
         # Without an intercept, the first term of levels alone sets the rewards' general height.

@@ -32,14 +32,15 @@ _CONJUGATE = Conjugate()
 class Auto(Backend):
     """Closed forms where they exist, else SMC, or NUTS for an improper prior or a wide model.
 
-    Models with ``periods=`` go to ``Drift``. It never approximates, and never uses a sample that
-    failed its checks. SMC and NUTS stand in for each other, and if both fail it raises
-    ``SampleCollapsed``. Its state is that of the backend that serves.
+    Models that ``Drift`` serves go to it, and wide ones to ``Sparse`` where that applies. SMC gives
+    way to NUTS once an update would take more work than a fit by NUTS. It never approximates, and
+    never uses a sample that failed its checks. SMC and NUTS stand in for each other, and if both
+    fail it raises ``SampleCollapsed``. Its state is that of the backend that serves.
 
     Parameters
     ----------
     particles
-        The size of the sample, where SMC or ``Drift`` serves.
+        The size of the sample. A large model takes a part of it.
 
     Examples
     --------

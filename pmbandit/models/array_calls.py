@@ -127,7 +127,7 @@ def _add_at(out: Any, index: tuple[Any, ...], added: Any) -> None:
     positions = np.arange(flat.shape[1]).reshape(out.shape[1:], order="F")[vectors]
     if np.shape(added) != (shape := (len(out), len(positions))):
         added = np.broadcast_to(added, shape)
-    add_rows(flat.T, positions, np.require(added.T, np.float64, "CW"))
+    add_rows(flat.T, positions, np.require(added.T, np.float64, ["C", "W"]))
 
 
 def _indexing(op: Any, batch: int) -> Call:

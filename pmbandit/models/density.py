@@ -157,7 +157,7 @@ def _slices(points: int, width: int) -> list[slice]:
 
 
 def _by_arm(eta: Floats) -> Floats:
-    return np.require(eta.T, np.float64, "CW")
+    return np.require(eta.T, np.float64, ["C", "W"])
 
 
 class Chart(NamedTuple):

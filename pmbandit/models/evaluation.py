@@ -149,7 +149,7 @@ def for_large_arrays(inputs: Sequence[Graph], outputs: Sequence[Graph]) -> Calla
         return program
     function = compiled(inputs, list(outputs))
     # Numba would compile again for an array of another layout.
-    return lambda *given: function(*(np.require(x, None, "CW") for x in given))
+    return lambda *given: function(*(np.require(x, None, ["C", "W"]) for x in given))
 
 
 class AtPoints:

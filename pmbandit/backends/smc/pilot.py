@@ -73,7 +73,7 @@ def _bridge(views: list[View], guide: Floats, n: int, rng: Generator) -> Populat
     constant -= size / 2 * math.log(nu * math.pi) + np.log(root.diagonal()).sum()
 
     def log_start(x: Floats) -> Floats:
-        return kernels.student_log_density(mean, root, nu, x) + constant
+        return np.asarray(kernels.student_log_density(mean, root, nu, x) + constant)
 
     def start_gradient(x: Floats) -> Floats:
         pull = cho_solve((root, True), away := mean[:, None] - x, check_finite=False)

@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import pmbandit as pmb
 from pmbandit.backends.smc.charts import traced_charts, views_of
-from pmbandit.backends.smc.moves import View, best_move
+from pmbandit.backends.smc.moves import View, best_move, drawn_anew
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
 
@@ -83,6 +83,15 @@ def test_moves_keep_long_and_lopsided_tails():
     assert len(np.unique(x[0])) > 5880
     for law, row in zip(laws, x, strict=True):
         assert stats.kstest(row, law.cdf).pvalue > 0.001
+
+
+def test_a_pool_of_proposals_mends_a_sample_that_is_off():
+    law, rng = stats.skewnorm(4), np.random.default_rng(0)
+    start = rng.normal(0.5, 0.7, (3, 20_000))
+    x = drawn_anew(start, lambda x: law.logpdf(x).sum(axis=0), rng)
+    assert len(np.unique(x[0])) > 19_700
+    assert all(stats.kstest(row, law.cdf).pvalue > 0.001 for row in x)
+    assert drawn_anew(start / 10, lambda x: law.logpdf(x).sum(axis=0), rng) is None
 
 
 def test_a_live_posterior_under_a_student_prior_is_that_of_quadrature():

@@ -32,7 +32,7 @@ def _only_reweighted(model: ReadModel, state: State, statistics: Statistics) -> 
     """The next state, where a gain is cheap and calls for no move. Most rounds end here."""
     if statistics.rows:
         return blocks.only_reweighted(model, state, statistics)
-    if model.likelihood.link is None or can_hide_modes(model):
+    if model.latent is None and (model.likelihood.link is None or can_hide_modes(model)):
         return None
     particles = state["particles"] if "particles" in state else state["points"].T
     gain = target_of(model).gain(

@@ -19,7 +19,8 @@ from pmbandit.numerics.random import new_streams
 
 type OfParticles = Callable[[Floats], Floats]
 
-_MOST_UNMOVED, _MOST_TOGETHER, _FEWEST_COPIES = 0.05, 0.02, 500
+_MOST_UNMOVED = 0.05
+_POOL_STEPS, _LEAST_DISTINCT, _NU_OF_POOL = (2, 1, 1.5, 2.5), 0.98, 8.0
 _WIDEST_FOR_INDEPENDENCE, _NU_IF_NORMAL = 64, 10.0
 _MOST_GRADIENTS, _MOST_MIXTURE_SWEEPS, _WATCHED = 1000, 40, 1000
 
@@ -51,17 +52,6 @@ def _degrees(size: int, factor: float = 1.0) -> float:
     return 2.0 * math.floor(0.5 * factor * max(6.0, 0.75 * size) + 0.5)
 
 
-def _have_parted(copies: Mask, moved: Mask) -> bool:
-    """Whether nearly no particle that was a copy of its neighbour still is.
-
-    Their share estimates the mean squared chance of staying, which is the share of the resampling's
-    variance that is left. Stuck particles count in full, and merely unlucky ones very little.
-    """
-    count = np.count_nonzero(copies)
-    together = np.count_nonzero(copies & ~(moved[1:] | moved[:-1]))
-    return count >= _FEWEST_COPIES and together <= _MOST_TOGETHER * count
-
-
 class Independence:
     """Proposals from a Student-t fitted to the particles, which it moves in place.
 
@@ -78,15 +68,8 @@ class Independence:
             self.level = log_density(particles) - kernels.student_log_density(*self.law, particles)
             self.misfit = spread if (spread := float(self.level.std())) >= 0 else math.inf
 
-    def run(
-        self,
-        moved: Mask,
-        sweeps: int,
-        rng: Generator,
-        patience: float = math.inf,
-        copies: Mask | None = None,
-    ) -> bool:
-        """Sweep until nearly all particles are marked in ``moved``, or all ``copies`` have parted.
+    def run(self, moved: Mask, sweeps: int, rng: Generator, patience: float = math.inf) -> bool:
+        """Sweep until nearly all particles are marked in ``moved``.
 
         False after ``patience`` sweeps, or once ``sweeps`` of them cannot be enough.
         """
@@ -97,7 +80,7 @@ class Independence:
             proposed = self.log_density(proposals) - log_proposal
             moved |= kernels.accept(self.particles, self.level, proposals, proposed, stream)
             waiting = 1 - np.count_nonzero(moved) / n
-            if waiting <= _MOST_UNMOVED or (copies is not None and _have_parted(copies, moved)):
+            if waiting <= _MOST_UNMOVED:
                 return True
             if (
                 sweep >= patience
@@ -105,6 +88,29 @@ class Independence:
             ):
                 break
         return False
+
+
+def drawn_anew(particles: Floats, log_density: OfParticles, rng: Generator) -> Floats | None:
+    """As many fresh particles, resampled from a pool of proposals that grows until few repeat.
+
+    That is nearly rejection sampling. It takes half the work of sweeps, but suits only a density
+    whose tails the Student-t is sure to cover. None if the largest pool is too small.
+    """
+    if (fitted := _fitted(particles)) is None:
+        return None
+    law = fitted[0], fitted[1] * math.sqrt(1 - 1 / _NU_OF_POOL), _NU_OF_POOL
+    n, stream, pools, levels = particles.shape[1], new_streams(rng), [], np.empty(0)
+    for step in _POOL_STEPS:
+        proposals, log_proposal = kernels.student_draws(*law, round(step * n), stream)
+        pools.append(proposals)
+        levels = np.concatenate([levels, log_density(proposals) - log_proposal])
+        weights, _, size = kernels.reweight(np.ones(len(levels)), levels, 1.0)
+        # Weights that sum to less than 1 fill only the first places.
+        chosen = kernels.systematic(weights * (n / len(levels)), stream)[:n]
+        copies = np.bincount(chosen)
+        if size and n >= _LEAST_DISTINCT * (copies @ copies):
+            return (np.hstack(pools) if len(pools) > 1 else proposals).take(chosen, axis=1)
+    return None
 
 
 def _for_independence(view: View, few: Floats) -> tuple[float, View]:
@@ -271,7 +277,6 @@ def best_move(*views: View) -> Move:
         ranked, moved = list(reversed(views)), np.zeros(particles.shape[1], dtype=bool)
         if len(particles) <= _WIDEST_FOR_INDEPENDENCE:
             ranked, turns = list(views), [(views[0], 12)]
-            copies = particles[0, 1:] == particles[0, :-1]
             if not views[0].is_log_concave:
                 few = np.ascontiguousarray(particles[:, :: max(1, len(moved) // 1000)])
                 found = [(*_for_independence(view, few), view) for view in views]
@@ -282,7 +287,7 @@ def best_move(*views: View) -> Move:
                 turns += [(view, 12) for view in best]
             for view, patience in turns:
                 proposal = Independence(view.enter(particles), view.log_density, view.nu_factor)
-                done = proposal.run(moved, 12, rng, patience, copies)
+                done = proposal.run(moved, 12, rng, patience)
                 particles = view.leave(proposal.particles)
                 if done:
                     return particles

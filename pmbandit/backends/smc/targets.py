@@ -8,7 +8,7 @@ from numpy.random import Generator
 from pmbandit.backends.modes import initial_point
 from pmbandit.backends.smc.charts import traced_charts, views_of
 from pmbandit.backends.smc.loop import Move, Population, advance, resample_move
-from pmbandit.backends.smc.moves import Independence, View, best_move, move_by_gradients
+from pmbandit.backends.smc.moves import View, best_move, drawn_anew, move_by_gradients
 from pmbandit.backends.smc.transport import Split, Transport
 from pmbandit.history import Statistics
 from pmbandit.models.reader import ReadModel
@@ -17,7 +17,7 @@ from pmbandit.numerics.jit import Floats, Ints
 from pmbandit.numerics.random import new_streams, standard_normal
 
 _SKEWED, _SKEW_NOISE = 0.3, 0.04
-_WIDEST_FOR_HEAVY_TAILS, _NU_FACTOR = 12, 0.7  # parameters, and see ``View.nu_factor``
+_WIDEST_FOR_A_POOL = 12  # parameters
 
 
 def standard_prior(group: Ints, scale_sds: Floats, n: int, rng: Generator) -> Floats:
@@ -55,23 +55,16 @@ class LinearTarget:
             is_log_concave=True,
         )
 
-        def by_heavy_tails(particles: Floats, rng: Generator) -> bool:
-            if len(particles) > _WIDEST_FOR_HEAVY_TAILS:
-                return False
-            proposal = Independence(particles, view.log_density, _NU_FACTOR)
-            return proposal.run(np.zeros(particles.shape[1], dtype=bool), 12, rng)
-
         def move(particles: Floats, rng: Generator) -> Floats:
-            # An arm that (almost) never succeeds gives one direction a long tail. A heavy-tailed
-            # proposal reaches it among a few others, and among many only gradients do.
-            skew, enough = linear.largest_skew(rows, particles, *data), _SKEWED
-            if skew > enough and by_heavy_tails(particles, rng):
-                enough = skew + _SKEW_NOISE
-            else:
-                particles = best_move(view)(particles, rng)
+            is_narrow = len(particles) <= _WIDEST_FOR_A_POOL
+            if is_narrow and (fresh := drawn_anew(particles, view.log_density, rng)) is not None:
+                return fresh
+            particles = best_move(view)(particles, rng)
+            # An arm that (almost) never succeeds gives one direction a long tail, which no
+            # elliptical proposal reaches once there are many others.
+            enough = _SKEWED
             while (skew := linear.largest_skew(rows, particles, *data)) > enough:
-                if not by_heavy_tails(particles, rng):
-                    move_by_gradients(particles, view, rng)
+                move_by_gradients(particles, view, rng)
                 enough = skew + _SKEW_NOISE  # again, for as long as the tail grows
             return particles
 

@@ -20,7 +20,7 @@ from pmbandit.numerics.random import new_streams
 type OfParticles = Callable[[Floats], Floats]
 
 _MOST_UNMOVED = 0.05
-_POOL_STEPS, _LEAST_DISTINCT, _NU_OF_POOL = (2, 1, 1.5, 2.5), 0.98, 8.0
+_POOL_STEPS, _LEAST_DISTINCT, _NU_OF_POOL = (1.7, 0.7, 1, 1.5, 2.5), 0.98, 10.0
 _WIDEST_FOR_INDEPENDENCE, _NU_IF_NORMAL = 64, 10.0
 _MOST_GRADIENTS, _MOST_MIXTURE_SWEEPS, _WATCHED = 1000, 40, 1000
 

@@ -85,9 +85,7 @@ class Statistics(NamedTuple):
 
     def since(self, earlier: "Statistics") -> "Statistics":
         """The signed change in counts, totals and weights. It says nothing of ``squares``."""
-        rewards = self.rewards
-        if len(rewards) or len(earlier.rewards):
-            rewards = _blended(earlier.rewards, -1.0, rewards, 1.0)
+        rewards = _blended(earlier.rewards, -1.0, self.rewards, 1.0)
         pulls, total = self.pulls - earlier.pulls, self.total - earlier.total
         return Statistics(pulls, total, self.squares, rewards)
 
@@ -104,6 +102,8 @@ class Statistics(NamedTuple):
 
 def _blended(earlier: Floats, factor: float, later: Floats, later_factor: float) -> Floats:
     """The rewards of both, with a blend of their weights."""
+    if not (len(earlier) or len(later)):
+        return later
     if np.array_equal(earlier[:, :2], later[: len(earlier), :2]):
         padded = np.pad(earlier[:, 2], (0, len(later) - len(earlier)))
         return np.column_stack([later[:, :2], factor * padded + later_factor * later[:, 2]])

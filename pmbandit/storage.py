@@ -105,7 +105,7 @@ def _check_claims(document: Any, file_size: int) -> None:
 
 
 def _netcdf(arrays: Arrays) -> memoryview:
-    """NetCDF-4 is HDF5 with a scale on each axis. h5netcdf takes three times as long to write it."""
+    """NetCDF-4 is HDF5 with a scale on each axis. h5netcdf would take three times as long."""
     image, dimensions = io.BytesIO(), dict[str, h5py.Dataset]()
     with h5py.File(image, "w", track_order=True) as file:
         file.attrs["pmbandit_format"] = np.array([FORMAT], np.int32)

@@ -8,6 +8,7 @@ import numpy as np
 
 from pmbandit.models.copying import double_precision, is_single_precision
 from pmbandit.models.graphs import COMPILING
+from pmbandit.models.probing import one_by_one
 from pmbandit.models.reader import ReadModel
 from pmbandit.models.row_likelihood import RowLikelihood
 from pmbandit.numerics.jit import Floats
@@ -33,7 +34,7 @@ def _measure(
         ]
         means = functions.scores(rows, arms, inputs)
     elif likelihood.parameters:
-        build = partial(prior.layout.function, likelihood.parameters)
+        build = partial(one_by_one, prior.layout, likelihood.parameters)
         by_arm = model.once("likelihood's parameters", build)(rows)
         if likelihood.link is not None:
             by_arm = [inverse_link(likelihood.link, np.ascontiguousarray(by_arm[0]))]

@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import pymc as pm
+import pytensor
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 
 from pmbandit.models.copying import shared_data
+from pmbandit.models.graphs import COMPILING
 from pmbandit.models.reader import ReadModel
 
 _MOST_KEPT = 8
@@ -65,7 +67,8 @@ def read(model: pm.Model) -> ReadModel:
 
 def remember(model: pm.Model, recipe: str | None = None) -> ReadModel:
     """Read a model anew, and keep it in place of the oldest."""
-    fresh = ReadModel(model)
+    with COMPILING, pytensor.config.change_flags(traceback__limit=0):
+        fresh = ReadModel(model)  # Noting where each node was made takes a quarter of the time.
     _entries.append(_Entry(model, _Contents.of(model), fresh, recipe))
     return fresh
 

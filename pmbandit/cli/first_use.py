@@ -29,22 +29,23 @@ def jobs() -> list[Callable[[], Any]]:
     rows, group = (np.arange(2), np.zeros(1, np.int64), x, x), np.zeros(1, np.int64)
     model = rows, 0, multilevel.Sites(x, x, x, x, x, 0.0)
     tables, job = (table, table, table), multilevel.EVALUATE
+    mask, sums = np.ones(1, bool), (x.copy(), x.copy())
     return [
         lambda: (  # These share many callees, which two processes would both compile.
             multilevel.transport(*model, group, 0, *tables, job, 0, x.copy()),
             multilevel.move_own(*model, x, table, table.copy(), stream),
             multilevel.fit_sites(0, table, x, x),
+            linear.predict(rows, table),
+            samples.rates(0, x),
         ),
         lambda: (
             particles.student_draws(x, table, 8.0, 1, stream),
             particles.student_log_density(x, table, 8.0, table),
-            linear.predict(rows, table),
             random.fill_normal(stream, table.copy()),
         ),
         lambda: samples.describe(table, x, 0.1),
-        lambda: samples.win_shares(table, x, np.ones(1, bool)),
+        lambda: (samples.win_shares(table, x, mask), samples.add_leaders(table, mask, *sums)),
         lambda: particles.reweight(x, x, 1.0),
-        lambda: samples.rates(0, x),
         lambda: particles.fit_gaussian(table),
         lambda: particles.systematic(x, stream),
         lambda: particles.accept(table.copy(), x.copy(), table, x, stream),

@@ -151,7 +151,7 @@ def recommend(
 def _fewer_collections() -> Iterator[None]:
     """PyMC and Numba make millions of lasting objects, which the collector would keep visiting."""
     usual = gc.get_threshold()
-    gc.set_threshold(500_000, *usual[1:])
+    gc.set_threshold(2_000_000, *usual[1:])
     try:
         yield
     finally:

@@ -25,6 +25,7 @@ from pmbandit.models.graphs import (
     shape_of,
     without_checks,
 )
+from pmbandit.models.probing import one_by_one
 from pmbandit.numerics.jit import Floats
 
 
@@ -59,8 +60,8 @@ class Prior:
         self._constrain = AtPoints(self.free, model.replace_rvs_by_values(self.variables))
         spots = np.random.default_rng(0).normal(size=(6, self.free.size))
         self.probes = self.constrain(spots)
-        self.log_density = self.free.function([without_checks(model.logp(jacobian=False))])
-        """Of rows of unconstrained values, but without the Jacobian of the transforms."""
+        self.log_density = one_by_one(self.free, [without_checks(model.logp(jacobian=False))])
+        """Of a few rows of unconstrained values, but without the Jacobian of the transforms."""
         (self.log_at_probes,) = self.log_density(spots)
         if not np.isfinite(self.log_at_probes).any():
             self._check_fixed_parameters()
@@ -87,7 +88,7 @@ class Prior:
 
     def at_probes(self, graph: Graph) -> Floats:
         """A graph of the parameters, evaluated at each probe."""
-        return self.layout.function([graph])(self.probes)[0]
+        return one_by_one(self.layout, [graph])(self.probes)[0]
 
     def log_factors(self) -> dict[str, Graph]:
         """The log density of each variable and each potential, as graphs of the variables."""

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, Self
 
 import cloudpickle
@@ -33,6 +33,7 @@ from pmbandit.models.own_rows import History, own_rows
 from pmbandit.models.possible_values import possible_values
 from pmbandit.models.predictor import LinearPredictor, NotRecognised
 from pmbandit.models.prior import Prior
+from pmbandit.models.probing import one_by_one
 from pmbandit.models.row_functions import RowFunctions
 from pmbandit.models.row_likelihood import RowLikelihood
 from pmbandit.models.row_predictor import RowPredictor
@@ -145,10 +146,11 @@ class ReadModel(Scoring):
             self.row_functions = RowFunctions(prior, likelihood)
         else:
             score = named["mean_reward"] if self.has_own_mean else likelihood.score()
-            self._score = prior.layout.function(
-                [likelihood.by_entry(score), *likelihood.parameters]
-            )
-            self._check_probes()
+            graphs = [likelihood.by_entry(score), *likelihood.parameters]
+            self._check_probes(*one_by_one(prior.layout, graphs)(prior.probes))
+            # A recognised model never needs it, so it is built on first use.
+            built = cache(double_precision()(lambda: prior.layout.function(graphs)))
+            self._score = lambda values: built()(values)
         self.support = Support(prior, likelihood, self.row_functions)
         self.family = likelihood.family
         if self.family.needs == "rewards" or inputs_can_break(likelihood):
@@ -244,9 +246,8 @@ class ReadModel(Scoring):
         model = without_rows(self.source, form.dim, form.on_rows)
         return model, lambda _: row_likelihood(self.source, form, model)
 
-    def _check_probes(self) -> None:
+    def _check_probes(self, scores: Floats, *parameters: Floats) -> None:
         """Refuse an arm whose mean is not finite at any of the prior's probes."""
-        scores, *parameters = self._score(self.prior.probes)
         if not self.has_own_mean and not parameters:
             return  # a mean may be undefined at some values, as Pareto's is
         for values in (scores, *parameters):

@@ -26,7 +26,9 @@ def add_leaders(scores: Floats, mask: Mask, best: Floats, ties: Floats) -> None:
 @kernel
 def leaders(scores: Floats, mask: Mask) -> tuple[Floats, Floats]:
     """The best score among ``mask`` in each draw, and how many arms have it."""
-    best, ties = np.full(scores.shape[1], -math.inf), np.zeros(scores.shape[1])
+    best, ties = np.empty(scores.shape[1]), np.empty(scores.shape[1])
+    for i in range(best.size):
+        best[i], ties[i] = -math.inf, 0.0
     add_leaders(scores, mask, best, ties)
     return best, ties
 
@@ -132,7 +134,7 @@ def _binned_quantiles(
             for i in range(n):
                 if bins[i] == wanted:
                     near[count], count = i, count + 1
-            out[t, a] = _select(row, weights, near, count, left)
+            out[t, a] = _select(row, weights, near, np.int64(count), left)
     return out
 
 
@@ -244,8 +246,10 @@ def least_ratio(regret: Floats, gain: Floats, mask: Mask) -> Floats:
 @kernel
 def _mean_and_sd(values: Floats, weights: Floats) -> tuple[float, float]:
     mean = dot(values, weights)
-    deviations = values - mean
-    return mean, math.sqrt(dot(deviations * deviations, weights))
+    squares = np.empty(values.size)
+    for i in range(values.size):
+        squares[i] = (values[i] - mean) * (values[i] - mean)
+    return mean, math.sqrt(dot(squares, weights))
 
 
 @kernel

@@ -13,12 +13,14 @@ RESULTS = "colour,text,visitors,signups\n" + "".join(
 )
 RECOMMEND = ["recommend", "results.csv", "--rewards", "signups", "--trials", "visitors"]
 
-# It prints the kernels that the fit calls with types that no job has prepared.
+# It prints the kernels that the fit calls with types that no job has prepared, and
+# the slow imports that it does not need.
 COMPARISON = f"""
 import sys
 from numba.core.dispatcher import Dispatcher
 from pmbandit.cli import first_use, main
 
+SLOW = "arviz_base", "matplotlib", "nutpie", "scipy.stats"
 calls, compile_for = [], Dispatcher._compile_for_args
 def note(self, *arguments):
     calls.append(self.py_func.__module__ + "." + self.py_func.__name__)
@@ -27,7 +29,7 @@ for job in first_use.jobs():
     job()
 Dispatcher._compile_for_args = note
 main({RECOMMEND}, standalone_mode=False)
-print(*calls, file=sys.stderr)
+print(*calls, *(name for name in sys.modules if name in SLOW), file=sys.stderr)
 """
 
 
@@ -39,9 +41,10 @@ def run(folder, *arguments, **variables):
     )
 
 
-def test_the_jobs_compile_what_the_fit_calls(tmp_path):
+def test_the_jobs_compile_what_the_fit_calls_and_no_more_is_imported(tmp_path):
     left = run(tmp_path, "-c", COMPARISON).stderr.split()
     assert "pmbandit.numerics.tally.record" in left  # The first process needs it before any job.
+    assert all(name.startswith("pmbandit.") for name in left)
     assert not [name for name in left if ".multilevel." in name or ".particles." in name]
 
 

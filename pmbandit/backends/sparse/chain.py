@@ -4,7 +4,6 @@ import math
 from functools import partial
 
 import numpy as np
-from arviz_stats.base import array_stats
 from numpy.random import Generator
 
 from pmbandit import checks
@@ -118,6 +117,8 @@ def _effective_size(structure: Structure, points: Floats) -> float:
     known, groups = structure.coefficients, len(structure.problem.scale_sds)
     others = known[:: max(1, len(known) // _WATCHED)]
     watched = points[np.r_[known[-_WATCHED:], others, len(points) - groups : len(points)]]
+    from arviz_stats.base import array_stats  # It takes a second, which other backends save.
+
     with np.errstate(all="ignore"):
         sizes = array_stats.ess(watched, method="bulk", chain_axis=1, draw_axis=2)
     return float(np.nan_to_num(sizes).min())

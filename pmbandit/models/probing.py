@@ -1,0 +1,20 @@
+"""Evaluates graphs at the few points of a check, for which vectorising them would not pay."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from pmbandit.models.evaluation import Program
+from pmbandit.models.graphs import Graph, Layout
+from pmbandit.numerics.jit import Floats
+
+
+def one_by_one(layout: Layout, graphs: Sequence[Graph]) -> Callable[[Floats], list[Floats]]:
+    """``layout.function(graphs)``, ready at once but slow on many rows."""
+    program = Program(*layout.at_one_point(graphs))
+
+    def call(matrix: Floats) -> list[Floats]:
+        results = [program(*layout.named(row).values()) for row in matrix]
+        return [np.stack(values) for values in zip(*results, strict=True)]
+
+    return call

@@ -39,6 +39,8 @@ def evaluate(
 ) -> None:
     """Estimate a policy's mean reward from a log with a row for each arm that was shown.
 
+    A live experiment's log is taken as it is, with its units that have no record yet.
+
     \b
     A POLICY is one of:
       uniform       equal shares for the log's arms

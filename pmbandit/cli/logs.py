@@ -1,16 +1,18 @@
 """A file of logged decisions, the policies that a user names, and their estimates."""
 
+import json
 import re
 import warnings
 from collections import defaultdict
 from typing import Any, NamedTuple
 
 import click
+import numpy as np
 import pandas as pd
 
 import pmbandit as pmb
 from pmbandit.cli import options
-from pmbandit.cli.cells import Numbers, is_numeral, refuse_first
+from pmbandit.cli.cells import MISSING, Numbers, holds, is_numeral, refuse_first
 from pmbandit.cli.fitting import find_label
 from pmbandit.cli.header import find_header
 from pmbandit.cli.levels import Factor
@@ -28,7 +30,10 @@ class Log(NamedTuple):
     """The rows of all files, in their order."""
 
     rows: pd.DataFrame
-    """``arm``, ``reward``, ``propensity``, and the contexts under their positions."""
+    """``arm``, ``reward``, ``propensity``, and the contexts under their positions.
+
+    A live experiment's log keeps the columns by which ``pmb.evaluate`` knows it.
+    """
     policies: dict[str, tuple["pd.Series[str]", str]]
     """The cells of each column that a policy may name, and the separator of their file."""
     request: Request
@@ -47,10 +52,13 @@ def read_log(request: Request, policies: list[str]) -> Log:
             reward, chance = map(header.position, request.numbers)
             levels = [header.position(factor.name) for factor in factors]
             columns = {x: header.position(x) for x in policies if not header.lacks([x])}
+            # To skip the units that an experiment has no record of would bias the estimates.
+            is_live = not header.lacks(["recorded_at"])
+            needed = [chance] if is_live else [reward, chance]
             rewards.begin(sep)
             for piece in pieces(text, header, [reward, chance], [reward, chance, *levels]):
                 if request.skip_missing:
-                    gaps = incomplete(piece, [reward, chance], [*levels, *columns.values()])
+                    gaps = incomplete(piece, needed, [*levels, *columns.values()])
                     piece, skipped = piece[~gaps], skipped + int(gaps.sum())
                 cells = [
                     piece[at].rename(name) for at, name in enumerate(header.names[: header.end])
@@ -59,7 +67,14 @@ def read_log(request: Request, policies: list[str]) -> Log:
                 why = "but a propensity is above 0 and at most 1"
                 refuse_first(cells[chance], (found <= 0) | (found > 1), why)
                 codes = [x.read(cells[at]) for x, at in zip(factors, levels, strict=True)]
-                part = {"reward": rewards.read([cells[reward]])["total"], "propensity": found}
+                is_known = ~(holds(cells[reward], *MISSING) & is_live)
+                part: dict[str, Any] = {"reward": np.full(len(piece), np.nan), "propensity": found}
+                if is_known.any():
+                    part["reward"][is_known] = rewards.read([cells[reward][is_known]])["total"]
+                if is_live:
+                    part["recorded_at"] = np.nan
+                if is_live and not header.lacks(["unavailable"]):
+                    part["unavailable"] = _unavailable(cells[header.position("unavailable")])
                 parts.append(pd.DataFrame({**part, **{str(at): x for at, x in enumerate(codes)}}))
                 for name, at in columns.items():
                     named[name].append(cells[at])
@@ -71,6 +86,21 @@ def read_log(request: Request, policies: list[str]) -> Log:
         x: (pd.concat(y), sep) for x, y in named.items() if sum(map(len, y)) == len(rows)
     }
     return Log(rows, found_in_all, request, skipped)
+
+
+def _unavailable(column: "pd.Series[str]") -> "pd.Index[str]":
+    """Each row's list of the arms without a share, spelled as the arms' column is read."""
+    codes, cells = pd.factorize(column)
+    lists = []
+    for at, cell in enumerate(cells):
+        try:
+            labels = json.loads(cell.strip() or "[]")
+        except (ValueError, RecursionError):
+            labels = None
+        if not isinstance(labels, list):
+            refuse_first(column, codes == at, 'but a list of arms is needed, such as ["a", "b"]')
+        lists.append(json.dumps([tidy(str(label)) for label in labels]))
+    return pd.Index(lists, dtype=str)[codes]
 
 
 def _policy(spec: str, log: Log, option: str) -> Any:
@@ -88,6 +118,9 @@ def _policy(spec: str, log: Log, option: str) -> Any:
         # A policy's chances of 0 and 1 cannot be told from arms of these names, which come first.
         if labels.isin(arms).all() or not are_numbers:
             refuse_first(column, ~labels.isin(arms)[codes], f"but the arms are {listed(arms)}")
+            if "unavailable" in log.rows and (log.rows["unavailable"] != "[]").any():
+                # Unlike the chances of the arms shown, a table tells which must have been running.
+                return pd.get_dummies(pd.Categorical(labels[codes], arms), dtype=np.uint8)
             return (log.rows["arm"].astype(str) == labels[codes]).to_numpy(float)
         chances = Numbers(log.request, sep, whole=False, at_most_one=True).read(column)
         why = "but a policy's column holds the log's arms, or chances from 0 to 1"
@@ -130,6 +163,12 @@ def estimates(
         f"lower to upper is a {100 * interval:g}% interval.",
         *[f"Skipped {counted(log.skipped, 'row')} with a missing cell."] * log.request.skip_missing,
     ]
+    if unrecorded := int(rows["reward"].isna().sum()):
+        remarks.append(
+            f"Units without a record ({unrecorded:,}) are taken to be like the others of their arm."
+        )
+    if left_out := len(rows) - table.attrs["rows"]:
+        remarks.append(f"Left out {counted(left_out, 'row')} from times when an arm had no share.")
     # Without a context the reward model adds little, and may leave the rewards' range.
     best = "doubly_robust" if context else "self_normalised"
     names = [quoted(spec) for spec in specs.values()]

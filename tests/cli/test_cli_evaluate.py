@@ -81,3 +81,41 @@ def test_an_arm_that_the_log_lacks_widens_the_difference():
 )
 def test_bad_logs_and_policies(last, options, code, message):
     assert message in run("evaluate", *options, text=TEXT + last, code=code).output
+
+
+@pytest.fixture(scope="module")
+def live_log(tmp_path_factory):
+    """A third of the units have no record, and the best arm was paused for a while."""
+    path, rng = tmp_path_factory.mktemp("live") / "test.db", np.random.default_rng(0)
+    arms = ["a", "b, c", 'the "best"']
+    with pmb.Experiment.create(path, arms, model="normal", period=None, seed=1) as test:
+        test.assign(list(range(300)))
+        test.pause(arms[2])
+        test.assign(list(range(300, 500)))
+        log = test.log()
+    log["reward"] = log["arm"].map(dict(zip(arms, RATES, strict=True))) + rng.random(500)
+    log.loc[rng.random(500) < 1 / 3, "reward"] = np.nan
+    return log.assign(pick=arms[2])
+
+
+@pytest.mark.parametrize("options", [(), ("--skip-missing",)])
+@pytest.mark.parametrize(
+    ("spec", "policy"), [("uniform", "uniform"), ("a", {"a": 1}), ("pick", {'the "best"': 1})]
+)
+def test_an_experiments_log_gives_what_the_library_does(live_log, spec, policy, options):
+    wanted = pmb.evaluate(policy, live_log)
+    table = records("evaluate", "--policy", spec, *options, text=live_log.to_csv(index=False))
+    assert wanted.attrs["rows"] == (500 if spec == "a" else 300)
+    np.testing.assert_allclose(table[wanted.columns], wanted, rtol=1e-9)
+
+
+def test_an_experiments_log_is_checked_and_its_gaps_are_named(live_log):
+    said = run("evaluate", text=live_log.to_csv(index=False)).output
+    assert f"without a record ({live_log['reward'].isna().sum()})" in said
+    assert "Left out 200 rows" in said
+    said = run("evaluate", text=live_log.assign(unavailable="a").to_csv(index=False), code=1).output
+    assert "row 2: 'unavailable' holds 'a', but a list of arms is needed" in said
+    said = run(
+        "evaluate", text=live_log.drop(columns="recorded_at").to_csv(index=False), code=1
+    ).output
+    assert "'reward' is empty" in said

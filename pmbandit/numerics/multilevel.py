@@ -12,7 +12,7 @@ Written out, that is two to four times as fast as LAPACK, which takes one matrix
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -44,7 +44,7 @@ class Job(NamedTuple):
 
 EVALUATE, STANDARDISE, RESTORE = Job(False, False), Job(True, True), Job(False, True)
 _LANES = 64
-_FIRST = np.int64(0)  # For a plain 0, Numba would compile a second version of the callee.
+_FIRST: Any = np.int64(0)  # For a plain 0, Numba would compile a second version of the callee.
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(7)
 
 

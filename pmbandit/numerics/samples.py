@@ -139,7 +139,7 @@ def _binned_quantiles(
 
 
 @kernel
-def _select(row: Floats, weights: Floats, near: Ints, count: int, tail: float) -> float:
+def _select(row: Floats, weights: Floats, near: Ints, count: int | np.int64, tail: float) -> float:
     """The value with the weight ``tail`` above it, among ``near[:count]``, which is overwritten.
 
     This is quickselect, since Numba takes over a second to compile its own sort.

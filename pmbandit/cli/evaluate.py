@@ -16,7 +16,7 @@ from pmbandit.cli.request import Request
 @options.column_option("--propensity", "Column of the shown arm's chance.", default="propensity")
 @click.option("--policy", default="uniform", metavar="POLICY", help="The policy to estimate.")
 @click.option("--baseline", metavar="POLICY", help="Add this one, and the difference from it.")
-@options.names_option("--context", "Columns with few levels that help to predict the reward.")
+@options.names_option("--context", "Columns of levels or numbers that help to predict the reward.")
 @click.option(
     "--slots",
     type=click.IntRange(1),

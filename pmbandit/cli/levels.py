@@ -43,8 +43,10 @@ def level_order(level: str) -> tuple[object, ...]:
 class Factor:
     """Numbers the levels of one column as they turn up, over all files."""
 
-    def __init__(self, name: str, exact: bool) -> None:
-        self.name, self.exact = name, exact
+    def __init__(
+        self, name: str, exact: bool, advice: str = "name the factors with --factors"
+    ) -> None:
+        self.name, self.exact, self._advice = name, exact, advice
         self.codes: dict[str, int] = {}
         self._spellings: dict[Decimal | str, str] = {}
 
@@ -57,7 +59,7 @@ class Factor:
                 if len(self.codes) == MAX_ARMS:
                     raise ValueError(
                         f"{quoted(self.name)} has more than {MAX_ARMS:,} different values, the "
-                        "limit on arms; if it is an ID or a time, name the factors with --factors"
+                        f"limit on arms; if it is an ID or a time, {self._advice}"
                     )
                 if why := self._objection(level):
                     refuse_first(column, local == at, why)

@@ -24,6 +24,7 @@ from pmbandit.cli.sources import opened
 from pmbandit.cli.text import counted, listed, quoted, tidy
 
 _KEYWORD = re.compile(r"\b(context|slots)=")
+_RANGES = 10
 
 
 class Log(NamedTuple):
@@ -38,11 +39,15 @@ class Log(NamedTuple):
     """The cells of each column that a policy may name, and the separator of their file."""
     request: Request
     skipped: int
+    ranged: list[str]
+    """The contexts whose numbers were grouped into ranges."""
 
 
 def read_log(request: Request, policies: list[str]) -> Log:
     """Read and check all files. An error names the file, the row and the cause."""
-    factors = [Factor(name, request.exact_levels) for name in request.factors or ()]
+    advice = "leave it out of --arm and --context"
+    factors = [Factor(name, request.exact_levels, advice) for name in request.factors or ()]
+    measures: list[int] | None = None
     rewards, parts, named = Rewards(request), [], defaultdict(list)
     skipped, sep = 0, ","
     for file in request.files or ["-"]:
@@ -55,6 +60,7 @@ def read_log(request: Request, policies: list[str]) -> Log:
             # To skip the units that an experiment has no record of would bias the estimates.
             is_live = not header.lacks(["recorded_at"])
             needed = [chance] if is_live else [reward, chance]
+            numbers = [Numbers(request, sep, whole=False) for _ in levels]
             rewards.begin(sep)
             for piece in pieces(text, header, [reward, chance], [reward, chance, *levels]):
                 if request.skip_missing:
@@ -66,7 +72,12 @@ def read_log(request: Request, policies: list[str]) -> Log:
                 found = chances.read(cells[chance])
                 why = "but a propensity is above 0 and at most 1"
                 refuse_first(cells[chance], (found <= 0) | (found > 1), why)
-                codes = [x.read(cells[at]) for x, at in zip(factors, levels, strict=True)]
+                if measures is None and len(piece):
+                    measures = [k for k, at in enumerate(levels) if k and _is_measure(cells[at])]
+                codes = [
+                    (numbers[k] if k in (measures or ()) else factors[k]).read(cells[at])
+                    for k, at in enumerate(levels)
+                ]
                 is_known = ~(holds(cells[reward], *MISSING) & is_live)
                 part: dict[str, Any] = {"reward": np.full(len(piece), np.nan), "propensity": found}
                 if is_known.any():
@@ -82,10 +93,19 @@ def read_log(request: Request, policies: list[str]) -> Log:
         raise ValueError("there are no complete rows below the header")
     rows = pd.concat(parts, ignore_index=True)
     rows["arm"] = factors[0].column(rows.pop("0").to_numpy())
+    for k in measures or ():
+        rows[str(k)] = pd.qcut(rows[str(k)], _RANGES, labels=False, duplicates="drop")
     found_in_all = {
         x: (pd.concat(y), sep) for x, y in named.items() if sum(map(len, y)) == len(rows)
     }
-    return Log(rows, found_in_all, request, skipped)
+    return Log(rows, found_in_all, request, skipped, [factors[k].name for k in measures or ()])
+
+
+def _is_measure(column: "pd.Series[str]") -> bool:
+    """Whether its numbers are too many to be levels. Whole ones may be codes, so they get more."""
+    cells = pd.Index(column.unique())
+    is_whole = cells.str.fullmatch(r"\s*[+-]?[0-9]+\s*").all()
+    return len(cells) > (1000 if is_whole else 50) and all(map(is_numeral, filter(None, cells)))
 
 
 def _unavailable(column: "pd.Series[str]") -> "pd.Index[str]":
@@ -163,6 +183,8 @@ def estimates(
         f"lower to upper is a {100 * interval:g}% interval.",
         *[f"Skipped {counted(log.skipped, 'row')} with a missing cell."] * log.request.skip_missing,
     ]
+    if log.ranged:
+        remarks.append(f"Grouped into up to {_RANGES} ranges of like size: {listed(log.ranged)}.")
     if unrecorded := int(rows["reward"].isna().sum()):
         remarks.append(
             f"Units without a record ({unrecorded:,}) are taken to be like the others of their arm."

@@ -119,3 +119,17 @@ def test_an_experiments_log_is_checked_and_its_gaps_are_named(live_log):
         "evaluate", text=live_log.drop(columns="recorded_at").to_csv(index=False), code=1
     ).output
     assert "'reward' is empty" in said
+
+
+def test_a_context_of_many_numbers_is_grouped_into_ranges():
+    rng = np.random.default_rng(2)
+    log = simulated(6000, rng).assign(
+        age=rng.uniform(18, 80, 6000), shop=rng.integers(60, size=6000)
+    )
+    log["reward"] += log["age"] / 10
+    ranged = log.assign(age=log["age"].rank().sub(1) // 600)
+    wanted = pmb.evaluate("uniform", ranged, context=["age", "shop"])
+    table = records("evaluate", "--context", "age,shop", text=log.to_csv(index=False))
+    np.testing.assert_allclose(table[wanted.columns], wanted, rtol=1e-9)
+    ids = log.assign(age=[f"u{at}" for at in range(6000)]).to_csv(index=False)
+    assert "leave it out of" in run("evaluate", "--context", "age", text=ids, code=1).output

@@ -193,8 +193,10 @@ class Layout:
         parts = zip(self.variables, self.slices, self.shapes, strict=True)
         return {v.name: vector[at].reshape(shape).astype(v.dtype) for v, at, shape in parts}
 
-    def at_one_point(self, graphs: Sequence[Graph]) -> tuple[list[Graph], list[Graph]]:
-        """An input in place of each variable, and the graphs of those."""
+    def batched(
+        self, graphs: Sequence[Graph], batches: Sequence[Graph] = ()
+    ) -> tuple[list[Graph], list[Graph]]:
+        """Each variable with a leading axis, and the graphs, which gain it through them."""
         symbols = [variable.type() for variable in self.variables]
         swap = dict(zip(self.variables, symbols, strict=True)) | dict(self._observed)
         # A length that is read off a batch would be a batch itself, and force a loop over it.
@@ -205,13 +207,6 @@ class Layout:
                 f"the model uses a random variable ({next(iter(stray))}) that is not one of its "
                 "own: create it inside the model, with a name, not with .dist()"
             )
-        return symbols, list(graphs)
-
-    def batched(
-        self, graphs: Sequence[Graph], batches: Sequence[Graph] = ()
-    ) -> tuple[list[Graph], list[Graph]]:
-        """Each variable with a leading axis, and the graphs, which gain it through them."""
-        symbols, graphs = self.at_one_point(graphs)
         batches = batches or [
             pt.tensor(shape=(None, *shape), dtype=symbol.dtype)
             for symbol, shape in zip(symbols, self.shapes, strict=True)

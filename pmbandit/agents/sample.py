@@ -8,7 +8,7 @@ import numpy as np
 
 from pmbandit import checks
 from pmbandit.numerics import samples
-from pmbandit.numerics.jit import Floats, Mask
+from pmbandit.numerics.jit import Floats, Ints, Mask
 
 if TYPE_CHECKING:  # It loads PyMC, which frequentist agents do without.
     from pmbandit.models.reader import ReadModel
@@ -100,15 +100,25 @@ class Sample:
         found = [(x.means >= levels[arms, None]) @ self.weights for arms, x in self.parts()]
         return np.minimum(np.concatenate(found), 1.0)
 
-    def _leaders(self, mask: Mask) -> tuple[Floats, Floats]:
-        best, ties = np.full(len(self.weights), -np.inf), np.zeros(len(self.weights))
-        for arms, part in self.parts():
-            samples.add_leaders(part.scores, mask[arms], best, ties)
-        return best, ties
+    def _leaders(self, mask: Mask) -> tuple[Floats, Floats, Ints]:
+        """``samples.leaders``, and an arm that has each best score. Those of all arms are kept."""
+
+        def find() -> tuple[Floats, Floats, Ints]:
+            n = len(self.weights)
+            best, ties, holders = np.full(n, -np.inf), np.zeros(n), np.full(n, mask.argmax())
+            for arms, part in self.parts():
+                before, some = best.copy(), np.flatnonzero(mask[arms])
+                samples.add_leaders(part.scores, mask[arms], best, ties)
+                if len(risen := np.flatnonzero(best > before)):
+                    found = part.scores[np.ix_(some, risen)].argmax(axis=0)
+                    holders[risen] = arms.start + some[found]
+            return best, ties, holders
+
+        return self.derived("leaders", find) if mask.all() else find()
 
     def best_means(self, mask: Mask) -> Floats:
         """The largest mean among the arms in ``mask``, in each draw."""
-        best = self._leaders(mask)[0]
+        best = (samples.leaders(self.scores, mask) if self.is_small else self._leaders(mask))[0]
         are_means = self.cache.get("means", 0) is self.cache.get("scores")
         return best if are_means else means_of(self.model, self.sign, best)
 
@@ -116,11 +126,12 @@ class Sample:
         """The weight of the draws in which each arm is best, with ties shared equally."""
         if self.is_small:
             return samples.win_shares(self.scores, self.weights, mask)
-        best, ties = self._leaders(mask)
-        share = self.weights / ties
-        won = np.concatenate(
-            [samples.wins(x.scores, mask[at], best, share) for at, x in self.parts()]
-        )
+        best, ties, holders = self._leaders(mask)
+        if (ties == 1).all():
+            won = np.bincount(holders, self.weights, len(mask)).astype(np.float64)
+        else:
+            share, parts = self.weights / ties, self.parts()
+            won = np.concatenate([samples.wins(x.scores, mask[at], best, share) for at, x in parts])
         return np.asarray(won / won.sum())
 
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from pmbandit import checks
 from pmbandit.agents import slates
 from pmbandit.agents.rules import Compiled, Rule, Situation, sharing
 from pmbandit.agents.sample import MOST_KEPT, Sample
@@ -14,6 +15,7 @@ from pmbandit.numerics.jit import Floats, Ints, Mask
 from pmbandit.numerics.random import categorical, new_streams
 
 _DECIDING_DRAWS = 2000
+_MOST_SCORES = 20_000_000_000  # in one call, which then takes some minutes
 _PULLS_FIRST = 20
 _PULLS_AT_PAR = 14  # With so many left, a unit of √v is worth one of regret. Set by simulation.
 
@@ -57,6 +59,9 @@ class Thompson(Rule):
         return now.posterior.means(self._scores(now, 1)[:, 0])
 
     def choose(self, now: Situation, n: int, mask: Mask) -> Ints:
+        if n > 1 and not self.draws:
+            advice = "let the decisions share draws, as with ThompsonSampling(..., draws=10_000)"
+            checks.fits("decisions times arms", n * len(mask), advice, _MOST_SCORES)
         if self.kernel:
             return self.kernel.choose(now, n, mask)
         if n == 1:

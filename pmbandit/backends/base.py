@@ -8,6 +8,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from pmbandit import checks
 from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
 from pmbandit.models.predictor import LinearPredictor
@@ -376,6 +377,10 @@ def linear_predictor(
     elif len(latent.scale_sds):
         reason = "it learns its prior's scale"
     else:
+        if model.inputs is None:  # These backends hold the design and the covariance in full.
+            entries = max(model.arms, model.size) * model.size
+            what = f"the entries of {backend}'s largest matrix"
+            checks.fits(what, entries, "use backend='auto'", checks.MOST_SAMPLED)
         return latent
     raise UnsupportedModel(
         f"{backend} serves only a {' or '.join(_LINKS[link] for link in links)} link with a "

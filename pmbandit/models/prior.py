@@ -15,7 +15,7 @@ from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit.models import graphs
 from pmbandit.models.copying import resized
-from pmbandit.models.evaluation import AtPoints
+from pmbandit.models.evaluation import AtPoints, Program
 from pmbandit.models.graphs import (
     COMPILING,
     Graph,
@@ -110,10 +110,17 @@ class Prior:
     @cached_property
     def _parameters(self) -> dict[int, Callable[[Floats], list[Floats]]]:
         return {
-            at: self.layout.function([*map(pt.as_tensor, parameters_of(rv))])
+            at: self._function([*map(pt.as_tensor, parameters_of(rv))])
             for at, rv in enumerate(self.variables)
             if isinstance(rv.owner.op, RandomVariable)
         }
+
+    def _function(self, given: list[Graph]) -> Callable[[Floats], list[Floats]]:
+        """Most parameters are fixed, and need no vectorised graph."""
+        if rvs_in_graph(given):
+            return self.layout.function(given)
+        fixed = [np.asarray(x)[None] for x in Program([], given)()]
+        return lambda _: fixed
 
     def forward_draws(self, n: int, rng: Generator) -> Floats:
         """Rows of values drawn forward, which ignores potentials, data and transforms.

@@ -126,7 +126,8 @@ def _regression(
     periods: Periods,
 ) -> pm.Model:
     if context is not None or periods is not None:
-        rows = Coefficients(arms, formula, context, periods=periods)
+        is_default = mu is None and sigma is None and cov is None
+        rows = Coefficients(arms, formula, context, periods=periods, default_prior=is_default)
         given = rows.gaussian(mu, sigma, cov, *_DEFAULT_SDS[name])
         return binary_rows(rows.table, rows.design._asdict(), name, **given, periods=rows.periods)
     is_array = not isinstance(arms, pd.DataFrame) and np.ndim(arms) == 2

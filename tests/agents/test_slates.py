@@ -45,7 +45,9 @@ def test_simulated_slates_agree_with_the_sum_over_all_sets(build, options, monke
     assert np.abs(agent.probabilities(**wanted) - exact).max() < slack
 
 
-@pytest.mark.parametrize("options", [{"floor": 0.004}, {"average": 3}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"floor": 0.004}, pytest.param({"average": 3}, marks=pytest.mark.slow)], ids=str
+)
 def test_the_chances_of_many_arms_are_those_of_select(options):
     rng = np.random.default_rng(0)
     trials = rng.integers(1, 200, 60)

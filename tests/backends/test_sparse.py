@@ -74,6 +74,20 @@ def test_a_saved_agent_goes_on_alike(tmp_path):
     assert (agent.select(30) == other.select(30)).all()
 
 
+def test_auto_takes_it_for_a_factor_with_hundreds_of_levels():
+    model = pmb.models.hierarchical(pmb.factorial(product=200, layout=2))
+    agent = taught(model, "auto", np.arange(400) % 3, 10)
+    assert agent.diagnostics()["backend"] == "sparse"
+
+
+def test_the_evidence_is_that_of_smc_or_is_refused():
+    model = pmb.models.hierarchical(20)
+    ours, theirs = (taught(model, x, np.arange(20) % 5, 10) for x in (Sparse(), SMC()))
+    assert ours.log_evidence() == pytest.approx(theirs.log_evidence(), abs=0.2)
+    with pytest.raises(ValueError, match="past the limit of 1,000"):
+        pmb.ThompsonSampling(pmb.models.probit(1001)).log_evidence()
+
+
 def test_a_dense_design_is_refused():
     model = pmb.models.probit(np.random.default_rng(0).normal(size=(100, 60)))
     with pytest.raises(pmb.UnsupportedModel, match="a few of the coefficients"):

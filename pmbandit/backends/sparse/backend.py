@@ -7,6 +7,8 @@ from numpy.random import Generator
 
 from pmbandit import checks
 from pmbandit.backends.base import Chains, Live, SampleBackend, State, saved_statistics
+from pmbandit.backends.smc import SMC
+from pmbandit.backends.smc.targets import MultilevelTarget, target_of
 from pmbandit.backends.sparse.chain import sample
 from pmbandit.backends.sparse.structure import is_sparse
 from pmbandit.errors import UnsupportedModel
@@ -17,7 +19,7 @@ from pmbandit.numerics import linear
 from pmbandit.numerics import particles as kernels
 from pmbandit.numerics.jit import Floats
 
-_FULL_UP_TO = 5000  # parameters
+_FULL_UP_TO, _WIDEST_FOR_EVIDENCE = 5000, 1000  # parameters
 
 
 def _predictor(model: ReadModel) -> LinearPredictor:
@@ -102,6 +104,16 @@ class Sparse(SampleBackend):
     ) -> Chains:
         points: Floats = sample(_predictor(model), statistics, draws, chains, rng)[0]
         return Chains(np.moveaxis(points, 0, 2))
+
+    def log_evidence(
+        self, model: ReadModel, statistics: Statistics, live: Live, rng: Generator
+    ) -> float | None:
+        """It is left to SMC, which reaches furthest where only the arms' own effects are many."""
+        if isinstance(target_of(model), MultilevelTarget):
+            return float(SMC(self.particles).fit(model, statistics, rng)["log_evidence"])
+        advice = "compare such models by az.loo of posterior(log_densities=True)"
+        checks.fits("the parameters behind the evidence", model.size, advice, _WIDEST_FOR_EVIDENCE)
+        return None
 
     def diagnostics(self, model: ReadModel, state: State) -> dict[str, Any]:
         """The effective size allows for the weights, and for the slowest parameter's mixing."""

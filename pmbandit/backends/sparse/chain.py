@@ -83,9 +83,11 @@ class _Chain:
         """Returns the coefficients. Once it is tuned, the scales take turns."""
         groups, self.sweeps = len(self.problem.scale_sds), self.sweeps + 1
         count = groups if tuning or groups < 3 else (groups + 1) // 2
-        scales = (np.arange(count) + count * self.sweeps) % max(groups, 1)
-        positions = self.now, self.new, self.steps, scales
-        sparse_chain.sweep(self.problem, *self.gaussian, *positions, tuning, self.stream)
+        scales = (np.arange(count, dtype=np.int64) + count * self.sweeps) % max(groups, 1)
+        problem, (gram, shift) = self.problem, self.gaussian
+        sparse_chain.sweep(
+            problem, gram, shift, self.now, self.new, self.steps, scales, tuning, self.stream
+        )
         return self.now.sds * self.now.z
 
     def tune(self, sweeps: int, tuning: float, refits: bool) -> None:

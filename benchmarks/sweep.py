@@ -135,7 +135,7 @@ def main():
     parser.add_argument(
         "--limit", type=float, default=20, help="the seconds that one call may take"
     )
-    parser.add_argument("--cpu", action="store_true", help="count the time of all cores instead")
+    parser.add_argument("--cpu", action="store_true", help="count CPU time, in steps of a few ms")
     options = parser.parse_args()
     wanted = options.names or [part for part in PARTS if part != "policies"]
     chosen = {

@@ -110,11 +110,10 @@ class Part:
         _require(prior, spread, pm.LogNormal)
         (mu, sigma), given = parameters_of(spread), prior.layout.unpack(prior.probes)
         anchors = [x for x in prior.variables if x is not top and depends_on(mu, [x])]
-        if [shapes[x] for x in (spread, top, *anchors)] != [(self.arms,), (), ()][
-            : 2 + len(anchors)
-        ]:
+        if shapes[spread] != (self.arms,) or anchors[1:] or any(shapes[x] for x in (top, *anchors)):
             raise refusal
-        found = SpreadPrior(spread.name, top.name, *_fixed(prior, top, pm.Normal))
+        mean, sd = _fixed(prior, top, pm.Normal)
+        found = SpreadPrior(spread.name, top.name, mean, sd)
         static = self._static_points(given)
         for rv in anchors:
             mean, sd = _fixed(prior, rv, pm.Normal)

@@ -26,6 +26,8 @@ class Design(NamedTuple):
     first_row: Ints
     period: Ints
     """That of each cell."""
+    envelope: Ints
+    """The first column that L uses in each coefficient's row."""
     coefficients: int
     periods: int
 
@@ -37,7 +39,7 @@ class Sites(NamedTuple):
     shift: Floats
     cell_weight: Floats
     starts: Ints
-    """With ``columns`` and ``values``, each cell's weighted mean row of the design."""
+    """With ``columns`` and ``values``, each cell's weighted mean row of the design, in order."""
     columns: Ints
     values: Floats
     within: Floats
@@ -68,7 +70,7 @@ def new_factor(design: Design) -> Factor:
 @kernel
 def sites_at(design: Design, centre: Floats, slope: Floats, curvature: Floats) -> Sites:
     """The sites that have this slope and curvature where each row's η is ``centre``."""
-    starts, columns, values, offset, first_row, period, p, _ = design
+    starts, columns, values, offset, first_row, period, _, p, _ = design
     weight, shift = np.empty(centre.size), np.empty(centre.size)
     cell_weight, mean_starts = np.zeros(period.size), np.zeros(period.size + 1, np.int64)
     used, means = np.empty(columns.size, np.int64), np.zeros(columns.size)
@@ -89,6 +91,15 @@ def sites_at(design: Design, centre: Floats, slope: Floats, curvature: Floats) -
                     within[columns[k], columns[m]] += weight[r] * values[k] * values[m]
         for k in range(first, end):
             means[k] /= cell_weight[c]
+            m = k
+            while m > first and used[m - 1] > used[m]:
+                used[m - 1], used[m], means[m - 1], means[m] = (
+                    used[m],
+                    used[m - 1],
+                    means[m],
+                    means[m - 1],
+                )
+                m -= 1
         for k in range(first, end if is_shared else 0):
             for m in range(first, end):
                 within[used[k], used[m]] -= cell_weight[c] * means[k] * means[m]
@@ -111,13 +122,18 @@ def factorise(
 
     ``precision`` is that of each coefficient's prior. A flat one, with 0, adds nothing.
     """
-    p, periods, period = design.coefficients, design.periods, design.period
+    p, periods, period, envelope = (
+        design.coefficients,
+        design.periods,
+        design.period,
+        design.envelope,
+    )
     noise, walk, below, cross, root, pull = out
     starts, columns, values = sites.starts, sites.columns, sites.values
     product, log, tie = 1.0, 0.0, 1.0 / (step_sd * step_sd)
     walk[:], cross[:] = 0.0, 0.0
     for i in range(p):
-        for j in range(i + 1):
+        for j in range(envelope[i], i + 1):
             root[i, j] = sites.within[i, j]
     for c in range(period.size):
         damping = 1.0 / (1.0 + noise_sd * noise_sd * sites.cell_weight[c])
@@ -126,9 +142,10 @@ def factorise(
         walk[period[c]] += weight
         for k in range(starts[c], starts[c + 1]):
             cross[columns[k], period[c]] += weight * values[k]
-            for m in range(starts[c], starts[c + 1]):
-                if columns[m] <= columns[k]:
-                    root[columns[k], columns[m]] += weight * values[k] * values[m]
+            for m in range(k, starts[c] - 1, -1):
+                if columns[m] < envelope[columns[k]]:
+                    break
+                root[columns[k], columns[m]] += weight * values[k] * values[m]
     carried = tie  # The precision that a period has from the earlier ones.
     for t in range(periods):
         own = walk[t] + carried
@@ -140,8 +157,9 @@ def factorise(
             value = (cross[j, t] - below[t] * cross[j, max(t - 1, 0)]) * walk[t]
             cross[j, t] = value if abs(value) > 1e-100 else 0.0  # Subnormal numbers are slow.
     for i in range(p):
-        for j in range(i + 1):
-            rest = root[i, j] - dot(cross[i], cross[j]) - dot(root[i, :j], root[j, :j])
+        for j in range(envelope[i], i + 1):
+            both = max(envelope[i], envelope[j])
+            rest = root[i, j] - dot(cross[i], cross[j]) - dot(root[i, both:j], root[j, both:j])
             if j < i:
                 root[i, j] = rest * root[j, j]
             else:  # Any L is a valid change of variables, so one that rounding spoilt is mended.
@@ -159,7 +177,7 @@ def whiten(design: Design, sites: Sites, factor: Factor, by_row: Floats, out: Fl
 
     b is what ``out`` holds in the places of θ, and 0 in the others.
     """
-    starts, columns, values, _, first_row, period, p, periods = design
+    starts, columns, values, _, first_row, period, envelope, p, periods = design
     noise, walk, below, cross, root, _ = factor
     weight = sites.weight
     out[p : p + periods] = 0.0
@@ -177,20 +195,22 @@ def whiten(design: Design, sites: Sites, factor: Factor, by_row: Floats, out: Fl
     for t in range(periods):
         last = out[p + t] = (out[p + t] - below[t] * last) * walk[t]
     for j in range(p):
-        known = dot(cross[j], out[p : p + periods]) + dot(root[j, :j], out[:j])
+        known = dot(cross[j], out[p : p + periods])
+        known += dot(root[j, envelope[j] : j], out[envelope[j] : j])
         out[j] = (out[j] - known) * root[j, j]
 
 
 @kernel
 def expand(design: Design, sites: Sites, factor: Factor, latent: Floats, eta: Floats) -> None:
     """Multiply ``latent`` by L⁻ᵀ in place, and fill ``eta`` with the rows' η there."""
-    starts, columns, values, offset, first_row, period, p, periods = design
+    starts, columns, values, offset, first_row, period, envelope, p, periods = design
     noise, walk, below, cross, root, _ = factor
     weight, levels = sites.weight, latent[p : p + periods]
     for j in range(p - 1, -1, -1):
         value = latent[j] = latent[j] * root[j, j]
-        for i in range(j):
-            latent[i] -= root[j, i] * value
+        row, earlier = root[j, envelope[j] : j], latent[envelope[j] : j]
+        for i in range(row.size):
+            earlier[i] -= row[i] * value
         for t in range(periods):
             levels[t] -= cross[j, t] * value
     later = 0.0

@@ -76,7 +76,7 @@ def new_position(design: Design) -> Position:
 
 @kernel
 def new_given(posterior: Posterior) -> Given:
-    """Room for what ``set_scales`` fills. The pairs of spreads are shared, as ψ leaves them alone."""
+    """Room for what ``set_scales`` fills. Spreads keep their own pairs, which ψ leaves alone."""
     size = posterior.categories.shape[1]
     pairs = np.empty((size, 2)) if size else posterior.spreads.pairs
     return Given(np.empty(posterior.group.size + 4), pairs)

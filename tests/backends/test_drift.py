@@ -178,6 +178,14 @@ def test_millions_of_pulls_recover_both_scales():
     assert az.rhat(found["theta"].to_numpy()[..., 0]) < 1.05
 
 
+def test_the_walk_does_not_take_over_the_common_level_of_many_arms():
+    period, arm = np.indices((4, 150)).reshape(2, -1)
+    table = pd.DataFrame({"arm": arm, "period": period, "trials": 1000})
+    table["total"] = np.random.default_rng(0).binomial(1000, 0.002, len(arm))
+    found = taught(models.probit(150, periods=4), table).posterior(400, 1).posterior
+    assert found["drift_scale"].median() < 0.05
+
+
 def test_more_periods_change_nothing():
     agent = taught(models.hierarchical(["A", "B"], periods=2), WEEKS)
     few, many = (

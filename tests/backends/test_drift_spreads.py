@@ -8,6 +8,7 @@ import pytest
 
 import pmbandit as pmb
 from pmbandit.backends import Drift
+from pmbandit.backends.drift.envelope import places_and_envelope
 
 models = pmb.models
 FEW = pd.DataFrame({"arm": [0, 0, 0, 1, 1, 1, 0, 1], "period": [0, 0, 0, 0, 2, 2, 2, 2]})
@@ -101,6 +102,16 @@ def test_single_rewards_are_reweighted_to_the_same_posterior(few, discount):
         fading = discount ** np.arange(seen)[::-1]
         assert_agree((weights @ ours, error), weighted(found, fading @ logs[:seen]))
     assert reweighted >= 2 or (discount < 1 and read.drift.periods)
+
+
+def test_the_envelope_holds_all_of_the_cholesky_factor():
+    arms = np.arange(12) // 2
+    columns = np.c_[np.zeros(12, int), 1 + arms % 2, 3 + arms, 9 + np.arange(12)]
+    places, envelope = places_and_envelope(np.arange(0, 49, 4), columns.ravel(), arms, 22)
+    design = np.eye(22)[places[columns]].sum(axis=1)
+    root = np.linalg.cholesky(design.T @ design + np.eye(22))
+    assert ((root != 0).argmax(axis=1) == envelope).all()
+    assert (np.arange(22) - envelope)[:-3].max() == 2
 
 
 def test_late_rewards_for_an_early_period_count():

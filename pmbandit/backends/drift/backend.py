@@ -73,7 +73,7 @@ class Drift(SampleBackend):
             return new
         with one_blas_thread():
             chains = _chains(drift, statistics, rng)
-            rows = max(max(x.rows, x.part.coefficients**2 / 10, 1) for x in chains)
+            rows = max(max(x.rows, x.entries / 5, 1) for x in chains)
             n = round(self.particles * min(max(_ROWS_AT_FULL_SIZE / rows, 0.2), 1))
             # ``reweighted`` cannot draw the noise of a part with spreads.
             kept = drift.arms + min(2 * drift.arms, SPARE_CELLS)

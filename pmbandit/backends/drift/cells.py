@@ -50,10 +50,11 @@ def cell_numbers(part: Part, rows: DataRows) -> Ints:
 
 def by_cell(part: Part, statistics: Statistics) -> Cells:
     """The rows that have pulls."""
-    assert statistics.rows is not None
-    numbers, order = cell_numbers(part, statistics.rows), np.flatnonzero(statistics.pulls > 0)
+    rows = statistics.rows
+    assert rows is not None
+    numbers, order = cell_numbers(part, rows), np.flatnonzero(statistics.pulls > 0)
     order = order[np.argsort(numbers[order], kind="stable")]
-    arms, inputs, values = (x[order] for x in statistics.rows[:3])
+    arms, inputs, values = rows.arms[order], rows.inputs[order], rows.rewards[order]
     pulls, total, squares = (x[order] for x in statistics[:3])
     group = first = np.arange(len(order))
     if len(order) > 1:

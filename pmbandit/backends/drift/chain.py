@@ -7,6 +7,7 @@ from numpy.random import Generator
 from scipy import linalg, special
 
 from pmbandit.backends.drift.cells import by_cell
+from pmbandit.backends.drift.envelope import places_and_envelope
 from pmbandit.backends.drift.ratings import first_cuts, shares_of, with_shares
 from pmbandit.backends.drift.spreads import all_spreads, first_spreads
 from pmbandit.errors import SampleCollapsed
@@ -48,17 +49,25 @@ class Chain:
         starts, columns, values, offset = static.rows_of(seen.arms, seen.inputs)
         period, sigma = seen.numbers // part.arms, part.sigma
         sizes = part.coefficients, int(period.max(initial=0)) + 1
-        rows = starts, columns, values / sigma, offset / sigma
+        self._places, envelope = np.arange(sizes[0]), np.zeros(sizes[0], np.int64)
+        if not part.periods:
+            self._places, envelope = places_and_envelope(starts, columns, seen.arms, sizes[0])
+        rows = starts, self._places[columns], values / sigma, offset / sigma
         rewards = seen.rewards._replace(total=seen.rewards.total / sigma)
-        group, scale_sds, unit = static.group, static.scale_sds, np.empty(0)
+        group, scale_sds, unit = static.group[self._places.argsort()], static.scale_sds, np.empty(0)
         if part.link == IDENTITY:
             group, scale_sds = np.where(static.is_flat, FLAT, FIXED), np.empty(0)
         if (noise := static.noise) is not None:
             free = rewards.rest.sum() - static.is_flat.sum()
             unit = np.r_[noise.shape + free / 2, noise.rate + rewards.squares.sum() / 2]
-        design = walk.Design(*rows, seen.first_row, period, *sizes)
+        design = walk.Design(*rows, seen.first_row, period, envelope, *sizes)
         priors = group, scale_sds, part.log_normals, unit, np.empty((2, 0))
-        self._posterior = Posterior(design, rewards, first_spreads(part, seen), *priors)
+        spreads = first_spreads(part, seen)
+        spreads = spreads._replace(anchor=int(self._places[spreads.anchor]))
+        self._posterior = Posterior(design, rewards, spreads, *priors)
+        self._lengths = np.arange(1.0, sizes[0] + 1) - envelope
+        self.entries = self._lengths.sum()
+        """Those of the coefficients' Cholesky factor."""
         if part.shares is not None:
             self._posterior = with_shares(self._posterior, part.shares.alpha)
         self.rows, self._origin = len(self._posterior.design.offset), np.zeros(part.coefficients)
@@ -112,9 +121,10 @@ class Chain:
             if link != IDENTITY:
                 centre = centre + np.clip(at.eta - centre, -1, 1)
                 self._sites = self._sites_around(centre, psi)
-        p, periods, rows = design.coefficients, design.periods, self.rows
+        p, periods, lengths = design.coefficients, design.periods, self._lengths
         # With hundreds of arms a factorisation costs many moves of all else.
-        every = int(np.clip(p * p * (periods + p / 3) / (600 * rows + 40 * p * p + 1e5), 1, 8))
+        work = 2 * self.entries * periods + lengths @ np.minimum(lengths, 2 * lengths.mean())
+        every = int(np.clip(work / (600 * self.rows + 80 * self.entries + 1e5), 1, 8))
         self._tuning = Tuning(psi, np.diag(widths / 3), 1.0, every, 1, True)
         self._z = np.zeros(len(psi))
         self._standard = standard_normal(self._stream, p + periods + len(design.period))
@@ -130,7 +140,7 @@ class Chain:
         """n draws of ψ, and of so many of the other quantities."""
         drawn = [np.empty((n, width)) for width in (len(self._z), latent, noise, spreads)]
         out, tuning = Trace._make([*drawn, np.zeros((4, self.rows))]), self._tuning
-        work = (self.rows + self.part.coefficients**2 + 1) * tuning.thin * tuning.steps
+        work = (self.rows + 2 * self.entries + 1) * tuning.thin * tuning.steps
         step = max(8, int(_WORK_AT_ONCE / work))
         for first in range(0, n, step):
             part = Trace._make([*(x[first:][:step] for x in drawn), out.moments])
@@ -186,7 +196,7 @@ class Chain:
         part, n, p = self.part, psi.shape[1], self.part.coefficients
         known, first = self._posterior.design.periods, part.first_level
         out, scales = np.empty((part.width, n)), len(self._posterior.scale_sds)
-        out[:p] = latent[:p] + self._origin[:, None]
+        out[:p] = latent[self._places] + self._origin[:, None]
         out[p : p + scales] = psi[:scales] ** 2
         if part.shares is not None:
             out[first:] = shares_of(self._posterior.categories, psi[scales:], latent[p])

@@ -14,7 +14,10 @@ from pmbandit.numerics.walk_density import FLAT, Posterior
 
 def with_shares(posterior: Posterior, alpha: Floats) -> Posterior:
     """The posterior of a single cell, with that coefficient and that row."""
-    (starts, columns, values, offset, *_, p, _), rewards = posterior.design, posterior.rewards
+    (starts, columns, values, offset, *_, envelope, p, _), rewards = (
+        posterior.design,
+        posterior.rewards,
+    )
     ends = np.r_[starts[1:], starts[-1]]
     rows = (
         np.r_[starts, starts[-1]] + np.arange(len(starts) + 1),
@@ -22,7 +25,8 @@ def with_shares(posterior: Posterior, alpha: Floats) -> Posterior:
         np.insert(values, ends, 1.0),
         np.r_[offset, 0.0],
     )
-    design = walk.Design(*rows, np.array([0, len(starts)]), np.zeros(1, np.int64), p + 1, 1)
+    cell = np.array([0, len(starts)]), np.zeros(1, np.int64)
+    design = walk.Design(*rows, *cell, np.r_[envelope, 0], p + 1, 1)
     tallies = np.vstack([rewards.tallies, alpha])
     totals = tallies.sum(axis=0)
     # Each cut is weighted by what it says of the intercept, which unties that from the gaps.

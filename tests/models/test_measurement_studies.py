@@ -152,10 +152,11 @@ def test_the_mean_revenue_is_calibrated_under_a_proper_prior():
     """A quasi-likelihood promises this of the mean alone, not of ``amount_sd``."""
     agent, rng = pmb.ThompsonSampling(CASES["revenue"][0](), Auto(1000)), np.random.default_rng(0)
     read, arm, ranks = agent.read_model, np.arange(400) % 2, []
-    for run, truth in enumerate(read.prior.forward_draws(100, rng)[:, None]):
+    truths = read.from_value_rows(read.prior.forward_draws(100, rng))
+    for run, truth in enumerate(truths[:, None]):
         test = agent.copy(run)
         test.update(agent.arms[arm], read.draw_rewards_at(truth, arm, np.empty((400, 0)), rng)[0])
         means, weights = test.sample()
-        ranks.append(weights @ (means[:, 0] < read.scores(truth)[0, 0]))
+        ranks.append(weights @ (means[:, 0] < read.means(read.scores(truth))[0, 0]))
     print(f"90% intervals cover {np.mean(np.abs(np.array(ranks) - 0.5) < 0.45):.2f}")
     assert stats.kstest(ranks, "uniform").pvalue > 0.01

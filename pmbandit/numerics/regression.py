@@ -10,7 +10,7 @@ import numpy as np
 
 from pmbandit.numerics.elementary import log_positive
 from pmbandit.numerics.jit import Floats, inline, kernel, reduction
-from pmbandit.numerics.linear import Rows, add_binomial, predict_arm
+from pmbandit.numerics.linear import Rows, predict_arm
 from pmbandit.numerics.links import LOGIT, PROBIT, binomial_terms
 from pmbandit.numerics.vectors import exp_negative
 
@@ -62,7 +62,8 @@ def add_log_likelihood(
         pulls, total = data.pulls[row], data.total[row]
         predict_arm(data.rows, row, points, first, eta)
         if data.link == PROBIT:
-            add_binomial(data.link, eta, total, pulls - total, out)
+            for i in range(eta.size):  # so few points would not repay a polynomial's set-up
+                out[i] += binomial_terms(PROBIT, eta[i], total, pulls - total)[0]
         elif data.link == LOGIT:
             for i in range(eta.size):
                 out[i] += (total - pulls if eta[i] > 0 else total) * eta[i]

@@ -7,8 +7,9 @@ cache for the whole graph, and skips the zeros of a design.
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from pymc.pytensorf import rewrite_pregrad, rvs_in_graph
@@ -35,7 +36,8 @@ type _Sum = dict[int, float]
 """The factor of each value, by its number. The value ``_ONE`` is 1."""
 
 
-class Traced(NamedTuple):
+@dataclass(frozen=True)
+class Traced:
     """The entries of each group of graphs are linear in the results of a formula."""
 
     formula: formula.Formula
@@ -106,8 +108,8 @@ class _PointTracer(Tracer):
         def power(x: Value, y: Value) -> Value:
             if isinstance(y, Register) or y not in (-4, -3, -2, -1, 1, 2, 3, 4):
                 return apply(tape.POW, x, y)
-            product = reduce(times, [x] * abs(int(y)))  # type: ignore[arg-type]
-            return product if y > 0 else over(1.0, product)  # type: ignore[operator]
+            product = reduce(times, [x] * abs(int(y)))
+            return product if y > 0 else over(1.0, product)
 
         def softplus(x: Value) -> Value:
             small = apply(tape.EXP, times(apply(tape.ABS, x), -1.0))

@@ -38,14 +38,16 @@ _TABLE = _fit()
 
 
 @inline
-def _six_terms(c: Floats, k: int, u: float) -> float:
+def _six_terms(c: Floats, k: int | np.int64, u: float) -> float:
     return float(
         c[k] + u * (c[k + 1] + u * (c[k + 2] + u * (c[k + 3] + u * (c[k + 4] + u * c[k + 5]))))
     )
 
 
 @inline
-def _add_logistic(order: int, eta: Floats, successes: float, failures: float, out: Floats) -> None:
+def _add_logistic(
+    order: int | np.int64, eta: Floats, successes: float, failures: float, out: Floats
+) -> None:
     """The closed form, which costs twice the polynomial but holds everywhere."""
     pulls = successes + failures
     for i in range(eta.size):
@@ -58,7 +60,7 @@ def _add_logistic(order: int, eta: Floats, successes: float, failures: float, ou
 
 @kernel
 def add_terms(
-    link: int, order: int, eta: Floats, successes: float, failures: float, out: Floats
+    link: int, order: int | np.int64, eta: Floats, successes: float, failures: float, out: Floats
 ) -> None:
     """Add the ``VALUE`` or the ``SLOPE`` to ``out``, for at most ``BLOCK`` values of η."""
     n, mean, square = eta.size, 0.0, 0.0
@@ -73,7 +75,7 @@ def add_terms(
     step = int(np.floor(middle + 0.5)) if abs(middle) < _CENTRES else 0
     zero = (2 * link + order) * (2 * _CENTRES + 1) + _CENTRES
     ours, opposite = np.uint64(zero + step), np.uint64(zero - step)
-    c, centre, far = np.empty(_TERMS), step / _PER_UNIT, 0
+    c, centre, far = np.empty(_TERMS), step / _PER_UNIT, np.int64(0)
     for k in range(_TERMS):  # the polynomial of log F(−η) is that of the opposite centre, at −u
         other = -failures if (k + order) & 1 else failures
         c[k] = successes * _TABLE[ours, k] + other * _TABLE[opposite, k]

@@ -15,7 +15,9 @@ type Rows = tuple[Ints, Ints, Floats, Floats]
 
 
 @inline
-def predict_arm(rows: Rows, arm: int | np.intp, points: Floats, first: int, out: Floats) -> None:
+def predict_arm(
+    rows: Rows, arm: int | np.intp, points: Floats, first: int | np.int64, out: Floats
+) -> None:
     """η of one arm at ``out.size`` points from ``first`` on.
 
     Four columns at a time save most of the loads and stores. The last stands in for missing ones.

@@ -20,7 +20,7 @@ _MOST_FACTORS = 64  # uniform draws, whose product must not underflow
 
 
 @inline
-def _ordered(bits: int) -> int:
+def _ordered(bits: np.int64) -> np.int64:
     """Maps a float's bits to an integer in the order of the floats, and back."""
     return bits ^ ((bits >> 63) & 0x7FFFFFFFFFFFFFFF)
 
@@ -31,7 +31,7 @@ def reweight(weights: Floats, gain: Floats, share: float) -> tuple[Floats, float
 
     A gain of −∞ or NaN gives the weight 0.
     """
-    out, highest = np.empty(weights.size), -(2**63)
+    out, highest = np.empty(weights.size), np.int64(-(2**63))
     for i in range(out.size):  # a maximum of integers vectorises, and one of floats does not
         value = gain[i]
         out[i] = value = value if (weights[i] > 0) & (value < math.inf) else -math.inf

@@ -28,7 +28,7 @@ class Regression(NamedTuple):
 
 
 @kernel
-def new_lanes(count: int) -> Floats:
+def new_lanes(count: int | np.int64) -> Floats:
     """Zeros of shape (count, ``LANES``). Each row starts a cache line, so loads are fast."""
     room = np.zeros(count * LANES + 8)
     skip = (-np.int64(room.ctypes.data) & 63) // 8
@@ -49,7 +49,7 @@ def _exp(x: float) -> float:
 
 @inline
 def add_log_likelihood(
-    data: Regression, points: Floats, first: int, work: Floats, out: Floats
+    data: Regression, points: Floats, first: int | np.int64, work: Floats, out: Floats
 ) -> None:
     """Add the log likelihood of up to ``LANES`` points from ``first`` on. Poisson's lacks −log r!.
 

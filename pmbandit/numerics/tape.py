@@ -159,7 +159,7 @@ def _doubled(array: NDArray[Any]) -> NDArray[Any]:
 
 @kernel
 def design(
-    tape: Tape, table: Rows, size: int, arms: Ints, inputs: Floats, register: int
+    tape: Tape, table: Rows, size: int, arms: Ints, inputs: Floats, register: int | np.int64
 ) -> tuple[Rows, Floats]:
     """The design of rows with ``size`` coefficients, and one register's value in each.
 

@@ -53,7 +53,12 @@ def assert_agree(ours, theirs):
 
 @pytest.fixture(
     scope="module",
-    params=[("revenue", 3), ("counts", 3), ("counts", None), ("ratings", None)],
+    params=[
+        ("revenue", 3),
+        pytest.param(("counts", 3), marks=pytest.mark.slow),
+        ("counts", None),
+        ("ratings", None),
+    ],
     ids=str,
 )
 def few(request):

@@ -9,7 +9,7 @@ from numpy.random import Generator
 
 from pmbandit.backends.base import Backend, Chains, Live, State
 from pmbandit.backends.conjugate import Conjugate
-from pmbandit.backends.costs import is_too_wide, nuts_draws, work_of_nuts
+from pmbandit.backends.costs import is_too_wide, nuts_for, work_of_nuts
 from pmbandit.backends.drift import Drift
 from pmbandit.backends.modes import can_hide_modes
 from pmbandit.backends.nuts import NUTS, WORST_R_HAT, fault_of, scores_r_hat
@@ -56,14 +56,11 @@ class Auto(Backend):
         self._smc, self._drift, self._sparse = SMC(particles), Drift(particles), Sparse(particles)
         self.particles = self._smc.particles
 
-    def _nuts(self, model: ReadModel) -> NUTS:
-        return NUTS(nuts_draws(model, self.particles))
-
     def serving(self, model: ReadModel, state: State) -> Backend:
         if model.conjugate is not None or model.running_fit is not None:
             return _CONJUGATE
         if "target_accept" in state:
-            return self._nuts(model)
+            return nuts_for(model, self.particles)
         if model.drift is not None:
             return self._drift
         if state:
@@ -71,7 +68,7 @@ class Auto(Backend):
         is_wide = is_too_wide(model)
         if (is_wide or self.particles * model.size > _MOST_NUMBERS) and Sparse.serves(model):
             return self._sparse
-        return self._nuts(model) if model.prior.flat or is_wide else self._smc
+        return nuts_for(model, self.particles) if model.prior.flat or is_wide else self._smc
 
     def _sound[T](
         self, model: ReadModel, first: Backend, run: Callable[[Backend], T], work: float
@@ -94,7 +91,7 @@ class Auto(Backend):
             except SampleCollapsed:
                 may_use_smc = False
         try:
-            return run(first if isinstance(first, NUTS) else self._nuts(model)), False
+            return run(first if isinstance(first, NUTS) else nuts_for(model, self.particles)), False
         except SampleCollapsed:
             if not may_use_smc:
                 raise

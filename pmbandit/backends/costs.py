@@ -6,6 +6,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.op import RandomVariable
 
 from pmbandit.backends.modes import can_hide_modes
+from pmbandit.backends.nuts import NUTS
 from pmbandit.backends.smc.row_targets import blocks_of
 from pmbandit.backends.smc.targets import MultilevelTarget, target_of
 from pmbandit.history import Statistics
@@ -38,15 +39,17 @@ def _largest_factorised(model: ReadModel) -> int:
     return max((math.prod(shape_of(x)[-2:]) for x in learned), default=0)
 
 
-def is_too_wide(model: ReadModel) -> bool:
-    """Whether one move of the particles costs more than a fit by NUTS.
+def _learns_large_covariance(model: ReadModel) -> bool:
+    """As a Gaussian process does. Each entry costs about as much as a parameter."""
+    return model.latent is None and model.once(
+        "large covariance", lambda: _largest_factorised(model) > _WIDEST_FOR_SMC
+    )
 
-    A learned covariance, such as a Gaussian process has, counts with all its entries.
-    """
-    if model.latent is None:
-        entries = model.once("largest factorised", lambda: _largest_factorised(model))
-        if entries > _WIDEST_FOR_SMC:
-            return True
+
+def is_too_wide(model: ReadModel) -> bool:
+    """Whether one move of the particles costs more than a fit by NUTS."""
+    if _learns_large_covariance(model):
+        return True
     if model.size <= _WIDEST_FOR_SMC:
         return False
     if model.inputs is None:
@@ -63,6 +66,8 @@ def work_of_nuts(model: ReadModel, statistics: Statistics, particles: int) -> fl
     return max(_LEAST_WORK, values * terms(model.size, statistics)) * particles / 5000
 
 
-def nuts_draws(model: ReadModel, particles: int) -> int:
-    """As many as there would be particles, but fewer for a larger model, down to two fifths."""
-    return max(_FEWEST_DRAWS, round(particles * min(1, max(_FULL_UP_TO / model.size, 0.4))))
+def nuts_for(model: ReadModel, particles: int) -> NUTS:
+    """With a draw for each particle, but fewer for a larger model, down to two fifths."""
+    draws = max(_FEWEST_DRAWS, round(particles * min(1, max(_FULL_UP_TO / model.size, 0.4))))
+    # Under a learned covariance the usual steps nearly always diverge, which wastes a run.
+    return NUTS(draws, target_accept=0.95 if _learns_large_covariance(model) else 0.8)

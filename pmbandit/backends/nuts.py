@@ -3,7 +3,7 @@
 import dataclasses
 import time
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -32,6 +32,17 @@ _FAR_DATA = "see that the prior allows values near the data, and that the model 
 _CAUTIOUS, _THINNING = (0.95, 0.99), 25
 WORST_R_HAT, _MOST_DIVERGENT = 1.05, 0.001
 _PILOT_CHAINS, _PILOT_DRAWS, _WORST_PILOT_R_HAT, _AGREED = 16, 100, 1.5, 1.1
+_HASTY = {"tune": 70, "maxdepth": 5}
+
+
+class _Search(NamedTuple):
+    """What short chains found."""
+
+    starts: Floats
+    """Unconstrained values in the modes that matter."""
+    r_hat: float
+    """That of the chains in those modes."""
+    one_mode: bool
 
 
 class _Compiled:
@@ -106,20 +117,22 @@ class _Compiled:
         stats = {ours: kept(of_stats, theirs) for ours, theirs in _STATS.items()}
         return Chains(points.reshape(chains, draws, -1), stats)
 
-    def search(
-        self, statistics: Statistics, rng: Generator, **settings: Any
-    ) -> tuple[Floats, float, bool]:
-        """Starts in the modes that matter, their short chains' R-hat, and whether all agree.
+    def search(self, statistics: Statistics, rng: Generator, **settings: Any) -> _Search:
+        """Hasty chains are enough if they all agree; else the search is repeated with care."""
+        hasty = self._search(statistics, rng, **settings | _HASTY)
+        return hasty if hasty.one_mode else self._search(statistics, rng, **settings)
 
-        They begin all over the prior, and at every distance from the initial point,
-        because a hard constraint may hold only very near it.
+    def _search(self, statistics: Statistics, rng: Generator, **settings: Any) -> _Search:
+        """Short chains from all over the prior.
+
+        They also begin at every distance from the initial point, because a hard constraint may
+        hold only very near it.
         """
         model, prior = self.model, self.model.prior
         drawn = prior.unconstrain(prior.forward_draws(256, rng))
         near = 10 ** rng.uniform(-3, 1, (len(drawn), 1)) * rng.uniform(-1, 1, drawn.shape)
         starts = np.vstack([initial_point(model) + near, drawn[np.isfinite(drawn).all(axis=1)]])
         size = {"draws": _PILOT_DRAWS, "chains": _PILOT_CHAINS}
-        settings["tune"] = max(settings["tune"] // 2, min(settings["tune"], _PILOT_DRAWS))
         pilot = self.sample(statistics, starts, rng, **size, **settings)
         free = prior.unconstrain(model.value_rows(np.vstack(list(pilot.points))))
         free = free.reshape(_PILOT_CHAINS, _PILOT_DRAWS, -1)
@@ -128,7 +141,8 @@ class _Compiled:
         log_mass = np.nan_to_num(log_mass, nan=-np.inf)
         matters = log_mass >= log_mass.max() - 10 - np.sqrt(model.size)
         r_hat = scores_r_hat(model, pilot.points[matters])
-        return np.vstack(list(free[matters])), r_hat, bool(matters.all() and r_hat < _AGREED)
+        one_mode = bool(matters.all() and r_hat < _AGREED)
+        return _Search(np.vstack(list(free[matters])), r_hat, one_mode)
 
 
 def _r_hat(points: Floats) -> float:

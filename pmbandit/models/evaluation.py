@@ -174,3 +174,11 @@ class AtPoints:
     def __call__(self, matrix: Floats, *inputs: Any) -> list[Floats]:
         batches = [np.asarray(matrix[:, at], t).reshape(shape) for at, shape, t in self._parts]
         return self._program(*batches, *inputs)
+
+
+def at_each_point(layout: Layout, graphs: Sequence[Graph]) -> Callable[[Floats], list[Floats]]:
+    """``AtPoints`` with results that are new arrays, and have an entry for every point."""
+    function = AtPoints(layout, graphs)
+    return lambda matrix: [
+        np.array(np.broadcast_to(x, (len(matrix), *x.shape[1:]))) for x in function(matrix)
+    ]

@@ -24,6 +24,7 @@ from pmbandit.models.copying import (
 )
 from pmbandit.models.density import Density
 from pmbandit.models.drift import DriftPredictor
+from pmbandit.models.evaluation import at_each_point
 from pmbandit.models.graphs import COMPILING, Graph, substitute
 from pmbandit.models.independence import check_independence
 from pmbandit.models.joint_likelihood import JointLikelihood, row_likelihood
@@ -149,7 +150,7 @@ class ReadModel(Scoring):
             graphs = [likelihood.by_entry(score), *likelihood.parameters]
             self._check_probes(*one_by_one(prior.layout, graphs)(prior.probes))
             # A recognised model never needs it, so it is built on first use.
-            built = cache(double_precision()(lambda: prior.layout.function(graphs)))
+            built = cache(double_precision()(lambda: at_each_point(prior.layout, graphs)))
             self._score = lambda values: built()(values)
         self.support = Support(prior, likelihood, self.row_functions)
         self.family = likelihood.family

@@ -18,7 +18,7 @@ from pmbandit.backends.smc import mode_check
 @pytest.mark.parametrize("name", CASES)
 def test_a_run_and_a_first_fit_agree_with_pm_sample(name):
     case = CASES[name]
-    case = case._replace(rounds=case.rounds // 4, batch=3 * case.batch)
+    case = case._replace(rounds=case.rounds // 4, batch=4 * case.batch)
     blank = pmb.ThompsonSampling(case.model())
     seen = handwritten.play(live := blank.copy(1), case)
     reference = handwritten.refit(case, seen, draws=4000, target_accept=0.95)

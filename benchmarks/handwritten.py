@@ -50,8 +50,8 @@ def _timed(work, limit=0):
     try:
         with warnings.catch_warnings(action="error", category=pmb.SamplingWarning), _limited(limit):
             work()
-    except (TimeoutError, SystemError):  # Numba turns the first into the second.
-        if not 0 < limit <= clock() - start:
+    except (TimeoutError, SystemError) as error:  # Numba turns the first into the second.
+        if isinstance(error, SystemError) and not 0 < 0.9 * limit < clock() - start:
             raise
         return Timing(clock() - start, "cut")
     except (pmb.SamplingWarning, pmb.SampleCollapsed):

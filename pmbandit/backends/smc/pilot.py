@@ -15,6 +15,7 @@ from pmbandit.backends.smc.changes import Change
 from pmbandit.backends.smc.loop import Move, Population, advance, resample_move
 from pmbandit.backends.smc.moves import Independence, View, best_move
 from pmbandit.history import Statistics
+from pmbandit.models.prior import Prior
 from pmbandit.models.reader import ReadModel
 from pmbandit.numerics import particles as kernels
 from pmbandit.numerics.jit import Floats
@@ -97,12 +98,11 @@ def _bridge(views: list[View], guide: Floats, n: int, rng: Generator) -> Populat
     return end._replace(particles=view.leave(end.particles))
 
 
-def _is_normalised(model: ReadModel, size: int, rng: Generator) -> bool:
-    """Whether so many parameters are all, and the model's prior density has the mass 1."""
-    prior = model.prior
-    if size < prior.free.size or prior.model.potentials or prior.model.observed_RVs:
+def _is_normalised(prior: Prior) -> bool:
+    """Whether the model's prior density has the mass 1."""
+    if prior.model.potentials or prior.model.observed_RVs:
         return False
-    values = prior.forward_draws(PILOT_SIZE, rng)
+    values = prior.forward_draws(2000, np.random.default_rng(0))
     return bool(np.allclose(prior.constrain(prior.unconstrain(values)), values))
 
 
@@ -114,8 +114,10 @@ def bridged(
     particles, weights, _ = pilot.population
     guide = particles.take(kernels.systematic(weights, new_streams(rng)), axis=1)
     found = _bridge(target.views(statistics), guide, n, rng)
-    if found is None or _is_normalised(target.model, len(guide), rng):
+    model = target.model
+    is_whole = target.size == model.prior.free.size
+    if not found or (is_whole and model.once("normalised", lambda: _is_normalised(model.prior))):
         return found
     from_prior = np.ascontiguousarray(pilot.stages[0])
-    prior = _bridge(target.views(target.model.no_data()), from_prior, n, rng)
+    prior = _bridge(target.views(model.no_data()), from_prior, n, rng)
     return prior and found._replace(log_evidence=found.log_evidence - prior.log_evidence)

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test test-slow lint docs wheel-check floors bench
+.PHONY: demo test test-slow lint docs wheel-check git-check floors bench
 
 demo: $(VENV)/.base
 	$(BIN)/pmbandit demo
@@ -25,6 +25,9 @@ docs: $(VENV)/.dev
 
 wheel-check: $(VENV)/.dev
 	scripts/check-install.sh $(BIN)/python wheel
+
+git-check: | $(BIN)/python
+	scripts/check-install.sh $(BIN)/python git
 
 floors: | $(BIN)/python
 	scripts/check-install.sh $(BIN)/python floors

@@ -2,10 +2,21 @@
 
 import sys
 
-from benchmarks import context, database, hurdle, periods, planning, targets
+from benchmarks import (
+    context,
+    database,
+    first,
+    handwritten,
+    hurdle,
+    periods,
+    planning,
+    reach,
+    targets,
+    wide,
+)
 
-TARGETS = targets.TARGETS | context.TARGETS | periods.TARGETS | hurdle.TARGETS | planning.TARGETS
-TARGETS |= database.TARGETS
+PARTS = targets, context, hurdle, handwritten, periods, database, planning, wide, reach, first
+TARGETS = {name: target for part in PARTS for name, target in part.TARGETS.items()}
 
 names = [name.upper() for name in sys.argv[1:]] or list(TARGETS)
 if unknown := [name for name in names if name not in TARGETS]:

@@ -1,6 +1,8 @@
-"""R10: the first ``recommend`` after installing, and ``load``, against version 0.1.0's times."""
+"""R10: the first ``recommend`` after installing, and ``load``, beside version 0.1.0 from git."""
 
+import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -14,8 +16,7 @@ import pymc as pm
 import pmbandit as pmb
 from benchmarks.common import faster, seconds
 
-RECOMMEND = 18.0
-"""Version 0.1.0's seconds. Its loads took from 0.2 s, and a hierarchical model's 0.6 s."""
+RELEASE = "dede7f9"  # the commit of version 0.1.0
 
 
 def _first_recommend(arms):
@@ -58,7 +59,8 @@ def _loads(build, is_passed, folder):
     return statistics.median(new), seconds(lambda _: pmb.load(*arguments))
 
 
-def r10():
+def _times():
+    """The seconds of each kind of work, for the version that is imported."""
     package = Path(pmb.__file__).parent
     subprocess.run([sys.executable, "-m", "compileall", "-q", package], check=False)
     for name, arms in (
@@ -66,18 +68,39 @@ def r10():
         ("3 factors", pmb.factorial(colour=["red", "blue"], text=list("abc"), image=list("xy"))),
     ):
         took = statistics.median(_first_recommend(arms) for _ in range(3))
-        yield faster(f"the first recommend, {name}; version 0.1.0", took, RECOMMEND, 2)
+        yield f"the first recommend, {name}", took
     arms = pmb.beds.factorial_arms(30)
-    for name, build, before in (
-        ("Beta", lambda scale: pmb.models.bernoulli(10, scale, 1), 0.2),
-        ("probit", lambda scale: pmb.models.probit(arms, sigma=scale), 0.2),
-        ("hierarchical", lambda scale: pmb.models.hierarchical(arms.add_suffix(scale)), 0.6),
-        ("hand-written", _written, 0.2),
+    for name, build in (
+        ("Beta", lambda scale: pmb.models.bernoulli(10, scale, 1)),
+        ("probit", lambda scale: pmb.models.probit(arms, sigma=scale)),
+        ("hierarchical", lambda scale: pmb.models.hierarchical(arms.add_suffix(scale))),
+        ("hand-written", _written),
     ):
         with tempfile.TemporaryDirectory() as folder:
             new, again = _loads(build, build is _written, folder)
-        yield faster(f"load, {name}, a model new to the process; version 0.1.0", new, before, 5)
-        yield faster("the same again", again, before, 5)
+        yield f"load, {name}, a model new to the process", new
+        yield f"load, {name}, again", again
+
+
+def _times_of_the_release():
+    here = Path(__file__).parent
+    with tempfile.TemporaryDirectory() as folder:
+        export = ["git", "archive", "--output", f"{folder}/old.tar", RELEASE, "pmbandit"]
+        subprocess.run(export, cwd=here.parent, check=True)
+        shutil.unpack_archive(f"{folder}/old.tar", folder, filter="data")
+        shutil.copytree(here, Path(folder, here.name))
+        # A module that is run with -m finds the package in the working folder first.
+        command = [sys.executable, "-m", "benchmarks.first"]
+        return json.loads(subprocess.check_output(command, cwd=folder))
+
+
+def r10():
+    before = _times_of_the_release()
+    for work, took in _times():
+        yield faster(f"{work}; version 0.1.0", took, before[work], 2 if "recommend" in work else 5)
 
 
 TARGETS = {"R10": r10}
+
+if __name__ == "__main__":
+    print(json.dumps(dict(_times())))

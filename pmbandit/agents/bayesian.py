@@ -64,8 +64,8 @@ class BayesianAgent(Agent):
         row per pull and the data ``arm_idx``. It is read once and never changed. What it has
         ``observed=`` of its rows is the agent's first history.
     backend
-        ``"auto"``, ``"conjugate"``, ``"smc"``, ``"sun"``, ``"gibbs"``, ``"nuts"``, ``"ep"``, or an
-        object of ``pmb.backends``.
+        ``"auto"``, ``"conjugate"``, ``"smc"``, ``"sun"``, ``"gibbs"``, ``"nuts"``, ``"ep"``,
+        ``"drift"``, ``"sparse"``, or an object of ``pmb.backends``.
     arms
         The arms' table, for ``context`` with a hand-written model.
     min_admissible

@@ -168,9 +168,10 @@ def compare_backends(
     agent
         Holds the model and the data.
     backends
-        Names or objects, or a mapping from row names to those. By default all built-in backends,
-        ``"gibbs-plain"``, which is ``Gibbs(expand=False)``, and the agent's own. One that cannot
-        serve gets a row with the reason, as does a default Gibbs row of more than a few seconds.
+        Names or objects, or a mapping from row names to those. By default the built-in backends
+        but ``drift`` and ``sparse``; ``"gibbs-plain"``, which is ``Gibbs(expand=False)``; and the
+        agent's own. One that cannot serve gets a row with the reason, as does a default Gibbs row
+        of more than a few seconds.
     draws, chains
         As in ``agent.posterior``.
     seed

@@ -24,7 +24,7 @@ from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.threads import one_blas_thread
 
 _WIDEST_FOR_REPAIR = 500  # Beyond so many parameters, SMC takes too long even as a last resort.
-_MOST_NUMBERS = 30_000_000  # particles times parameters, beyond which ``Sparse`` is preferred
+_MOST_NUMBERS = 15_000_000  # particles times parameters, beyond which ``Sparse`` is preferred
 _DRAWS_TO_CHECK = 1000
 _CONJUGATE = Conjugate()
 

@@ -229,19 +229,22 @@ class Likelihood:
         turn = pd.Series(arms).groupby(arms).cumcount().to_numpy()  # numbers each arm's pulls
         return resized(self.reward, int(turn.max()) + 1, self._variables, True)[turn, arms]
 
-    def _plain_pulls(self, arms: Graph) -> Graph | None:
+    def _plain_pulls(self, arms: Graph, takes_vectors: bool = False) -> Graph | None:
         """``pulls``, for a distribution whose parameters can be picked by arm."""
         op = self.reward.owner.op
-        if not isinstance(op, RandomVariable) or any(op.ndims_params):
+        if not isinstance(op, RandomVariable) or max(op.ndims_params, default=0) > takes_vectors:
             return None
-        given = (pt.broadcast_to(x, (self.arms,))[arms] for x in parameters_of(self.reward))
+        given = (
+            pt.broadcast_to(x, (self.arms, x.shape[-1]) if core else (self.arms,))[arms]
+            for x, core in zip(parameters_of(self.reward), op.ndims_params, strict=True)
+        )
         return op.make_node(self.reward.owner.inputs[0], None, *given).outputs[1]
 
     def log_density(self, arms: Graph, rewards: Graph) -> Graph:
         """The log density of each reward under its own arm."""
         if self.link is not None:  # PyMC's own density loses its digits in the tails
             return portable_term(self.link, self.parameters[0][arms], rewards, 1 - rewards)
-        if (plain := self._plain_pulls(arms)) is not None:
+        if (plain := self._plain_pulls(arms, takes_vectors=True)) is not None:
             return logp(plain, rewards.astype(self.reward.dtype), self._variables)
         every = pt.broadcast_to(rewards[:, None], (rewards.shape[0], self.arms))
         under_all = logp(self.reward, every.astype(self.reward.dtype), self._variables)

@@ -128,3 +128,16 @@ def test_the_work_of_a_fit_grows_with_the_rewards_that_are_kept():
     few, many = (agent.statistics._replace(rewards=np.ones((n, 3))) for n in (10**3, 10**4))
     work = [costs.work_of_nuts(agent.read_model, x, 5000) for x in (few, many)]
     assert work[1] == pytest.approx(10 * work[0], rel=0.05)
+
+
+def test_a_first_fit_that_is_worth_a_pilot_keeps_the_minor_modes():
+    with pm.Model(coords={"arm": range(10)}) as model:
+        logit = pm.NormalMixture("logit", [0.5, 0.5], [-1, 1], 0.05, dims="arm")
+        pm.Bernoulli("reward", logit_p=logit, dims="arm")
+    agent, totals = pmb.ThompsonSampling(model, Auto(1500), seed=1), np.r_[11, 9, [2] * 8]
+    agent.update(range(10), totals, trials=20)
+    prior = np.logaddexp(*stats.norm.logpdf(GRID, [[-1], [1]], 0.05))
+    joint = prior + totals[:, None] * GRID - 20 * np.logaddexp(0, GRID)
+    exact = special.softmax(joint, axis=1)[:, GRID > 0].sum(axis=1)
+    rates, weights = agent.sample()
+    assert weights @ (rates > 0.5) == pytest.approx(exact, abs=4 * (0.12 * 0.88 / 500) ** 0.5)

@@ -51,11 +51,12 @@ def _steps(name, kind, size):
         return {"building": built}
     agent.update(np.tile(agent.arms, PULLS), _rewards(name, PULLS * size, np.random.default_rng(0)))
     agent.select()
-    return {
-        "building": built,
-        "probabilities": _timed(agent.probabilities)[1],
-        "summary": _timed(agent.summary)[1],
-    }
+    readings = {"probabilities": agent.probabilities, "summary": agent.summary}
+    if name in ("bernoulli", "poisson"):  # They take a millisecond, and keep nothing for later.
+        times = {step: seconds(lambda _, read=read: read()) for step, read in readings.items()}
+    else:
+        times = {step: _timed(read)[1] for step, read in readings.items()}
+    return {"building": built, **times}
 
 
 def _measure(names):

@@ -100,8 +100,8 @@ def from_draws(ranks: Ints, weights: Floats, floors: Floats, slates: int, stream
                 arm = int(ranks[draw, k])
             taken[slot], free[arm], forced = arm, 0.0, forced - floors[arm]
             out[1, arm], out[2, arm] = out[1, arm] + 1, out[2, arm] + n - 1 - slot
-        for arm in taken:
-            free[arm] = 1.0
+        for slot in range(n):
+            free[taken[slot]] = 1.0
     return out
 
 

@@ -157,7 +157,8 @@ def refit(
             count[block] += 1
     passes, moved, evidence = 0, 0.0, 0.0
     for block in range(blocks):
-        at, n, i, seen = _record(packing, block), count[block], head[block], np.int64(0)
+        at, n, i = _record(packing, block), count[block], head[block]
+        seen = int(np.int64(0))  # For a literal, Numba would compile ``fit_block`` twice.
         if not (for_evidence or records[at + _DUE]):
             continue
         own_arms, own_inputs = np.empty(n, np.int64), np.empty((n, inputs.shape[1]))

@@ -1,4 +1,4 @@
-"""Distributions of rewards that PyMC lacks. They serve in hand-written models too."""
+"""Distributions that PyMC lacks. Those of rewards serve in hand-written models too."""
 
 import math
 from typing import Any
@@ -9,10 +9,46 @@ import pytensor.tensor as pt
 from numpy.random import Generator
 from pymc.distributions.dist_math import check_parameters
 from pytensor.tensor.random.op import RandomVariable
+from scipy import special
 
 from pmbandit.models.graphs import Graph
 
 LEAST_SPREAD = 0.05
+
+
+class CappedLogNormalRV(RandomVariable):  # type: ignore[misc]
+    """The op of ``CappedLogNormal``."""
+
+    name, signature, dtype = "capped_lognormal", "(),(),()->()", "float64"
+
+    @classmethod
+    def rng_fn(cls, rng: Generator, mu: Any, sigma: Any, upper: Any, size: Any) -> Any:
+        """By inverting the distribution function."""
+        size = np.broadcast(mu, sigma, upper).shape if size is None else size
+        below = special.ndtr((np.log(upper) - mu) / sigma)
+        return np.exp(mu + sigma * special.ndtri(below * rng.random(size)))
+
+
+class CappedLogNormal(pm.Continuous):  # type: ignore[misc]
+    """A log-normal law cut off at ``upper``. With ``pm.Truncated``, reading takes twice as long."""
+
+    rv_op = CappedLogNormalRV()
+
+    @classmethod
+    def dist(cls, mu: Any, sigma: Any, upper: Any, **options: Any) -> Graph:
+        """The distribution outside a model."""
+        given = [pt.as_tensor(x).astype("float64") for x in (mu, sigma, upper)]
+        return super().dist(given, **options)
+
+    def support_point(rv: Graph, size: Graph, mu: Graph, sigma: Graph, upper: Graph) -> Graph:
+        """Where samplers start."""
+        return pt.full_like(rv, pt.minimum(pt.exp(mu), upper / 2))
+
+    def logp(value: Graph, mu: Graph, sigma: Graph, upper: Graph) -> Graph:
+        """The log density."""
+        below = pt.erfc((mu - pt.log(upper)) / (sigma * math.sqrt(2))) / 2
+        density = pm.LogNormal.logp(value, mu, sigma) - pt.log(below)
+        return pt.switch(value <= upper, density, -np.inf)
 
 
 class SalesRV(RandomVariable):  # type: ignore[misc]

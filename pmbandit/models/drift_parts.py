@@ -11,6 +11,7 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from pmbandit.models import graphs
+from pmbandit.models.distributions import CappedLogNormal
 from pmbandit.models.graphs import Graph, depends_on, parameters_of, substitute
 from pmbandit.models.ordered_logit import SharesPrior
 from pmbandit.models.predictor import POWERS, NotRecognised
@@ -68,7 +69,7 @@ class Part:
         if own and inputs.period is not None:
             self.periods = len(inputs.fields[inputs.period].levels or ())
             self.column = inputs.slices[inputs.period].start
-        self.log_normals = np.reshape([_fixed(prior, x, pm.LogNormal) for x in own[:2]], (-1, 2))
+        self.log_normals = np.reshape([_log_normal(prior, x) for x in own[:2]], (-1, 3))
         shapes = [prior.layout.shapes[prior.variables.index(rv)] for rv in own]
         if shapes not in ([], [(), (), (self.periods,), (self.periods, self.arms)]) or any(
             _fixed(prior, rv, pm.Normal) != [0, 1] for rv in own[2:]
@@ -209,20 +210,28 @@ def variables_of_periods(variables: list[Graph]) -> list[Graph]:
 def _require(prior: Prior, rv: Graph, kind: type) -> None:
     """Refuse a variable of another kind, or with an unusual transform."""
     transform = getattr(prior.model.rvs_to_transforms[rv], "name", None)
-    usual = {pm.Normal: None, pm.LogNormal: "log", pm.Dirichlet: "simplex"}[kind]
+    usual = {pm.LogNormal: "log", CappedLogNormal: "interval", pm.Dirichlet: "simplex"}.get(kind)
     if not isinstance(rv.owner.op, kind) or transform not in (None, usual):
         raise NotRecognised(f"{rv.name!r} has another prior than in the ready-made models")
 
 
 def _fixed(prior: Prior, rv: Graph, kind: type) -> list[float]:
-    """The two parameters of a variable of this kind, if each is one fixed number."""
+    """The parameters of a variable of this kind, if each is one fixed number."""
     _require(prior, rv, kind)
     given = parameters_of(rv)
     if not any(depends_on(x, prior.variables) for x in given):
         found = [float(x) for value in given for x in np.unique(graphs.constant(value))]
-        if len(found) == 2:
+        if len(found) == len(given):
             return found
-    raise NotRecognised(f"the parameters of {rv.name!r} are not two fixed numbers")
+    raise NotRecognised(f"the parameters of {rv.name!r} are not fixed numbers")
+
+
+def _log_normal(prior: Prior, rv: Graph) -> list[float]:
+    """The mean, the sd and the upper limit of a log-normal variable's logarithm."""
+    if not isinstance(rv.owner.op, CappedLogNormal):
+        return [*_fixed(prior, rv, pm.LogNormal), np.inf]
+    mean, sd, upper = _fixed(prior, rv, CappedLogNormal)
+    return [mean, sd, np.log(upper)]
 
 
 def _picks(graph: Graph, variables: list[Graph], likelihood: RowLikelihood) -> dict[Graph, Graph]:

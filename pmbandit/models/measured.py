@@ -17,7 +17,7 @@ from scipy import special
 from pmbandit import checks
 from pmbandit.arms import ArmsLike
 from pmbandit.models.distributions import Rating, Sales
-from pmbandit.models.periods import Periods, period_labels, period_terms
+from pmbandit.models.periods import AMOUNT_LIMITS, Periods, period_labels, period_terms
 from pmbandit.models.recipe import new_model
 from pmbandit.models.row_design.layout import RowDesign
 from pmbandit.models.row_priors import pooled_design
@@ -102,7 +102,9 @@ def revenue_rows(
         log = effects.predictor(model, rows, typical_log, "amount_")
         if periods is not None:
             buying = period_terms(model, periods, lambda x: rows.name(f"buy_{x}"), _LOGIT_UNIT)
-            paying = period_terms(model, periods, lambda x: rows.name(f"amount_{x}"))
+            paying = period_terms(
+                model, periods, lambda x: rows.name(f"amount_{x}"), limits=AMOUNT_LIMITS
+            )
             mean = pm.math.invlogit(logit + buying.common) * pm.math.exp(log + paying.common)
             pm.Deterministic("mean_reward", mean, dims=rows.name("pull"))
             logit, log = logit + sum(buying), log + sum(paying)

@@ -10,12 +10,17 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pmbandit.arms import distinct_labels
+from pmbandit.models.distributions import CappedLogNormal
 from pmbandit.models.graphs import Graph
 
 type Periods = int | Iterable[Any] | None
 
 STEP_SD, CELL_SD = (0.02, 1.25), (0.015, 1.0)
 """The median of each scale's log-normal prior in probits, and the sd of its logarithm."""
+
+AMOUNT_LIMITS = 0.1, 0.05
+"""The most that the two may be for a log amount. Without limits, one large sale could be put down
+to its period as well as to its arm's sd, and the posterior would have a mode for each."""
 
 _ORDERED = (
     "integer",
@@ -62,18 +67,27 @@ def without_period(arms: pd.DataFrame, formula: str | None, context: Any) -> Any
     return None if rest.columns.empty else rest
 
 
+def _scale(name: str, median: float, spread: float, limit: float | None) -> Graph:
+    given = np.log(median), np.float64(spread)
+    if limit is None:
+        return pm.LogNormal(name, *given)
+    inside = pm.distributions.transforms.Interval(0.0, limit)
+    return CappedLogNormal(name, *given, limit, default_transform=inside)
+
+
 def period_terms(
     model: pm.Model,
     labels: "pd.Index[Any]",
     name: Callable[[str], str],
     probit: float = 1.0,
     sigma: Any = 1.0,
+    limits: tuple[float | None, float | None] = (None, None),
 ) -> PeriodTerms:
     """Adds the input ``period`` and the variables to the current model, which has ``arm_idx``.
 
     ``name`` renames the variables. One probit counts as ``probit`` on the predictor's scale, times
-    the ``sigma`` of Normal rewards. The walk starts before the first period, so later periods
-    change nothing of the earlier ones' prior.
+    the ``sigma`` of Normal rewards. The two scales' priors are cut off at their ``limits``. The
+    walk starts before the first period, so later periods change nothing of the earlier ones' prior.
     """
     arm_idx = model["arm_idx"]
     if "period_idx" not in model.named_vars:
@@ -81,8 +95,10 @@ def period_terms(
         first = np.zeros(len(arm_idx.get_value()), np.int64)
         pm.Data("period_idx", first, dims=model.named_vars_to_dims["arm_idx"])
     step_sd, cell_sd = (
-        sigma * pm.LogNormal(name(key), np.log(probit * median), np.float64(spread))
-        for key, (median, spread) in {"drift_scale": STEP_SD, "cell_scale": CELL_SD}.items()
+        sigma * _scale(name(key), probit * median, spread, limit)
+        for key, (median, spread), limit in zip(
+            ("drift_scale", "cell_scale"), (STEP_SD, CELL_SD), limits, strict=True
+        )
     )
     steps = pm.Normal(name("drift_z"), dims="period")
     drift = pm.Deterministic(name("drift"), step_sd * pt.cumsum(steps), dims="period")

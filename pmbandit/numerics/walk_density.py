@@ -40,7 +40,7 @@ class Posterior(NamedTuple):
     scale_sds: Floats
     """Those of the HalfNormal priors of the groups' scales."""
     log_normals: Floats
-    """A row of the mean and sd of the log, for the steps' sd and for the noise's; or none."""
+    """The mean, sd and upper limit of the log, for the steps' sd and for the noise's; or none."""
     unit: Floats
     """Empty, or a and b in the factor sd^(−2a)·exp(−b/sd²) of the density of the unit's log."""
     categories: Floats
@@ -95,7 +95,7 @@ def set_scales(posterior: Posterior, sites: Sites, psi: Floats, factor: Factor, 
     for i in range(len(posterior.log_normals)):
         log_sd = psi[psi.size - 2 + i] - log_unit
         level -= 0.5 * ((log_sd - posterior.log_normals[i, 0]) / posterior.log_normals[i, 1]) ** 2
-        level -= 0.0 if log_sd < _LARGEST_LOG_SD else math.inf
+        level -= 0.0 if log_sd < min(posterior.log_normals[i, 2], _LARGEST_LOG_SD) else math.inf
         given[p + i] = math.exp(-2 * log_sd)
     if posterior.categories.size:
         log_gaps = psi[posterior.scale_sds.size :]

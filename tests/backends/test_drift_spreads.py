@@ -8,6 +8,7 @@ import pytest
 
 import pmbandit as pmb
 from pmbandit.backends import Drift
+from pmbandit.backends.drift import chain
 from pmbandit.backends.drift.envelope import places_and_envelope
 
 models = pmb.models
@@ -107,6 +108,50 @@ def test_single_rewards_are_reweighted_to_the_same_posterior(few, discount):
         fading = discount ** np.arange(seen)[::-1]
         assert_agree((weights @ ours, error), weighted(found, fading @ logs[:seen]))
     assert reweighted >= 2 or (discount < 1 and read.drift.periods)
+
+
+@pytest.fixture(scope="module")
+def shop():
+    return pmb.ThompsonSampling(models.revenue(2, periods=3, rate=0.9, amount=20))
+
+
+@pytest.mark.parametrize("size", [15, 50])
+@pytest.mark.parametrize("others", [[], [20.0]], ids=["alone in its period", "alone in its cell"])
+def test_a_lone_large_sale_gives_one_posterior_from_any_start(shop, size, others, monkeypatch):
+    sales = np.r_[20.0 * size, generator().lognormal(3, 0.3, 12), others]
+    arm = np.r_[0, [0] * 10, 1, 1, [1] * len(others)].astype(int)
+    period = np.r_[2, [0, 1] * 6, [2] * len(others)].astype(int)
+
+    # These are draws of the amounts' prior, which is written out here, and their weights.
+    rng, n = generator(), 400_000
+    step, cell = rng.lognormal(np.log([[0.02], [0.015]]), [[1.25], [1]], (2, n))
+    level = rng.normal(np.log(20), 1, n)
+    log_sd = level + rng.normal(-0.5, 1, n) + rng.normal(size=(2, n))
+    eta = level + rng.normal(0, 0.5, (2, n)) + cell * rng.normal(size=(3, 2, n))
+    eta += step * rng.normal(size=(3, 1, n)).cumsum(axis=0)
+    logs = np.where((step < 0.1) & (cell < 0.05), 0.0, -np.inf)
+    for y, a, p in zip(sales, arm, period, strict=True):
+        squares = (y - np.exp(eta[p, a])) ** 2 + (0.05 * y) ** 2
+        logs -= log_sd[a] + 0.5 * squares * np.exp(-2 * log_sd[a])
+    theirs = weighted(np.c_[log_sd.T, np.log(step), np.log(cell)], logs)
+
+    def ours():
+        agent = shop.copy(1)
+        agent.update(arm, sales, context=pd.DataFrame({"period": period}))
+        assert agent.backend.name == "drift"
+        drawn = agent.posterior(2000, 2).posterior
+        names = "amount_sd", "amount_drift_scale", "amount_cell_scale"
+        found = np.log(np.dstack([drawn[name] for name in names]))
+        return found.mean(axis=(0, 1)), np.ravel([az.mcse(x.T) for x in found.T])
+
+    def without_the_large_sale(part, seen, usual=chain.first_spreads):
+        spreads = usual(part, seen)
+        spreads.logs[:], spreads.pairs[:] = np.log(6), (np.log(6), 1 / 36)
+        return spreads
+
+    assert_agree(ours(), theirs)
+    monkeypatch.setattr(chain, "first_spreads", without_the_large_sale)
+    assert_agree(ours(), theirs)
 
 
 def test_the_envelope_holds_all_of_the_cholesky_factor():

@@ -101,6 +101,8 @@ class Chain:
             arm, added = posterior.rewards.arm, 0.5 * (link == COUNT)
             typical = (np.bincount(arm, total) + added) / (np.bincount(arm, rest) + added)
             centre = np.log((total + typical[arm]) / (rest + 1))
+            if link == AMOUNT and self.part.periods:  # A huge sale must not start a period off.
+                centre = np.minimum(centre, np.log(typical[arm]) + 1)
         elif link == ORDERED:
             log_gaps, intercept = first_cuts(posterior.categories)
             psi, centre = np.r_[psi, log_gaps], np.full(self.rows, intercept)

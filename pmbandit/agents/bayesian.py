@@ -137,8 +137,15 @@ class BayesianAgent(Agent):
         return Compiled(self._kernel(kind, arms.family, prior=arms.prior, **settings))
 
     def _rule(self) -> Rule:
-        rule = super()._rule()
-        return ImproperFirst(rule) if self._posterior.model.prior.flat else rule
+        rule, model = super()._rule(), self._posterior.model
+        if not model.prior.flat:
+            return rule
+        # As an arm's data fade, a flat prior takes its rate to 0 or to infinity, where it may never
+        # look best. Without inputs its mean goes to infinity, which harms only the goal "min".
+        arms = model.conjugate
+        is_rate = arms is not None and arms.family in (tally.POISSON, tally.EXPONENTIAL)
+        may_starve = model.summed is not None or (is_rate and self._sign < 0)
+        return ImproperFirst(rule, may_starve and self.discount < 1)
 
     def _keep_rule(self) -> Rule:
         self._limits_blas = self._posterior.backend.limits_blas(self._posterior.model)

@@ -17,6 +17,7 @@ from pmbandit.numerics.random import categorical, new_streams
 _DECIDING_DRAWS = 2000
 _MOST_SCORES = 20_000_000_000  # in one call, which then takes some minutes
 _PULLS_FIRST = 20
+_FADED_PULLS = 0.05
 _PULLS_AT_PAR = 14  # With so many left, a unit of √v is worth one of regret. Set by simulation.
 
 
@@ -223,9 +224,11 @@ class Even(Rule):
 
 @dataclass(slots=True)
 class ImproperFirst(Rule):
-    """Plays the arms whose posterior is improper, and follows ``rule`` once there are none."""
+    """Plays the arms whose posterior is improper or nearly so, and else follows ``rule``."""
 
     rule: Rule
+    retries_faded: bool
+    """Whether an arm counts as such once a discount has left next to nothing of its data."""
 
     @property
     def has_indices(self) -> bool:  # type: ignore[override]
@@ -236,13 +239,21 @@ class ImproperFirst(Rule):
         return self.rule.takes_many_visitors
 
     def compiled(self) -> Compiled | None:
-        return self.rule.compiled()  # Kernels see to improper arms themselves.
+        # Kernels see to improper arms themselves, but not to faded ones.
+        return None if self.retries_faded else self.rule.compiled()
+
+    def _unknown(self, now: Situation) -> Mask | None:
+        """The improper arms, or else the faded ones, if there are any."""
+        if now.posterior.improper is not None or not self.retries_faded:
+            return now.posterior.improper
+        faded: Mask = now.observations.pulls < _FADED_PULLS
+        return faded if faded.any() else None
 
     def _first(self, now: Situation, mask: Mask) -> Floats | None:
-        posterior = now.posterior
-        if posterior.improper is None or posterior.covers(mask):
+        posterior, unknown = now.posterior, self._unknown(now)
+        if unknown is None or (not unknown[mask].any() and posterior.exists):
             return None
-        first = posterior.improper & mask
+        first = unknown & mask
         if posterior.model.conjugate is None:
             # An arm that never pays may stay improper for ever, and must not take all the traffic.
             # With no posterior to go by, the arms then share it evenly.
@@ -253,15 +264,16 @@ class ImproperFirst(Rule):
     def indices(self, now: Situation, t: float) -> Floats:
         if not now.posterior.exists:
             return np.full(len(now.observations.pulls), np.inf)
-        values, improper = self.rule.indices(now, t), now.posterior.improper
-        return values if improper is None else np.where(improper, np.inf, values)
+        values, unknown = self.rule.indices(now, t), self._unknown(now)
+        return values if unknown is None else np.where(unknown, np.inf, values)
 
     def chances(self, now: Situation, mask: Mask) -> Floats:
         first = self._first(now, mask)
         return self.rule.chances(now, mask) if first is None else first
 
     def slate_chances(self, now: Situation, mask: Mask, n: int, floors: Floats) -> Floats | None:
-        return self.rule.slate_chances(now, mask, n, floors) if now.posterior.covers(mask) else None
+        is_known = self._first(now, mask) is None
+        return self.rule.slate_chances(now, mask, n, floors) if is_known else None
 
     def choose(self, now: Situation, n: int, mask: Mask) -> Ints:
         if self.compiled() or (first := self._first(now, mask)) is None:
@@ -278,8 +290,7 @@ class ImproperFirst(Rule):
     ) -> Floats:
         if not now.posterior.exists:
             return mask.astype(float)
-        chances, improper = (
-            self.rule.profitable_chances(now, t, mask, thresholds),
-            now.posterior.improper,
+        chances = self.rule.profitable_chances(now, t, mask, thresholds)
+        return (
+            chances if (unknown := self._unknown(now)) is None else np.where(unknown, mask, chances)
         )
-        return chances if improper is None else np.where(improper, mask, chances)

@@ -2,13 +2,15 @@
 
 import hashlib
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from pmbandit.live.settings import Settings
 
@@ -16,9 +18,9 @@ DEFAULT_FLOOR = 0.1
 """As a part of an even share."""
 RULED_OUT = -1.0
 
-type Weights = Sequence[float | None]
-"""A policy's chances before any floor, by arm. An arm that it was not asked about has None, or
-lies beyond the end. One that must not be played has ``RULED_OUT``."""
+type Weights = NDArray[np.float64]
+"""A policy's chances before any floor, with a column per arm. An arm that it was not asked about
+has NaN. One that must not be played has ``RULED_OUT``."""
 
 
 class Fit(NamedTuple):
@@ -30,6 +32,7 @@ class Fit(NamedTuple):
     """None for the first allocation, which no refresh has made."""
     units: int
     weights: list[float | None]
+    """One row of ``Weights``, with None for NaN. Arms that were added since lie beyond its end."""
     has_agent: bool = False
     """Whether its agent is in the database, for decisions that depend on a context."""
     verdict: str | None = None
@@ -79,40 +82,37 @@ class Allocation:
     @cached_property
     def chances(self) -> list[float]:
         """Each arm's propensity for a unit without a context. All are 0 if none is admissible."""
-        return self.chances_from(self.fit.weights)
+        padded = [*self.fit.weights, *[None] * (len(self.labels) - len(self.fit.weights))]
+        chances: list[float] = self.chances_from(np.array([padded], float))[0].tolist()
+        return chances
 
     @cached_property
     def lottery(self) -> "Lottery":
         """For a unit without a context."""
         return Lottery(self.chances)
 
-    def chances_from(self, weights: Weights) -> list[float]:
-        """The propensities that follow from a policy's weights.
+    def chances_from(self, weights: Weights) -> NDArray[np.float64]:
+        """The propensities that follow from each row of a policy's weights.
 
         An arm without a weight gets an even share, or under a constraint nothing, since it is not
         yet known to be admissible.
         """
-        unknown = None if self.settings.min_admissible is None else RULED_OUT
-        padded = [*weights, *[None] * (len(self.labels) - len(weights))]
-        playable = {
-            arm: weight
-            for arm, weight in enumerate(unknown if x is None else x for x in padded)
-            if weight != RULED_OUT and arm not in self.paused and self.concluded in (None, arm)
-        }
-        known = [weight for weight in playable.values() if weight is not None]
-        total, floors = sum(known), self._floors(list(playable))
-        free, chances = max(1 - sum(floors), 0.0), [0.0] * len(self.labels)
-        for (arm, weight), floor in zip(playable.items(), floors, strict=True):
-            even_shares = 1.0 if weight is None or not total else len(known) * weight / total
-            chances[arm] = floor + free * even_shares / len(playable)
-        whole = sum(chances) or 1.0
-        return [chance / whole for chance in chances]
-
-    def _floors(self, arms: list[int]) -> list[float]:
-        floor = self.settings.floor
+        arms, floor, known = range(len(self.labels)), self.settings.floor, ~np.isnan(weights)
+        is_open = [arm not in self.paused and self.concluded in (None, arm) for arm in arms]
+        playable = (weights != RULED_OUT) & is_open
+        if self.settings.min_admissible is not None:
+            playable &= known
+        known &= playable
+        count, own = playable.sum(axis=1, keepdims=True).clip(1), np.where(known, weights, 0.0)
         if isinstance(floor, dict):
-            return [floor.get(self.labels[arm], 0.0) for arm in arms]
-        return [DEFAULT_FLOOR / len(arms) if floor is None else floor for _ in arms]
+            floors = playable * np.array([floor.get(label, 0.0) for label in self.labels])
+        else:
+            floors = playable * (DEFAULT_FLOOR / count if floor is None else floor)
+        total, even_shares = own.sum(axis=1, keepdims=True), playable.astype(float)
+        np.divide(known.sum(axis=1)[:, None] * own, total, even_shares, where=known & (total != 0))
+        chances = floors + (1 - floors.sum(axis=1, keepdims=True)).clip(0) * even_shares / count
+        whole = chances.sum(axis=1, keepdims=True)
+        return np.asarray(chances / np.where(whole > 0, whole, 1.0))
 
 
 class Lottery:
@@ -124,8 +124,8 @@ class Lottery:
 
     def __init__(self, chances: list[float]) -> None:
         self.chances = chances
-        self.arms = [arm for arm, chance in enumerate(chances) if chance > 0]
-        self._limits = list(accumulate(chances[arm] for arm in self.arms[:-1]))
+        self.arms = list(compress(range(len(chances)), chances))
+        self._limits = list(accumulate(filter(None, chances)))[:-1]
 
     def draw(self, salt: str, key: str) -> int:
         """The position of a unit's arm."""

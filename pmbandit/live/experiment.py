@@ -1,5 +1,6 @@
 """A live experiment: creating it and reading it."""
 
+import copy
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -134,14 +135,14 @@ class Experiment(Steering):
         """Its name in the database."""
         return self._store.name
 
-    def _fitted(self) -> "tuple[BayesianAgent, totals.Snapshot]":
+    def _fitted(self, sample: bool = True) -> "tuple[BayesianAgent, totals.Snapshot]":
         data = totals.snapshot(self._store)
-        return self._fitter.fitted(data).agent, data
+        return self._fitter.fitted(data, sample).agent, data
 
     @property
     def agent(self) -> "BayesianAgent":
         """A new, ordinary agent on all data so far. Changing it does not change the experiment."""
-        return self._fitted()[0]
+        return copy.deepcopy(self._fitted(sample=False)[0])
 
     def summary(self, interval: float = 0.95, **options: Any) -> pd.DataFrame:
         """The posterior on all data so far, with lifts over the control.
@@ -167,7 +168,7 @@ class Experiment(Steering):
         >>> test.summary()["prob_best"].round(2).to_dict()
         {'a': 0.0, 'b': 1.0}
         """
-        return self.agent.summary(interval, **{"control": self._settings.control} | options)
+        return self._fitted()[0].summary(interval, **{"control": self._settings.control} | options)
 
     def verdict(self, stop: "StopLike | None" = None) -> "Verdict":
         """Whether to stop, on all data so far and for the arms that are not paused.

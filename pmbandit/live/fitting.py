@@ -30,6 +30,7 @@ class Fitted(NamedTuple):
     agent: BayesianAgent
     periods: list[str] | None
     set_aside: int
+    first_refusal: str
 
 
 class Built(NamedTuple):
@@ -52,13 +53,17 @@ def inputs_of(agent: BayesianAgent, settings: Settings) -> list[dict[str, Any]]:
 
 
 class Fitter:
-    """Builds an experiment's agents. It keeps the last model, which serves a whole period."""
+    """Builds an experiment's agents.
+
+    It keeps the last model, which serves a whole period, and the last fit while its data stand.
+    """
 
     def __init__(self, settings: Settings, model: Any, policy: Any) -> None:
         self.settings = settings
         self._model = makers.resolved("model", settings.model, model)
         self._policy = makers.resolved("policy", settings.policy, policy)
         self._last: Built | None = None
+        self._last_fit: tuple[Snapshot, Fitted] | None = None
 
     def periods(self, seen: list[int]) -> list[str] | None:
         """The labels of these periods and of those between them, or else of the present one."""
@@ -117,8 +122,31 @@ class Fitter:
         if settings.min_admissible is not None and agent.read_model.constraint is None:
             raise ValueError("the experiment has min_admissible, but the model has no constraint")
 
-    def fitted(self, data: Snapshot) -> Fitted:
-        """An agent that has been given all units, but those whose records the model rules out."""
+    def fitted(self, data: Snapshot, sample: bool = True) -> Fitted:
+        """An agent that has been given all units, but those whose records the model rules out.
+
+        Later calls may get the same one, so it must be copied before it is changed or decides.
+        Without ``sample``, a posterior that is not yet known is left for the agent's first use.
+        """
+        last = self._last_fit
+        if last and last[0].cells.equals(data.cells) and _have_same_arms(last[0], data):
+            found = last[1]
+        else:
+            found = self._taught(data)
+            if sample:
+                found.agent.decide_with(lambda rule, now: None, fit=True)
+            # Without rewards the periods follow the clock, and a fit costs little.
+            is_lasting = sample and found.agent.statistics.pulls.any()
+            self._last_fit = (data, found) if is_lasting else None
+        if found.set_aside:
+            warnings.warn(
+                f"{found.set_aside:,} of the units are left out until they are recorded again, "
+                f"since the model rules out their records. The first: {found.first_refusal}",
+                stacklevel=3,
+            )
+        return found
+
+    def _taught(self, data: Snapshot) -> Fitted:
         cells, settings, arms = data.cells, self.settings, data.allocation.arms
         table = unit_table(settings, cells)
         counts = table[[x.name for x in settings.outcomes]].notna().any(axis=1)
@@ -144,13 +172,12 @@ class Fitter:
 
         if len(cells):
             give(0, len(cells))
-        if set_aside := sum(size for size, _ in refused):
-            warnings.warn(
-                f"{set_aside:,} of the units are left out until they are recorded again, since the "
-                f"model rules out their records. The first: {refused[0][1]}",
-                stacklevel=3,
-            )
-        return Fitted(agent, periods, set_aside)
+        set_aside = sum(size for size, _ in refused)
+        return Fitted(agent, periods, set_aside, str(refused[0][1]) if refused else "")
+
+
+def _have_same_arms(one: Snapshot, other: Snapshot) -> bool:
+    return one.allocation.arms.equals(other.allocation.arms)
 
 
 def _takes(function: Callable[..., Any], name: str) -> bool:

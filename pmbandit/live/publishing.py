@@ -1,5 +1,6 @@
 """What a fit hands to the workers: weights by arm and, for contexts, the fitted agent itself."""
 
+import copy
 import os
 import tempfile
 import threading
@@ -41,10 +42,11 @@ def published(
     counting: int,
     visitors: pd.DataFrame | None = None,
 ) -> tuple[Fit, AgentFile | None]:
-    """The fit of an agent, which is used up.
+    """The fit of an agent.
 
     Where weights differ by visitor, the fit has their mean over ``visitors``, only to be shown.
     """
+    agent = copy.deepcopy(agent)
     settings, labels, agent.floor = state.settings, state.labels, _MARK
     has_inputs = bool(settings.input_names(deciding=True))
     has_agent = has_inputs or len(state.arms.columns) > 0
@@ -155,11 +157,14 @@ class PublishedAgent:
         if isinstance(context, pd.DataFrame | pd.Series) and state.settings.period is not None:
             context = context[[name for name in context.keys() if name != "period"]]  # noqa: SIM118
         weights = _weights(agent, state.labels, [x for x in wanted if x in agent.arms], context)
-        rows = np.c_[goes_on, np.broadcast_to(weights, (len(goes_on), len(state.labels)))]
-        distinct, which = np.unique(rows, axis=0, return_inverse=True)
-        states = state, replace(state, concluded=None)
-        chances = [states[int(row[0])].chances_from(row[1:]) for row in distinct.tolist()]
-        return [chances[at] for at in which.tolist()]
+        found = state.chances_from(weights)
+        going = (
+            found
+            if state.concluded is None
+            else replace(state, concluded=None).chances_from(weights)
+        )
+        chances: list[list[float]] = np.where(np.c_[goes_on], going, found).tolist()
+        return chances
 
     def check_records(self, state: Allocation, arms: list[int], table: pd.DataFrame) -> None:
         """Refuse records that the model rules out at their inputs."""

@@ -52,7 +52,7 @@ class Steering(Worker):
         fitter = self._fitter
         totals.count(self._store)
         data = totals.snapshot(self._store)
-        agent, periods, set_aside = fitter.fitted(data)
+        agent, periods, set_aside, _ = fitter.fitted(data)
         cells, seen = data.cells, data.allocation
         # The stored verdict must still hold if a concluded experiment is reopened.
         verdict, visitors = verdict_on(agent, data, concluded=None), None

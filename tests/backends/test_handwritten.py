@@ -77,6 +77,19 @@ def test_a_bridge_from_a_pilot_gives_the_posterior_and_the_evidence(tilt, monkey
     assert bridges[0].log_evidence == agent.log_evidence()
 
 
+def test_a_prior_without_its_constant_gives_the_same_evidence():
+    def draw(rng=None, size=None):
+        return rng.normal(size=size)
+
+    with pm.Model(coords={"arm": range(24)}) as model:
+        logit = pm.CustomDist("logit", logp=lambda x: -(x**2) / 2, random=draw, shape=2)
+        pm.Bernoulli("reward", logit_p=logit[np.arange(24) % 2], dims="arm")
+    agent = pmb.ThompsonSampling(model, seed=1)
+    agent.update(range(24), [3] * 24, trials=6)
+    joint = special.log_softmax(-(GRID**2) / 2) + 36 * GRID - 72 * np.logaddexp(0, GRID)
+    assert agent.log_evidence() == pytest.approx(2 * special.logsumexp(joint), abs=0.15)
+
+
 @pytest.fixture
 def exact_chains(monkeypatch):
     """Draws from the grid in place of NUTS, which would take seconds to compile."""

@@ -9,6 +9,8 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.random import Generator
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
+from pytensor.graph.traversal import toposort
 from scipy.linalg import cho_solve
 
 from pmbandit.backends.smc.changes import Change
@@ -98,9 +100,17 @@ def _bridge(views: list[View], guide: Floats, n: int, rng: Generator) -> Populat
     return end._replace(particles=view.leave(end.particles))
 
 
+def _is_custom(op: object) -> bool:
+    is_foreign = type(op).__module__.partition(".")[0] not in ("pymc", "pytensor")
+    return is_foreign or isinstance(op, CustomDistRV | CustomSymbolicDistRV)
+
+
 def _is_normalised(prior: Prior) -> bool:
-    """Whether the model's prior density has the mass 1."""
+    """Whether the model's prior density is known to have the mass 1."""
     if prior.model.potentials or prior.model.observed_RVs:
+        return False
+    # A density that the user wrote may lack its constant.
+    if any(_is_custom(node.op) for node in toposort(prior.variables)):
         return False
     values = prior.forward_draws(2000, np.random.default_rng(0))
     return bool(np.allclose(prior.constrain(prior.unconstrain(values)), values))

@@ -1,7 +1,7 @@
 """Resuming a saved agent. The names in a file are described in docs/file-format.md."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -57,16 +57,19 @@ def _restore_agent(contents: Mapping[str, Any], given: Mapping[str, Any]) -> Any
         "discount": policy["discount"],
         "keep_rewards": contents["history"]["rewards"] is not None,
     }
+    reading: AbstractContextManager[None] = nullcontext()
     if "model" in contents:
-        from pmbandit.agents import saved_model  # It loads PyMC.
+        from pmbandit.agents import recent_models, saved_model  # They load PyMC.
 
         model = given["model"] if "model" in given else saved_model.ready_made(contents["model"])
-        saved_model.check_model(model, contents, "model" in given)
+        checked = saved_model.check_model(model, contents, "model" in given)
+        reading = recent_models.handing_over(model, checked)
         backend = saved_model.backend_for(contents["backend"], given.get("backend"))
         arguments |= {"model": model, "backend": backend}
         if "admissible" in model.named_vars:  # In format 1 that name ruled no arm out.
             arguments.setdefault("min_admissible", 0.0)
-    base.__init__(agent, **arguments)
+    with reading:
+        base.__init__(agent, **arguments)
     agent.restore_parts(contents)
     return agent
 

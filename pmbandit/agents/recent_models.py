@@ -5,6 +5,9 @@ A server that takes turns on a file loads it for every request, each time with t
 
 import hashlib
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -52,6 +55,7 @@ class _Entry(NamedTuple):
 
 
 _entries: deque[_Entry] = deque(maxlen=_MOST_KEPT)
+_handed: ContextVar[tuple[pm.Model, ReadModel] | None] = ContextVar("handed over", default=None)
 
 
 def known(model: pm.Model) -> ReadModel | None:
@@ -60,9 +64,20 @@ def known(model: pm.Model) -> ReadModel | None:
     return entry.read if entry and entry.contents.is_like(_Contents.of(model)) else None
 
 
+@contextmanager
+def handing_over(model: pm.Model, checked: ReadModel) -> Iterator[None]:
+    """Let the agent that ``load`` builds have the reading that was checked against its file."""
+    token = _handed.set((model, checked))
+    try:
+        yield
+    finally:
+        _handed.reset(token)
+
+
 def read(model: pm.Model) -> ReadModel:
-    """The model as ``load`` has read it, or else anew."""
-    return known(model) or ReadModel(model)
+    """What ``load`` hands over, or else a new reading: a user's function may have changed since."""
+    handed = _handed.get()
+    return handed[1] if handed and handed[0] is model else ReadModel(model)
 
 
 def remember(model: pm.Model, recipe: str | None = None) -> ReadModel:

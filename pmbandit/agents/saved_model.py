@@ -19,6 +19,7 @@ from pmbandit.backends import BUILT_IN, Auto, Backend
 from pmbandit.encoding import can_store
 from pmbandit.models.measured import counts_rows, independent_ratings, ratings_rows, revenue_rows
 from pmbandit.models.rates import independent_rates, pooled_rates
+from pmbandit.models.reader import ReadModel
 from pmbandit.models.recipe import Recipe
 from pmbandit.models.regression import hierarchical_from_design, linear_from_design
 from pmbandit.models.row_regression import binary_rows, hierarchical_rows, linear_rows
@@ -118,8 +119,8 @@ def backend_for(saved: Mapping[str, Any], given: Any) -> Backend:
     return backend_for(saved, None) if saved["automatic"] else given
 
 
-def check_model(model: pm.Model, contents: Mapping[str, Any], is_passed: bool) -> None:
-    """Refuse another model than the saved one, and drop a saved state that does not fit it."""
+def check_model(model: pm.Model, contents: Mapping[str, Any], is_passed: bool) -> ReadModel:
+    """Read the model. Refuse another than the saved one, and drop a state that does not fit it."""
     labels, saved = contents["arms"].index.tolist(), contents["model"]["fingerprint"]
     knows_constraints = "min_admissible" in contents["policy"]["settings"]["values"]
     known = recent_models.known(model)
@@ -141,6 +142,7 @@ def check_model(model: pm.Model, contents: Mapping[str, Any], is_passed: bool) -
     backend = contents["backend"]
     if not (same_points and (backend["class"] or backend["state_version"] == STATE_VERSION)):
         backend["state"] = None
+    return read
 
 
 def resumed(new: Posterior, contents: Mapping[str, Any], observations: Observations) -> Posterior:

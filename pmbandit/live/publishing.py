@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from pmbandit import storage
-from pmbandit.agents import saved_model
+from pmbandit.agents import recent_models, saved_model
 from pmbandit.agents.bayesian import BayesianAgent
 from pmbandit.errors import NoAdmissibleArm
 from pmbandit.inputs import Input, Inputs
@@ -138,10 +138,9 @@ class PublishedAgent:
             if not self._fitter.settings.model.built_in:
                 raise
             # Another release has fitted it, under other defaults. The file says what they were.
-            saved_model.check_model(
-                model := saved_model.ready_made(contents["model"]), contents, False
-            )
-            agent = self._fitter.agent_on(model, built.arms)
+            model = saved_model.ready_made(contents["model"])
+            with recent_models.handing_over(model, saved_model.check_model(model, contents, False)):
+                agent = self._fitter.agent_on(model, built.arms)
         agent.restore_parts(contents | {"digests": {}})
         agent.floor = _MARK
         return _Loaded(file.counting, agent)

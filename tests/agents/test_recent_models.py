@@ -67,3 +67,15 @@ def test_a_density_that_reads_a_changed_global_is_read_again(tmp_path):
     for name, width[0] in {"narrow.nc": 1.0, "wide.nc": 3.0}.items():
         read = pmb.load(tmp_path / name, model).read_model
         assert read.prior.log_density(np.full((1, 2), width[0]))[0] == pytest.approx(-2)
+
+
+def test_a_new_agent_reads_a_loaded_model_again(tmp_path):
+    width = [1.0]
+    with pm.Model(coords={"arm": ["a", "b"]}) as model:
+        effect = pm.CustomDist("effect", logp=lambda x: -((x / width[0]) ** 2), dims="arm")
+        pm.Normal("reward", effect, 1, dims="arm")
+    pmb.ThompsonSampling(model, "nuts").save(tmp_path / "agent.nc")
+    pmb.load(tmp_path / "agent.nc", model)
+    width[0] = 3.0
+    read = pmb.ThompsonSampling(model, "nuts").read_model
+    assert read.prior.log_density(np.full((1, 2), 3.0))[0] == pytest.approx(-2)

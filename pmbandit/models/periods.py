@@ -20,7 +20,8 @@ STEP_SD, CELL_SD = (0.02, 1.25), (0.015, 1.0)
 
 AMOUNT_LIMITS = 0.1, 0.05
 """The most that the two may be for a log amount. Without limits, one large sale could be put down
-to its period as well as to its arm's sd, and the posterior would have a mode for each."""
+to its period as well as to its arm's sd, and the posterior would have a mode for each. With them,
+that takes hundreds of sales in the arm, and a period that has hardly any other."""
 
 _ORDERED = (
     "integer",

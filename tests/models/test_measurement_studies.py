@@ -8,7 +8,7 @@ from scipy import stats
 
 import pmbandit as pmb
 from pmbandit import models
-from pmbandit.backends import NUTS, Auto
+from pmbandit.backends import Auto
 
 pytestmark = pytest.mark.slow
 
@@ -46,8 +46,8 @@ def test_revenue_covers_under_any_law_of_amounts(amounts, mean):
 
 
 def test_counts_cover_when_the_variance_is_200_times_the_mean():
-    agent = pmb.ThompsonSampling(models.counts(ARMS), NUTS(draws=1000))
-    check_equal_arms(agent, lambda rng, n: rng.negative_binomial(5 / 199, 1 / 200, n), 5, 500, 100)
+    agent = pmb.ThompsonSampling(models.counts(ARMS), Auto(1500))
+    check_equal_arms(agent, lambda rng, n: rng.negative_binomial(5 / 199, 1 / 200, n), 5, 500, 600)
 
 
 def plain_revenue(arm, log):

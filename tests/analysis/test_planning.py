@@ -61,6 +61,7 @@ def test_bias_coverage_and_length_are_the_exact_sums():
     assert found[["pulls_10", "median_pulls", "pulls_90"]].tolist() == [20, 40, 40]
 
 
+@pytest.mark.slow
 def test_standard_errors_are_the_spread_between_seeds():
     agent = pmb.ThompsonSampling(pmb.models.bernoulli(2))
     rows = [figures(agent, [0.3, 0.5], 300, ProbBest(0.9), 150, 1, seed=i) for i in range(40)]

@@ -180,9 +180,8 @@ def test_smc_agrees_with_pm_sample(name):
             agent.with_backend(backend)
 
 
-@pytest.mark.parametrize(
-    "name", ["potential", pytest.param("zero-inflated", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("name", ["potential", "zero-inflated"])
+@pytest.mark.slow
 def test_nuts_and_the_conditioned_model_agree_with_pm_sample(name):
     build = (MODELS | SLOW_MODELS)[name]
     model, rewards = as_bandit(build)
@@ -222,7 +221,9 @@ def test_a_centred_hierarchy(backend):
         assert (np.abs(gap) <= 4 * az.mcse(draws[[name]])[name] + 5e-4).all()
 
 
-@pytest.mark.parametrize("trials", [5, 300, pytest.param(20_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "trials", [5, *(pytest.param(n, marks=pytest.mark.slow) for n in (300, 20_000))]
+)
 @pytest.mark.filterwarnings("ignore::pmbandit.errors.SamplingWarning")
 def test_the_hierarchical_model_agrees_with_nuts(trials):
     model = pmb.models.hierarchical(pmb.factorial(a=2, b=3))

@@ -81,6 +81,9 @@ def test_one_coefficient_per_arm(backend, arms):
     ],
     ids=["one success", "far above", "far below", "rare", "never"],
 )
+@pytest.mark.parametrize(  # NUTS would compile each of these models.
+    "backend", [pytest.param(x, marks=[pytest.mark.slow] * (x == "nuts")) for x in BACKENDS]
+)
 def test_one_arm_far_into_the_tails(backend, mu, sigma, total, trials, mean, sd):
     if backend == "gibbs" and trials > 1:
         pytest.skip("Gibbs needs far more draws here; see test_gibbs.py")

@@ -75,9 +75,8 @@ def test_nuts_takes_any_labels_and_a_correlation_matrix():
 
 
 @pytest.mark.filterwarnings("ignore::pmbandit.SamplingWarning")  # each hit of a wall diverges
-@pytest.mark.parametrize(
-    ("backend", "effective"), [("nuts", 30), pytest.param("auto", 1000, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("backend", "effective"), [("nuts", 30), ("auto", 1000)])
+@pytest.mark.slow
 def test_rates_held_in_order_by_a_potential_start_from_their_initval(backend, effective):
     with pm.Model(coords={"arm": range(12)}) as model:
         rate = pm.Beta("rate", 1, 1, dims="arm", initval=np.linspace(0.1, 0.9, 12))

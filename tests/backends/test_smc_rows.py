@@ -130,6 +130,7 @@ def test_the_evidence_for_the_nodal_data_is_chibs(data, columns, evidence):
     assert agent.log_evidence() == pytest.approx(evidence, abs=0.12)
 
 
+@pytest.mark.slow
 def test_the_nearly_separable_lupus_data_keep_their_long_tail(data):
     table = data("lupus.csv")
     beta = one_arm(table[["x1", "x2"]], table["response"], 0, 100).posterior(10_000, chains=2)

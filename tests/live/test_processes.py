@@ -124,5 +124,6 @@ def test_on_sqlite(tmp_path, size, kills):
 
 
 @pytest.mark.parametrize(("size", "kills"), SIZES)
+@pytest.mark.slow
 def test_on_a_server_that_crashes(own_server, tmp_path, size, kills):
     run(own_server[0], tmp_path, size, kills, own_server[1])

@@ -12,6 +12,7 @@ import pmbandit as pmb
 APP = Path(__file__).parents[2] / "examples" / "web_app.py"
 
 
+@pytest.mark.slow
 def test_visitors_keep_their_page_and_their_sign_ups_count(tmp_path):
     command = [sys.executable, APP, "--port", "0", "--workers", "2"]
     variables = os.environ | {"PMBANDIT_DATABASE": str(tmp_path / "signup.db")}

@@ -187,6 +187,7 @@ def test_a_seed_gives_the_same_dataset_on_threads_and_processes(monkeypatch):
     "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
 )
 @mock.patch.dict(os.environ)  # Dask leaves its workers' thread limits there
+@pytest.mark.slow
 def test_a_dask_cluster_survives_a_killed_worker():
     distributed = pytest.importorskip("distributed")
     cluster = distributed.LocalCluster(

@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
+import pytest
+
 import pmbandit as pmb
 
 APP = Path(__file__).parents[2] / "examples" / "web_app.py"

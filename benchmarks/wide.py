@@ -42,7 +42,7 @@ def _timed(call):
 
 
 def _steps(name, kind, size):
-    """The time of each step. Models that only NUTS can fit are past its limit, and only built."""
+    """The time of each step. Models whose chain takes minutes at 50,000 arms are only built."""
     arms, scores = _arms(kind, size), [[1, 2, 3, 4, 5]] * (name == "ratings")
     agent, built = _timed(
         lambda: pmb.ThompsonSampling(getattr(pmb.models, name)(arms, *scores), seed=1)

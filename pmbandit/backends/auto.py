@@ -25,6 +25,7 @@ from pmbandit.numerics.threads import one_blas_thread
 
 _WIDEST_FOR_REPAIR = 500  # Beyond so many parameters, SMC takes too long even as a last resort.
 _MOST_NUMBERS = 15_000_000  # particles times parameters, beyond which ``Sparse`` is preferred
+_WIDEST_AFTER_DRIFT = 2000  # Beyond so many parameters, NUTS is too slow to stand in for it.
 _DRAWS_TO_CHECK = 1000
 _CONJUGATE = Conjugate()
 
@@ -89,6 +90,8 @@ class Auto(Backend):
             except WorkLimitError:
                 pass
             except SampleCollapsed:
+                if model.drift and model.drift.width > _WIDEST_AFTER_DRIFT:
+                    raise
                 may_use_smc = False
         try:
             return run(first if isinstance(first, NUTS) else nuts_for(model, self.particles)), False

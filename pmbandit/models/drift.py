@@ -27,7 +27,6 @@ from pmbandit.numerics.walk_rewards import AMOUNT, COUNT, ORDERED
 
 _LINKS = {SalesRV: [LOGIT, AMOUNT], NegBinomialRV: [COUNT], RatingRV: [ORDERED]}
 _SMOOTH = graphs.RATIONAL | {"Exp", "Log1p", "Sigmoid"}
-_WIDEST_WITHOUT_PERIODS = 2000  # parameters; the chain factorises a dense matrix of them
 
 
 class DriftPredictor:
@@ -45,8 +44,6 @@ class DriftPredictor:
         self._layout, self.arms = prior.layout, likelihood.arms
         has_periods = likelihood.own_mean is not None and variables_of_periods(prior.variables)
         if links := _LINKS.get(type(likelihood.reward.owner.op)):
-            if not has_periods and prior.layout.size > _WIDEST_WITHOUT_PERIODS:
-                raise NotRecognised("it has too many parameters")
             self.parts = _measured_parts(prior, likelihood, links, typical, without)
             self.link, given = LOG, parameters_of(likelihood.reward)
             if ORDERED in links:

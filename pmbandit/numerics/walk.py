@@ -2,7 +2,8 @@
 
 A row has η = offset + design·θ + walk[period] + noise[cell], and its log likelihood is replaced by
 a *site* hu − wu²/2 in u = η − offset. The precision is then LLᵀ, where L is cheap if the noise
-(diagonal) is eliminated first, then the walk (tridiagonal), and last θ (dense, but small).
+(diagonal) is eliminated first, then the walk (tridiagonal), and last θ. Of each row of θ's block,
+only the part from its first nonzero entry to the diagonal is kept: its *envelope*.
 
 A *latent* vector holds θ, the walk, and the noise of the cells that have rows, in this order.
 """
@@ -27,7 +28,7 @@ class Design(NamedTuple):
     period: Ints
     """That of each cell."""
     envelope: Ints
-    """The first column that L uses in each coefficient's row."""
+    """Where each coefficient's row starts in a packed triangle, and where the last one ends."""
     coefficients: int
     periods: int
 
@@ -43,7 +44,7 @@ class Sites(NamedTuple):
     columns: Ints
     values: Floats
     within: Floats
-    """The precision of θ from the differences among the rows of each cell."""
+    """The precision of θ from the differences among the rows of each cell, packed."""
 
 
 class Factor(NamedTuple):
@@ -55,6 +56,7 @@ class Factor(NamedTuple):
     cross: Floats
     """The block of coefficients by periods."""
     root: Floats
+    """The block of the coefficients, packed."""
     pull: Floats
     """L⁻¹ times the sites' shift, so that the mean is L⁻ᵀ times this."""
 
@@ -64,17 +66,32 @@ def new_factor(design: Design) -> Factor:
     """Room for a factor."""
     p, periods, cells = design.coefficients, design.periods, design.period.size
     vectors = np.empty(cells), np.empty(periods), np.empty(periods)
-    return Factor(*vectors, np.empty((p, periods)), np.empty((p, p)), np.empty(p + periods + cells))
+    root = np.empty(design.envelope[p])
+    return Factor(*vectors, np.empty((p, periods)), root, np.empty(p + periods + cells))
+
+
+@inline
+def _add_outer(
+    envelope: Ints, columns: Ints, values: Floats, first: int, end: int, weight: float, out: Floats
+) -> None:
+    """Add ``weight`` times the outer product of a sorted sparse vector, within the envelope."""
+    for k in range(first, end):
+        i, scaled = columns[k], weight * values[k]
+        start, origin = envelope[i], envelope[i + 1] - 1 - i
+        for m in range(k, first - 1, -1):
+            if origin + columns[m] < start:
+                break
+            out[origin + columns[m]] += scaled * values[m]
 
 
 @kernel
 def sites_at(design: Design, centre: Floats, slope: Floats, curvature: Floats) -> Sites:
     """The sites that have this slope and curvature where each row's η is ``centre``."""
-    starts, columns, values, offset, first_row, period, _, p, _ = design
+    starts, columns, values, offset, first_row, period, envelope, p, _ = design
     weight, shift = np.empty(centre.size), np.empty(centre.size)
     cell_weight, mean_starts = np.zeros(period.size), np.zeros(period.size + 1, np.int64)
-    used, means = np.empty(columns.size, np.int64), np.zeros(columns.size)
-    within, place = np.zeros((p, p)), np.full(p, -1)
+    used, means = np.empty(columns.size, np.int64), np.empty(columns.size)
+    within, sums = np.zeros(envelope[p]), np.zeros(p)
     for c in range(period.size):
         first = end = mean_starts[c]
         is_shared = first_row[c + 1] > first_row[c] + 1
@@ -83,26 +100,18 @@ def sites_at(design: Design, centre: Floats, slope: Floats, curvature: Floats) -
             shift[r] = slope[r] + weight[r] * (centre[r] - offset[r])
             cell_weight[c] += weight[r]
             for k in range(starts[r], starts[r + 1]):
-                if place[columns[k]] < first:
-                    place[columns[k]], used[end] = end, columns[k]
-                    end += 1
-                means[place[columns[k]]] += weight[r] * values[k]
+                i = columns[k]
+                sums[i] += weight[r] * values[k]
                 for m in range(starts[r], starts[r + 1] if is_shared else 0):
-                    within[columns[k], columns[m]] += weight[r] * values[k] * values[m]
-        for k in range(first, end):
-            means[k] /= cell_weight[c]
-            m = k
-            while m > first and used[m - 1] > used[m]:
-                used[m - 1], used[m], means[m - 1], means[m] = (
-                    used[m],
-                    used[m - 1],
-                    means[m],
-                    means[m - 1],
-                )
-                m -= 1
-        for k in range(first, end if is_shared else 0):
-            for m in range(first, end):
-                within[used[k], used[m]] -= cell_weight[c] * means[k] * means[m]
+                    if columns[m] <= i:
+                        place = envelope[i + 1] - 1 - i + columns[m]
+                        within[place] += weight[r] * values[k] * values[m]
+        for i in range(p):
+            if sums[i]:
+                used[end], means[end], sums[i] = i, sums[i] / cell_weight[c], 0.0
+                end += 1
+        if is_shared:
+            _add_outer(envelope, used, means, first, end, -cell_weight[c], within)
         mean_starts[c + 1] = end
     return Sites(weight, shift, cell_weight, mean_starts, used, means, within)
 
@@ -132,9 +141,8 @@ def factorise(
     starts, columns, values = sites.starts, sites.columns, sites.values
     product, log, tie = 1.0, 0.0, 1.0 / (step_sd * step_sd)
     walk[:], cross[:] = 0.0, 0.0
-    for i in range(p):
-        for j in range(envelope[i], i + 1):
-            root[i, j] = sites.within[i, j]
+    for i in range(root.size):
+        root[i] = sites.within[i]
     for c in range(period.size):
         damping = 1.0 / (1.0 + noise_sd * noise_sd * sites.cell_weight[c])
         noise[c], weight = noise_sd * math.sqrt(damping), sites.cell_weight[c] * damping
@@ -142,10 +150,7 @@ def factorise(
         walk[period[c]] += weight
         for k in range(starts[c], starts[c + 1]):
             cross[columns[k], period[c]] += weight * values[k]
-            for m in range(k, starts[c] - 1, -1):
-                if columns[m] < envelope[columns[k]]:
-                    break
-                root[columns[k], columns[m]] += weight * values[k] * values[m]
+        _add_outer(envelope, columns, values, starts[c], starts[c + 1], weight, root)
     carried = tie  # The precision that a period has from the earlier ones.
     for t in range(periods):
         own = walk[t] + carried
@@ -157,14 +162,18 @@ def factorise(
             value = (cross[j, t] - below[t] * cross[j, max(t - 1, 0)]) * walk[t]
             cross[j, t] = value if abs(value) > 1e-100 else 0.0  # Subnormal numbers are slow.
     for i in range(p):
-        for j in range(envelope[i], i + 1):
-            both = max(envelope[i], envelope[j])
-            rest = root[i, j] - dot(cross[i], cross[j]) - dot(root[i, both:j], root[j, both:j])
+        for at in range(envelope[i], envelope[i + 1]):
+            j = i + 1 + at - envelope[i + 1]
+            diagonal = envelope[j + 1] - 1
+            both, rest = min(at - envelope[i], diagonal - envelope[j]), root[at]
+            rest -= dot(cross[i], cross[j]) if periods > 1 else cross[i, 0] * cross[j, 0]
+            if both:
+                rest -= dot(root[at - both : at], root[diagonal - both : diagonal])
             if j < i:
-                root[i, j] = rest * root[j, j]
+                root[at] = rest * root[diagonal]
             else:  # Any L is a valid change of variables, so one that rounding spoilt is mended.
-                pivot = max(rest, 1e-15 * root[i, i]) + precision[i]
-                root[i, i] = 1.0 / math.sqrt(pivot)
+                pivot = max(rest, 1e-15 * root[at]) + precision[i]
+                root[at] = 1.0 / math.sqrt(pivot)
                 product, log = _times(product, log, (precision[i] or 1.0) / pivot)
     pull[:p] = 0.0
     whiten(design, sites, out, sites.shift, pull)
@@ -195,9 +204,10 @@ def whiten(design: Design, sites: Sites, factor: Factor, by_row: Floats, out: Fl
     for t in range(periods):
         last = out[p + t] = (out[p + t] - below[t] * last) * walk[t]
     for j in range(p):
+        start, diagonal = envelope[j], envelope[j + 1] - 1
         known = dot(cross[j], out[p : p + periods])
-        known += dot(root[j, envelope[j] : j], out[envelope[j] : j])
-        out[j] = (out[j] - known) * root[j, j]
+        known += dot(root[start:diagonal], out[j + start - diagonal : j])
+        out[j] = (out[j] - known) * root[diagonal]
 
 
 @kernel
@@ -207,8 +217,9 @@ def expand(design: Design, sites: Sites, factor: Factor, latent: Floats, eta: Fl
     noise, walk, below, cross, root, _ = factor
     weight, levels = sites.weight, latent[p : p + periods]
     for j in range(p - 1, -1, -1):
-        value = latent[j] = latent[j] * root[j, j]
-        row, earlier = root[j, envelope[j] : j], latent[envelope[j] : j]
+        start, diagonal = envelope[j], envelope[j + 1] - 1
+        value = latent[j] = latent[j] * root[diagonal]
+        row, earlier = root[start:diagonal], latent[j + start - diagonal : j]
         for i in range(row.size):
             earlier[i] -= row[i] * value
         for t in range(periods):

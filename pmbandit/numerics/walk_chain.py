@@ -1,6 +1,7 @@
 """A Markov chain on the density of ``walk_density``: Metropolis for ψ, Hamiltonian moves for ε.
 
-If the arms have spreads, the moves of ``walk_spreads`` follow.
+If the arms have spreads, the moves of ``walk_spreads`` follow. Where a Hamiltonian move needs many
+steps, those are repeated, in turn with the moves of ``walk_own``.
 """
 
 import math
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pmbandit.numerics import random, walk, walk_spreads
+from pmbandit.numerics import random, walk, walk_own, walk_spreads
 from pmbandit.numerics.jit import Floats, inline, kernel
 from pmbandit.numerics.random import Stream
 from pmbandit.numerics.terms import IDENTITY
@@ -26,6 +27,7 @@ from pmbandit.numerics.walk_density import (
 _BLOCK = 4  # coordinates of ψ that one independent proposal replaces
 _DEGREES = 6.0
 _MOST_STEPS = 32.0
+_STEPS_PER_REPEAT = 4
 
 
 class Tuning(NamedTuple):
@@ -153,7 +155,8 @@ def run(
     at, other, spare = new_position(design), new_position(design), new_position(design)
     given, other_given, momentum = new_given(posterior), new_given(posterior), spare.standard
     psi, proposed, moves = np.empty(z.size), np.empty(z.size), (z.size + _BLOCK - 1) // _BLOCK
-    level, spreads = -math.inf, posterior.spreads
+    level, spreads, own = -math.inf, posterior.spreads, walk_own.own_entries(posterior)
+    has_own = own.size > 0 and own.max() >= 0
     for iteration in range(len(out.psi) * tuning.thin):
         for turn in range(0 if iteration else -1, 0 if iteration % tuning.every else moves):
             for g in range(z.size):
@@ -193,7 +196,10 @@ def run(
         chance = math.exp(min(change, 0.0)) if change > -math.inf else 0.0
         if random.uniform(stream) < chance:
             at, other, level = other, at, new
-        if spreads.precision:
+        repeats = int(steps / _STEPS_PER_REPEAT) if has_own else 0
+        for repeat in range(1 + repeats if spreads.precision else 0):
+            if repeat:
+                level += walk_own.move(posterior, own, factor, given, at, spare, stream)
             place = at.latent, at.eta, at.terms, spare.terms
             level += walk_spreads.move(posterior.rewards, spreads, *place, tuning.adapts, stream)
 

@@ -9,7 +9,6 @@ import pytest
 import pmbandit as pmb
 from pmbandit.backends import Drift
 from pmbandit.backends.drift import chain
-from pmbandit.backends.drift.envelope import places_and_envelope
 
 models = pmb.models
 FEW = pd.DataFrame({"arm": [0, 0, 0, 1, 1, 1, 0, 1], "period": [0, 0, 0, 0, 2, 2, 2, 2]})
@@ -154,14 +153,26 @@ def test_a_lone_large_sale_gives_one_posterior_from_any_start(shop, size, others
     assert_agree(ours(), theirs)
 
 
-def test_the_envelope_holds_all_of_the_cholesky_factor():
-    arms = np.arange(12) // 2
-    columns = np.c_[np.zeros(12, int), 1 + arms % 2, 3 + arms, 9 + np.arange(12)]
-    places, envelope = places_and_envelope(np.arange(0, 49, 4), columns.ravel(), arms, 22)
-    design = np.eye(22)[places[columns]].sum(axis=1)
-    root = np.linalg.cholesky(design.T @ design + np.eye(22))
-    assert ((root != 0).argmax(axis=1) == envelope).all()
-    assert (np.arange(22) - envelope)[:-3].max() == 2
+@pytest.mark.parametrize("name", ["revenue", "counts"])
+def test_moves_of_single_arms_keep_the_posterior(name, monkeypatch):
+    """They serve thousands of arms, whose Hamiltonian moves need this many steps."""
+    tune = vars(chain.Chain)["_tune"]
+
+    def with_many_steps(one, n):
+        tune(one, n)
+        vars(one)["_tuning"] = vars(one)["_tuning"]._replace(steps=16.0)
+
+    monkeypatch.setattr(chain.Chain, "_tune", with_many_steps)
+    build, guesses, rewards = CASES[name]
+    agent = pmb.ThompsonSampling(build(3, **guesses), seed=1)
+    agent.update(FEW["arm"], rewards)
+    read, data = (
+        agent.read_model,
+        (FEW["arm"].to_numpy(), np.empty((8, 0)), np.array(rewards) + 0.0),
+    )
+    values = read.prior.forward_draws(100_000, generator())
+    logs = read.row_functions.log_density(values, *data).sum(axis=0)
+    assert_agree(chains_of(read, agent.posterior(5000, 2)), weighted(figures(read, values), logs))
 
 
 def test_late_rewards_for_an_early_period_count():

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from pmbandit import checks
 from pmbandit.backends.base import Chains, Live, SampleBackend, State
 from pmbandit.backends.drift.cells import by_part
-from pmbandit.backends.drift.chain import Chain
+from pmbandit.backends.drift.chain import FEWEST_DRAWS, Chain
 from pmbandit.backends.drift.reweighting import SPARE_CELLS, reweighted
 from pmbandit.errors import UnsupportedModel
 from pmbandit.history import Statistics
@@ -17,7 +17,7 @@ from pmbandit.models.reader import ReadModel
 from pmbandit.numerics.jit import Floats
 from pmbandit.numerics.threads import one_blas_thread, parallel_map
 
-_ROWS_AT_FULL_SIZE = 500
+_ROWS_AT_FULL_SIZE, _WIDTH_AT_FULL_SIZE = 500, 5000
 _MOST_NOISE = 25_000_000  # numbers in all chains
 _WIDEST_FOR_EVIDENCE = 200
 
@@ -32,6 +32,8 @@ def _predictor(model: ReadModel) -> DriftPredictor:
 
 
 def _chains(drift: DriftPredictor, statistics: Statistics, rng: Generator) -> list[Chain]:
+    what = f"{FEWEST_DRAWS} draws, a chain's fewest, times {drift.width:,} parameters"
+    checks.fits(what, FEWEST_DRAWS * drift.width, "use fewer arms", checks.MOST_SAMPLED)
     pairs = zip(drift.parts, by_part(drift, statistics), strict=True)
     return [Chain(part, seen, rng) for part, seen in pairs]
 
@@ -47,6 +49,7 @@ class Drift(SampleBackend):
     ----------
     particles
         The number of draws. Beyond 500 rows of data it takes fewer, down to a fifth.
+        Beyond 5,000 parameters it takes fewer too, down to 8%.
 
     Examples
     --------
@@ -71,10 +74,12 @@ class Drift(SampleBackend):
         drift = _predictor(model)
         if "cells" in state and (new := reweighted(drift, state, statistics, rng)) is not None:
             return new
+        most = round(self.particles * min(max(_WIDTH_AT_FULL_SIZE / drift.width, 0.08), 1))
+        checks.sample_fits(most, drift.width, "Drift(particles=...)")
         with one_blas_thread():
             chains = _chains(drift, statistics, rng)
             rows = max(max(x.rows, x.entries / 5, 1) for x in chains)
-            n = round(self.particles * min(max(_ROWS_AT_FULL_SIZE / rows, 0.2), 1))
+            n = min(most, round(self.particles * min(max(_ROWS_AT_FULL_SIZE / rows, 0.2), 1)))
             # ``reweighted`` cannot draw the noise of a part with spreads.
             kept = drift.arms + min(2 * drift.arms, SPARE_CELLS)
             fits = parallel_map(lambda x: x.sample(n, kept if x.part.spread else 0), chains)

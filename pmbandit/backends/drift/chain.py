@@ -7,9 +7,9 @@ from numpy.random import Generator
 from scipy import linalg, special
 
 from pmbandit.backends.drift.cells import by_cell
-from pmbandit.backends.drift.envelope import places_and_envelope
+from pmbandit.backends.drift.envelope import places_and_lengths
 from pmbandit.backends.drift.ratings import first_cuts, shares_of, with_shares
-from pmbandit.backends.drift.spreads import all_spreads, first_spreads
+from pmbandit.backends.drift.spreads import fill_spreads, first_spreads
 from pmbandit.errors import SampleCollapsed
 from pmbandit.history import Statistics
 from pmbandit.models.drift_parts import Part
@@ -23,6 +23,8 @@ from pmbandit.numerics.walk_density import FIXED, FLAT, Posterior, sites_around
 from pmbandit.numerics.walk_ratings import place_cuts
 from pmbandit.numerics.walk_rewards import AMOUNT, COUNT, ORDERED
 
+FEWEST_DRAWS = 400  # Fewer could not show how well a chain mixes.
+_NUMBERS_AT_ONCE = 2**22
 _BATCH, _SLOWEST = 20, 12
 """A chain is run again if the means of such batches show so many draws to be worth one."""
 _WORK_AT_ONCE = 20_000_000  # draws times rows in one call of a kernel, which Ctrl-C cannot end
@@ -49,9 +51,9 @@ class Chain:
         starts, columns, values, offset = static.rows_of(seen.arms, seen.inputs)
         period, sigma = seen.numbers // part.arms, part.sigma
         sizes = part.coefficients, int(period.max(initial=0)) + 1
-        self._places, envelope = np.arange(sizes[0]), np.zeros(sizes[0], np.int64)
+        self._places, lengths = np.arange(sizes[0]), np.arange(1, sizes[0] + 1)
         if not part.periods:
-            self._places, envelope = places_and_envelope(starts, columns, seen.arms, sizes[0])
+            self._places, lengths = places_and_lengths(starts, columns, seen.arms, sizes[0])
         rows = starts, self._places[columns], values / sigma, offset / sigma
         rewards = seen.rewards._replace(total=seen.rewards.total / sigma)
         group, scale_sds, unit = static.group[self._places.argsort()], static.scale_sds, np.empty(0)
@@ -60,12 +62,12 @@ class Chain:
         if (noise := static.noise) is not None:
             free = rewards.rest.sum() - static.is_flat.sum()
             unit = np.r_[noise.shape + free / 2, noise.rate + rewards.squares.sum() / 2]
-        design = walk.Design(*rows, seen.first_row, period, envelope, *sizes)
+        design = walk.Design(*rows, seen.first_row, period, np.r_[0, lengths.cumsum()], *sizes)
         priors = group, scale_sds, part.log_normals, unit, np.empty((2, 0))
         spreads = first_spreads(part, seen)
         spreads = spreads._replace(anchor=int(self._places[spreads.anchor]))
         self._posterior = Posterior(design, rewards, spreads, *priors)
-        self._lengths = np.arange(1.0, sizes[0] + 1) - envelope
+        self._lengths = lengths.astype(float)
         self.entries = self._lengths.sum()
         """Those of the coefficients' Cholesky factor."""
         if part.shares is not None:
@@ -177,7 +179,7 @@ class Chain:
         p = design.coefficients
         noise = len(design.period) if cells is None else min(cells, len(design.period))
         spreads = len(self._posterior.spreads.logs) if self._posterior.spreads.precision else 0
-        size = max(n, 400)
+        size = max(n, FEWEST_DRAWS)
         for length in (30, 50 + size // 40, 70 + size // 12):
             self._tune(length)
         for thin in (1, 3, 9, 27):
@@ -191,6 +193,7 @@ class Chain:
                 psi, latent, noises, logs = (x[-n:].T for x in trace[:4])
                 points = self._points(psi, latent, logs)
                 return Fit(points, *self._noise(points, noises, cells), n / max(slowest, 1.0))
+            del trace  # It may take much of the memory.
         raise SampleCollapsed("the chain of the backend drift does not mix; try backend='nuts'")
 
     def _points(self, psi: Floats, latent: Floats, logs: Floats) -> Floats:
@@ -198,7 +201,8 @@ class Chain:
         part, n, p = self.part, psi.shape[1], self.part.coefficients
         known, first = self._posterior.design.periods, part.first_level
         out, scales = np.empty((part.width, n)), len(self._posterior.scale_sds)
-        out[:p] = latent[self._places] + self._origin[:, None]
+        out[self._places.argsort()] = latent[:p]
+        out[:p] += self._origin[:, None]
         out[p : p + scales] = psi[:scales] ** 2
         if part.shares is not None:
             out[first:] = shares_of(self._posterior.categories, psi[scales:], latent[p])
@@ -210,8 +214,7 @@ class Chain:
             steps = standard_normal(self._for_unseen, part.periods - known, n) * out[first - 2]
             out[first + known : part.first_spread] = out[first + known - 1] + steps.cumsum(axis=0)
         if part.spread is not None:
-            played = self._seen.played
-            out[part.first_spread :] = all_spreads(part, played, logs, out, self._for_unseen)
+            fill_spreads(part, self._seen.played, logs, out, self._for_unseen)
         return out
 
     def _noise(self, points: Floats, drawn: Floats, most: int | None) -> tuple[Ints, Floats]:
@@ -230,6 +233,8 @@ def _draws_per_independent(draws: Floats, batch: int) -> float:
     """The columns' largest autocorrelation time, by batch means; ``batch`` if one is stuck."""
     if not draws.size:
         return 0.0
+    if draws.size > _NUMBERS_AT_ONCE and draws.shape[1] > 1:
+        return max(_draws_per_independent(x, batch) for x in np.array_split(draws, 2, axis=1))
     draws = draws[: len(draws) // batch * batch]
     draws = draws - draws[0]
     between, overall = draws.reshape(-1, batch, draws.shape[1]).mean(1).var(0), draws.var(0)

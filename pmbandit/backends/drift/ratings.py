@@ -26,7 +26,7 @@ def with_shares(posterior: Posterior, alpha: Floats) -> Posterior:
         np.r_[offset, 0.0],
     )
     cell = np.array([0, len(starts)]), np.zeros(1, np.int64)
-    design = walk.Design(*rows, *cell, np.r_[envelope, 0], p + 1, 1)
+    design = walk.Design(*rows, *cell, np.r_[envelope, envelope[-1] + p + 1], p + 1, 1)
     tallies = np.vstack([rewards.tallies, alpha])
     totals = tallies.sum(axis=0)
     # Each cut is weighted by what it says of the intercept, which unties that from the gaps.

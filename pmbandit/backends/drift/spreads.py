@@ -5,7 +5,7 @@ import numpy as np
 from pmbandit.backends.drift.cells import Cells
 from pmbandit.models.drift_parts import Part
 from pmbandit.numerics.jit import Floats, Ints
-from pmbandit.numerics.random import Stream, standard_normal
+from pmbandit.numerics.random import Stream, fill_normal
 from pmbandit.numerics.walk_rewards import AMOUNT
 from pmbandit.numerics.walk_spreads import Spreads
 
@@ -30,15 +30,16 @@ def first_spreads(part: Part, seen: Cells) -> Spreads:
     return Spreads(*centre, np.r_[logs, logs.mean()], steps, pairs)
 
 
-def all_spreads(part: Part, played: Ints, drawn: Floats, theta: Floats, stream: Stream) -> Floats:
-    """The log spreads of all arms and their t, with a column per draw, from the played arms'."""
-    prior = part.spread
+def fill_spreads(part: Part, played: Ints, drawn: Floats, points: Floats, stream: Stream) -> None:
+    """Write the log spreads of all arms and their t into columns of points, given the played."""
+    prior, out = part.spread, points[part.first_spread :]
     assert prior is not None
-    out = standard_normal(stream, part.arms + 1, theta.shape[1])
+    fill_normal(stream, out)
     if len(played):
         out[-1] = drawn[-1]
     else:
-        out[-1] = prior.sd * out[-1] + prior.mean + prior.offset + prior.slope * theta[prior.anchor]
+        out[-1] = (
+            prior.sd * out[-1] + prior.mean + prior.offset + prior.slope * points[prior.anchor]
+        )
     out[:-1] += out[-1]
     out[played] = drawn[:-1]
-    return out

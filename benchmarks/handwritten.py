@@ -5,6 +5,7 @@ import sys
 import time
 import warnings
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +58,14 @@ def _timed(work, limit=0):
     except (pmb.SamplingWarning, pmb.SampleCollapsed):
         return Timing(np.inf, "unsound")
     return Timing(clock() - start)
+
+
+def _median(work, limit=0):
+    """Of three runs on their own seeds, unless one takes over a second."""
+    first = _timed(lambda: work(1), limit)
+    if first.seconds > _LEAST_SECONDS:
+        return first
+    return sorted([first, *(_timed(partial(work, seed), limit) for seed in (2, 3))])[1]
 
 
 def _context(case, visitors):
@@ -143,14 +152,14 @@ def one_model(name):
     live, runs = blank.copy(1), []
     run = _timed(lambda: runs.append(play(live, case)))
     (seen,) = runs
-    first = _timed(lambda: first_fit(blank.copy(1), case, seen))
+    first = _median(lambda seed: first_fit(blank.copy(seed), case, seen))
 
     references = [refit(case, seen)]  # It compiles.
     plain = _timed(lambda: references.append(refit(case, seen, 1)))
     limits = [max(x.seconds, _LEAST_SECONDS) for x in (run, first)]
     runs = {k: _timed(lambda x=x: play(x.copy(1), case), limits[0]) for k, x in others.items()}
     firsts = {
-        k: _timed(lambda x=x: first_fit(x.copy(1), case, seen), limits[1])
+        k: _median(lambda seed, x=x: first_fit(x.copy(seed), case, seen), limits[1])
         for k, x in others.items()
     }
     yield from _against(f"{name}, a round of {case.batch}", run, plain, runs, case.rounds)

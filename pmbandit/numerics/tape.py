@@ -179,24 +179,28 @@ def design(
             start, level = starts[row], 0.0
             if start + size > columns.size:
                 columns, values = _doubled(columns), _doubled(values)
-            used = start
+            used, lane = start, np.uint64(row - first)  # Unsigned, so that no index is wrapped.
             for t in range(len(terms)):
-                factor, position = work[terms[t, 0], row - first], work[terms[t, 1], row - first]
+                factor = work[np.uint64(terms[t, 0]), lane]
+                position = work[np.uint64(terms[t, 1]), lane]
                 if factor == 0:
                     continue
                 if not position >= 0:
                     level = math.nan
                     continue
-                entry = int(constants[terms[t, 2] + int(position)])
+                entry = np.uint64(constants[np.uint64(terms[t, 2] + int(position))])
                 level += factor * levels[entry]
-                if not abs(factor) < math.inf and from_[entry + 1] > from_[entry]:
+                begin, stop = np.uint64(from_[entry]), np.uint64(from_[entry + np.uint64(1)])
+                if not abs(factor) < math.inf and stop > begin:
                     level = math.nan
                     continue
-                for k in range(from_[entry], from_[entry + 1]):
-                    if slot[to[k]] < start:
-                        slot[to[k]], columns[used], values[used] = used, to[k], 0.0
+                for k in range(begin, stop):
+                    column, free = np.uint64(to[k]), np.uint64(used)
+                    if slot[column] < start:
+                        slot[column], columns[free], values[free] = used, to[k], factor * loads[k]
                         used += 1
-                    values[slot[to[k]]] += factor * loads[k]
+                    else:
+                        values[np.uint64(slot[column])] += factor * loads[k]
             starts[row + 1], offset[row] = used, level
             held[row] = work[register, row - first]
     return (starts, columns[: starts[-1]], values[: starts[-1]], offset), held

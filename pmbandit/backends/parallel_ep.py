@@ -1,4 +1,4 @@
-"""How ``ep`` takes in a large batch: all rows' sites at once, and each block on a thread.
+"""How ``ep`` takes in a large batch: all rows' sites at once.
 
 Sites that are matched at once converge in a pass or two where the rows are many. A block in which
 they do not is left to ``online_ep.refit``, which takes one site after another.
@@ -12,7 +12,6 @@ from pmbandit.models.row_predictor import RowPredictor
 from pmbandit.numerics import batches, gaussian, online_ep, sites
 from pmbandit.numerics.gaussian import Data, Packing
 from pmbandit.numerics.jit import Floats, Ints
-from pmbandit.numerics.threads import parallel_map
 
 _MOST_PASSES = 5
 # A first pass stands if no row has more than this leverage, and it moves less than so many sds.
@@ -92,7 +91,7 @@ def add_batch(
             online_ep.note_refit(factor, records, packing, block)
         return is_settled
 
-    done = parallel_map(is_done, range(len(packing[0]) - 1))
-    for block in np.flatnonzero(np.logical_not(done)).tolist():
+    left = [block for block in range(len(packing[0]) - 1) if not is_done(block)]
+    for block in left:
         online_ep.make_due(records, packing, block)
-    return not all(done)
+    return bool(left)

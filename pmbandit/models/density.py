@@ -1,6 +1,5 @@
 """A model's own log density, for many points and any data."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -26,11 +25,9 @@ from pmbandit.numerics import linear
 from pmbandit.numerics.arrays import binomial_slopes
 from pmbandit.numerics.jit import Floats, kernel_key
 from pmbandit.numerics.links import binomial_terms
-from pmbandit.numerics.threads import parallel_map
 
 _LOCATION_SCALE = frozenset({"normal", "t", "laplace", "cauchy", "logistic"})
 _MOST_ENTRIES, _MOST_ROWS = 2**16, 256
-_WORTH_THREADS, _SHARES = 1e6, 4  # terms of the density; pieces of the points
 _GRADIENT = 3  # the work of a gradient, in values
 
 
@@ -135,40 +132,23 @@ class LogDensity:
             for some in _slices(len(points), max(*map(len, data), points.shape[1])):
                 yield self._of_data, some, data
 
+    @np.errstate(invalid="ignore")  # Infinities of both signs give NaN, which samplers refuse.
     def __call__(self, points: Floats, statistics: Statistics) -> Floats:
         """The value at each row of ``points``."""
+        work.spend(len(points) * work.terms(points.shape[1], statistics))
         out = np.zeros(len(points))
-
-        @np.errstate(invalid="ignore")  # Infinities of both signs give NaN, which samplers refuse.
-        def add(share: slice) -> None:
-            for part, some, data in self._pieces(points[share], statistics):
-                out[share][some] += part(points[share][some], *data)
-
-        _in_shares(add, len(points), work.terms(points.shape[1], statistics))
+        for part, some, data in self._pieces(points, statistics):
+            out[some] += part(points[some], *data)
         return out
 
+    @np.errstate(invalid="ignore", over="ignore")
     def gradient(self, points: Floats, statistics: Statistics) -> Floats:
         """The gradient at each row of ``points``."""
+        work.spend(_GRADIENT * len(points) * work.terms(points.shape[1], statistics))
         out = np.zeros(points.shape, order="F")
-
-        @np.errstate(invalid="ignore", over="ignore")
-        def add(share: slice) -> None:
-            for part, some, data in self._pieces(points[share], statistics):
-                part.add_gradient(out[share][some], points[share][some], *data)
-
-        _in_shares(add, len(points), _GRADIENT * work.terms(points.shape[1], statistics))
+        for part, some, data in self._pieces(points, statistics):
+            part.add_gradient(out[some], points[some], *data)
         return out
-
-
-def _in_shares(compute: Callable[[slice], None], points: int, terms: float) -> None:
-    """Count the work for so many points, and if it is much, spread it over the threads."""
-    work.spend(points * terms)
-    if points * terms < _WORTH_THREADS:
-        return compute(slice(None))
-    compute(slice(1))  # This builds the functions, which the threads must not do at once.
-    step = math.ceil(points / _SHARES)
-    parallel_map(compute, [slice(first, first + step) for first in range(1, points, step)])
-    return None
 
 
 def _slices(points: int, width: int) -> list[slice]:

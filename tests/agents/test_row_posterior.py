@@ -45,6 +45,7 @@ def assert_mean(draws, expected, rounding=0.0):
     assert (abs(draws.mean(["chain", "draw"]).values - expected) < 4.5 * error + rounding).all()
 
 
+@pytest.mark.slow
 def test_nuts_gives_the_closed_form_as_the_rows_grow():
     agent = pmb.ThompsonSampling(lines(), backend="nuts", seed=1)
     agent.select(context={"x": 0.0})

@@ -100,6 +100,7 @@ DESIGNS = {
 
 
 @pytest.mark.parametrize("name", DESIGNS)
+@pytest.mark.slow
 def test_a_calibrated_threshold_holds_on_fresh_seeds(name):
     policy, means, stop, batch = DESIGNS[name]
     agent, runs = policy(pmb.models.bernoulli(len(means))), 3000

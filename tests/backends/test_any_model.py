@@ -161,7 +161,11 @@ def assert_same_quantiles(tree, reference, names):
 
 
 @pytest.mark.parametrize(
-    "name", [*MODELS, *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW_MODELS)]
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.slow] * (name not in ("student", "lognormal")))
+        for name in MODELS | SLOW_MODELS
+    ],
 )
 def test_smc_agrees_with_pm_sample(name):
     build = (MODELS | SLOW_MODELS)[name]
@@ -209,6 +213,7 @@ def test_without_data_the_particles_follow_the_models_density():
 
 @pytest.mark.parametrize("backend", ["smc", "nuts", "auto"])
 @pytest.mark.filterwarnings("ignore::pmbandit.errors.SamplingWarning")  # the funnel is meant
+@pytest.mark.slow
 def test_a_centred_hierarchy(backend):
     with pm.Model(coords={"arm": range(5)}) as model:
         theta = pm.Normal("theta", pm.Normal("m"), pm.HalfNormal("tau", 0.5), dims="arm")
@@ -221,10 +226,9 @@ def test_a_centred_hierarchy(backend):
         assert (np.abs(gap) <= 4 * az.mcse(draws[[name]])[name] + 5e-4).all()
 
 
-@pytest.mark.parametrize(
-    "trials", [5, *(pytest.param(n, marks=pytest.mark.slow) for n in (300, 20_000))]
-)
+@pytest.mark.parametrize("trials", [5, 300, 20_000])
 @pytest.mark.filterwarnings("ignore::pmbandit.errors.SamplingWarning")
+@pytest.mark.slow
 def test_the_hierarchical_model_agrees_with_nuts(trials):
     model = pmb.models.hierarchical(pmb.factorial(a=2, b=3))
     agent = pmb.ThompsonSampling(model, seed=1)
@@ -290,6 +294,7 @@ def test_auto_changes_to_nuts_when_particles_collapse(monkeypatch):
     assert explicit.statistics.pulls.sum() == 1400
 
 
+@pytest.mark.slow
 def test_a_funnel_warns_once_under_nuts():
     with pm.Model(coords={"arm": range(8)}) as model:
         theta = pm.Normal("theta", 0, pm.LogNormal("tau", 0, 4), dims="arm")

@@ -17,6 +17,9 @@ import pmbandit as pmb
 from pmbandit.backends import SMC
 
 BACKENDS = ["smc", "sun", "nuts", "gibbs"]
+NUTS_IS_SLOW = pytest.mark.parametrize(  # It would compile each of a test's models.
+    "backend", [pytest.param(x, marks=[pytest.mark.slow] * (x == "nuts")) for x in BACKENDS]
+)
 TWO_ROWS = ((1.0, 0.0), (1.0, 1.0))
 
 
@@ -64,6 +67,7 @@ def backend(request):
 
 
 @pytest.mark.parametrize("arms", [((1.0, 0.0), (0.0, 1.0)), 2], ids=["design", "plain arms"])
+@NUTS_IS_SLOW
 def test_one_coefficient_per_arm(backend, arms):
     agent = fitted(blank(arms), backend, [2, 7], [6, 8])
     assert_moments(agent, [-0.3527, 0.9323], [0.4687, 0.4751], 5e-5)
@@ -81,9 +85,7 @@ def test_one_coefficient_per_arm(backend, arms):
     ],
     ids=["one success", "far above", "far below", "rare", "never"],
 )
-@pytest.mark.parametrize(  # NUTS would compile each of these models.
-    "backend", [pytest.param(x, marks=[pytest.mark.slow] * (x == "nuts")) for x in BACKENDS]
-)
+@NUTS_IS_SLOW
 def test_one_arm_far_into_the_tails(backend, mu, sigma, total, trials, mean, sd):
     if backend == "gibbs" and trials > 1:
         pytest.skip("Gibbs needs far more draws here; see test_gibbs.py")
@@ -148,6 +150,7 @@ def test_an_impossible_prior_or_design_is_refused(arguments):
 
 
 @pytest.mark.parametrize("backend", ["smc", "nuts"])
+@pytest.mark.slow
 def test_many_rounds_compile_once(backend, monkeypatch):
     with pm.Model(coords={"arm": [0, 1]}) as model:
         theta = pm.Laplace("theta", 0, 1, shape=2)
@@ -206,12 +209,14 @@ def test_web_signup_in_one_update(backend, data):
         (["acid", "size", "xray", "grade"], -36.24),
     ],
 )
+@pytest.mark.slow
 def test_nodal_evidence(backend, columns, truth, data):
     table = data("nodal.csv").assign(acid=lambda t: np.log(t.acid), one=1.0)
     model = pmb.models.probit(table[["one", *columns]], mu=0.75, sigma=5)
     assert_evidence(fitted(pmb.ThompsonSampling(model), backend, table.y, 1), truth, 0.01)
 
 
+@pytest.mark.slow
 def test_lupus_is_nearly_separated(backend, data):
     table = data("lupus.csv")
     model = pmb.models.probit(table[["x1", "x2"]], sigma=100)

@@ -72,7 +72,8 @@ def test_an_own_mean_reward_decides():
 
 
 @pytest.mark.parametrize(
-    "name", [*IMPROPER, *(pytest.param(name, marks=pytest.mark.slow) for name in PROPER)]
+    "name",
+    [pytest.param(x, marks=[pytest.mark.slow] * (x != "normal, flat")) for x in IMPROPER | PROPER],
 )
 def test_nuts_gives_the_conjugate_answer(name):
     model, rewards = (PROPER | IMPROPER)[name]

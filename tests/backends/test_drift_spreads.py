@@ -91,6 +91,7 @@ def test_all_parameters_agree_with_importance_sampling(few, seen):
 
 
 @pytest.mark.parametrize("discount", [1, 0.9])
+@pytest.mark.slow
 def test_single_rewards_are_reweighted_to_the_same_posterior(few, discount):
     start, rewards, values, logs = few
     agent = pmb.ThompsonSampling(start.read_model.source, discount=discount, seed=2)

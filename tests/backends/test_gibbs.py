@@ -258,6 +258,7 @@ def test_step_in_other_processes():
 
 
 @pytest.mark.parametrize("centred", [True, pytest.param(False, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_step_beside_nuts(centred):
     with pm.Model() as model:
         scale = pm.LogNormal("scale", 0, 0.5)

@@ -59,6 +59,7 @@ def test_the_gibbs_step_samples_an_agents_model_in_spawned_processes():
 
 
 @pytest.mark.filterwarnings("ignore:PyTensor could not link to a BLAS")  # in nutpie, for a Scan
+@pytest.mark.slow
 def test_nuts_takes_any_labels_and_a_correlation_matrix():
     coords = {
         "arm": [datetime.date(2026, 1, day) for day in (1, 2, 3)],
@@ -87,6 +88,7 @@ def test_rates_held_in_order_by_a_potential_start_from_their_initval(backend, ef
     assert (np.abs(means - exact.mean()) < 4 * exact.std() / effective**0.5).all()
 
 
+@pytest.mark.slow
 def test_nuts_keeps_to_the_threads_that_it_is_allowed(monkeypatch):
     asked, sample = [], nutpie.sample
 

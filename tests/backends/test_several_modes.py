@@ -77,6 +77,7 @@ def test_each_of_many_arms_has_its_own_modes():
     assert weights @ (rates > special.expit(-3)) == pytest.approx(exact, abs=4 * 0.5 / 700**0.5)
 
 
+@pytest.mark.slow
 def test_nuts_chains_all_start_in_the_mode_that_matters(mixture):
     for seed in range(20):
         agent = mixture.with_backend(NUTS(1000), seed=seed)

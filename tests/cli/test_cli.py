@@ -131,6 +131,7 @@ def test_untried_combinations_borrow_from_their_levels(model):
 
 
 @pytest.mark.usefixtures("standard_normal_prior")
+@pytest.mark.slow
 def test_collapsed_particles_give_way_to_nuts(monkeypatch):
     def collapse(*_):
         raise pmb.SampleCollapsed("planted")

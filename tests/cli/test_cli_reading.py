@@ -171,6 +171,7 @@ def test_files_are_matched_by_column_name(read):
         read(first, second.replace("size", "font"), **COUNTS)
 
 
+@pytest.mark.slow
 def test_pieces_keep_totals_spreads_and_row_numbers(read, monkeypatch):
     monkeypatch.setattr("pmbandit.cli.rows.CHARACTERS_PER_PIECE", 14)
     rng = np.random.default_rng(1)

@@ -51,6 +51,7 @@ def test_the_names_load_nothing_heavy():
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_an_experiment_writes_its_figure_and_numbers(quick, name):
     table = quick(name)
     assert list(table.columns) == ["panel", "series", "quantity", "at", "mean", "se", "n"]

@@ -115,10 +115,11 @@ def run(url, folder, size, kills, crash=None):
     assert not test.status().problems
 
 
-SIZES = [(4000, 2), pytest.param(100_000, 8, marks=pytest.mark.slow)]
+SIZES = [(4000, 2), (100_000, 8)]
 
 
 @pytest.mark.parametrize(("size", "kills"), SIZES)
+@pytest.mark.slow
 def test_on_sqlite(tmp_path, size, kills):
     run(str(tmp_path / "test.db"), tmp_path, size, kills)
 

@@ -231,6 +231,7 @@ def test_the_users_model_is_left_alone_and_later_changes_do_not_reach_the_agent(
 
 
 @pytest.mark.parametrize("model", [pmb.models.bernoulli, partial(pmb.models.probit, sigma=1)])
+@pytest.mark.slow
 def test_pm_sample_on_the_agents_model_with_huge_and_discounted_counts(model):
     agent = pmb.ThompsonSampling(model(2), discount=0.5, seed=1)
     agent.update([0, 1], [6 * 10**9, 3], trials=[16 * 10**9, 4], elapsed=0)

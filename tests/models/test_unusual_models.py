@@ -115,6 +115,7 @@ def test_log_priors_of_a_random_walk_and_imputed_data():
     assert (tree.posterior["pilot"][..., 0] == 0.5).all()
 
 
+@pytest.mark.slow
 def test_flat_coefficients_wait_for_arms_that_pin_them_down():
     model = bandit(lambda: (pm.Normal, {"mu": X @ pm.Flat("b", shape=3), "sigma": 1}))
     agent = pmb.ThompsonSampling(model, seed=1)
@@ -124,6 +125,7 @@ def test_flat_coefficients_wait_for_arms_that_pin_them_down():
     assert agent.summary()["mean"][3] == pytest.approx(4, abs=4 * (3 / 1000) ** 0.5)
 
 
+@pytest.mark.slow
 def test_data_that_no_start_explains_give_one_clear_error():
     model = bandit(lambda: (pm.Uniform, {"lower": 0, "upper": pm.Pareto("top", 2, 1)}), 1)
     agent = pmb.ThompsonSampling(model, seed=1)

@@ -75,7 +75,14 @@ def assert_regret(agent, bed, horizon, runs, regret, error):
 
 
 @sizes
-@pytest.mark.parametrize(("bed", "policy"), [(b, p) for b in ONE_ARM for p in ONE_ARM[b]])
+@pytest.mark.parametrize(
+    ("bed", "policy"),
+    [
+        pytest.param(bed, policy, marks=[pytest.mark.slow] * (policy == "probit information"))
+        for bed in ONE_ARM
+        for policy in ONE_ARM[bed]
+    ],
+)
 def test_policies_that_play_one_arm(bed, policy, share):
     runs, *truth = ONE_ARM[bed][policy]
     if bed == "factorial":

@@ -173,6 +173,7 @@ def study(executor, runs=12):
     return result.drop_vars("seconds")
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_dataset_on_threads_and_processes(monkeypatch):
     serial = study(None)
     with ThreadPoolExecutor(3) as threads:

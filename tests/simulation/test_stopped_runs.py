@@ -152,6 +152,7 @@ def test_visitors_who_differ_have_the_same_truth_wherever_a_run_stops(monkeypatc
     xr.testing.assert_equal(cut["means"], whole["means"])
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_result_on_any_executor():
     agent, bed = visitors()
     gaussian = pmb.TopTwo(pmb.models.normal(ARMS)), pmb.Environment([0, 0.5, 1], "gaussian")

@@ -131,6 +131,9 @@ def x4():
                 own = rounds[i][shown == arm]
                 agent.select_for_update(arm).update(x[own], run.rewards[own, arm])
 
+        spare = agent.copy(1)
+        for i in range(4):  # Later batches call further kernels, which are loaded only once.
+            ours(i, spare)
         yield faster(f"{kind}, 10,000 visitors at once; {peer}", seconds(ours), seconds(theirs), 2)
 
 

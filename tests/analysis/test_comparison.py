@@ -141,7 +141,7 @@ def test_nothing_serves():
 def test_all_backends_by_default_and_no_errors_without_exact_draws():
     table = pmb.compare_backends(agent_with(pmb.models.logit(2, sigma=1), [1, 2], 5), seed=1).table
     assert len(table) == 7
-    assert set(table["ess_bulk"].dropna().index) == {"nuts", "smc"}
+    assert set(table["ess_bulk"].dropna().index) == {"ep", "nuts", "smc"}
     assert table["mean_error"].isna().all()
 
 

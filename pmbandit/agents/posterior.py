@@ -200,7 +200,7 @@ class Posterior:
             scores = self.backend.draw_scores(model, self.state, rows, random.stream)
             # Inputs at which the predictor is undefined are left to ``scores``, which names them.
             if scores is not None and (not model.family.first_impossible or _is_finite(scores)):
-                return scores if self.sign > 0 else -scores
+                return signed(self.sign, scores)
         return self.scores(self.points(n, random), inputs)
 
     def _drawn(self, random: Randomness, size: int) -> Sample:

@@ -58,7 +58,10 @@ def add_batch(
     arms, _, pulls, total = data
     prior, by_arm = gaussian.standard(packing), batches.rows_by_arm(arms, 0, latent.arms)
 
-    def rows_of(parts: list[Ints]) -> _Rows | None:
+    def rows_of(parts: list[Ints], size: int) -> _Rows | None:
+        """None if their design is too large to hold, or not finite."""
+        if size * sum(map(len, parts)) > _MOST_NUMBERS:
+            return None
         found = [batches.design_of(latent.program, packing, 0, data, x) for x in parts if len(x)]
         design, offset, _ = (
             found[0] if len(found) == 1 else map(np.hstack, zip(*found, strict=True))
@@ -74,14 +77,14 @@ def add_batch(
         is_due = online_ep.is_due(factor, records, packing, block)
         if not any(map(len, new)):
             return not is_due
-        if size * sum(map(len, new)) > _MOST_NUMBERS or (rows := rows_of(new)) is None:
+        if (rows := rows_of(new, size)) is None:
             return False
         passes = 1 if is_due else _MOST_PASSES  # Before a refit, it only finds a place to start.
         start, is_settled = _fitted(latent.link, factor, factor, rows, tolerance, passes)
         if is_settled and not online_ep.is_due(start, records, packing, block):
             factor[:] = start
             return True
-        if size * sum(map(len, own)) > _MOST_NUMBERS or (rows := rows_of(own)) is None:
+        if (rows := rows_of(own, size)) is None:
             return False
         whole, is_settled = _fitted(
             latent.link, prior[begin:end], start, rows, tolerance, _MOST_PASSES
